@@ -1,0 +1,1 @@
+"""Non-autoregressive generation with maximum mutual information, as a fairseq plugin."""

@@ -1,0 +1,1 @@
+"""The `mmi-nat` command: one module per subcommand."""

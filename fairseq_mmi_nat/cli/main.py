@@ -1,0 +1,97 @@
+"""Dispatch to a subcommand, and turn what the user can mend into one sentence.
+
+A subcommand is a module with `add_arguments(parser)` and `run(args)`. Only the chosen one is
+imported, so that commands without a model do not wait for torch. A module that sets
+`TAKES_FAIRSEQ_FLAGS` gets the flags that it does not know as `args.flags`.
+"""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from fairseq_mmi_nat.errors import UserError
+
+COMMANDS = {
+    "extract": "turn a raw corpus into source and target files",
+    "prepare": "learn sub-words and binarise a corpus into a run folder",
+    "lm": "estimate the run's n-gram language model",
+    "distill": "rewrite the training targets with an autoregressive teacher",
+    "average": "average a model's last checkpoints",
+    "tune": "tune each system's weights on the valid set",
+    "decode": "text in, text out, in order",
+    "chat": "talk to a run",
+    "evaluate": "measure text files against references",
+    "report": "decode the test set with each system and write the run's report",
+    "ratings": "write and read sheets for human judges",
+    "reorder": "syntax-based pre-ordering of the source",
+    "export": "write the autoregressive pair as two stock fairseq checkpoints",
+}
+
+
+class HelpFormatter(argparse.HelpFormatter):
+    """Show a flag's default wherever it has one."""
+
+    def _get_help_string(self, action: argparse.Action) -> str:
+        text = action.help or ""
+        if not action.option_strings or action.required or "default" in text:
+            return text
+        if action.default is argparse.SUPPRESS:
+            return text
+        if action.default is None or action.default is False or action.default == []:
+            return f"{text} (default: {'off' if action.nargs == 0 else 'none'})"
+        return f"{text} (default: %(default)s)"
+
+
+def build_parser(command: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mmi-nat", description="Non-autoregressive generation with maximum mutual information."
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        subparser = subparsers.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            formatter_class=HelpFormatter,
+            allow_abbrev=False,
+        )
+        if name == command:
+            importlib.import_module(f"{__package__}.{name}").add_arguments(subparser)
+    return parser
+
+
+def dispatch(argv: Sequence[str]) -> None:
+    parser = build_parser(argv[0] if argv else None)
+    args, unknown = parser.parse_known_args(argv)
+    module = importlib.import_module(f"{__package__}.{args.command}")
+    if unknown and not getattr(module, "TAKES_FAIRSEQ_FLAGS", False):
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    args.flags = unknown
+    module.run(args)
+    sys.stdout.flush()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    # Set before fairseq is imported, or its commands would send their logs to stdout.
+    logging.basicConfig(stream=sys.stderr, format="%(message)s", level=logging.WARNING)
+    logging.getLogger("fairseq_mmi_nat").setLevel(logging.INFO)
+    try:
+        dispatch(sys.argv[1:] if argv is None else argv)
+    except BrokenPipeError:
+        # The reader has all it wants. Python flushes stdout again at exit, so point it elsewhere.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except KeyboardInterrupt:
+        print("mmi-nat: interrupted", file=sys.stderr)
+        return 130
+    except UserError as error:
+        print(f"mmi-nat: {error}", file=sys.stderr)
+        return 1
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        print(f"mmi-nat: {place}{error.strerror or error}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,100 @@
+"""Reading lines of text, and writing files that are either whole or absent."""
+
+import gzip
+import io
+import os
+import re
+import shutil
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+from pathlib import Path
+from typing import IO, TextIO
+
+from fairseq_mmi_nat.errors import UserError
+
+UNKNOWN_WORD = "\u2047"
+"""Stands in a corpus for a word that its makers did not keep. It is never learned as text."""
+
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
+    """Yield lines without their ends or a BOM. Only "\\n" ends a line."""
+    number = 0
+    try:
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
+    except LookupError as error:
+        raise UserError(f"{encoding} is not an encoding: try utf-8, cp1252 or utf-16") from error
+    try:
+        for line in text:
+            if _UNDECODED_BYTE.search(line):
+                raise UnicodeError
+            number += 1
+            line = line.rstrip("\r\n")
+            yield line.removeprefix("\ufeff") if number == 1 else line
+    except UnicodeError as error:
+        raise UserError(
+            f"{name}, line {number + 1}, is not {encoding}: "
+            "save it as UTF-8 or name its encoding with --encoding"
+        ) from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise UserError(f"{name} is a damaged gzip file ({error}): fetch it again") from error
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    """Open a file for reading, through gzip if its name says so."""
+    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # type: ignore[return-value]
+
+
+def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+    """Stream the lines of a plain or gzipped text file."""
+    with open_bytes(path) as stream:
+        yield from decode_lines(stream, str(path), encoding)
+
+
+def read_parallel(*paths: Path, encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
+    """Stream line-parallel files side by side, refusing files of unequal length."""
+    rows = zip_longest(*(read_lines(path, encoding) for path in paths))
+    for done, row in enumerate(rows):
+        if None in row:
+            counts = [done + (line is not None) for line in row]
+            for rest in rows:
+                counts = [n + (line is not None) for n, line in zip(counts, rest, strict=True)]
+            sizes = " and ".join(f"{p} has {n} lines" for p, n in zip(paths, counts, strict=True))
+            raise UserError(f"{sizes}: parallel files need one line each per pair")
+        yield row
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a scratch name for a file or folder, which becomes `path` only on success."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        yield scratch
+        if scratch.is_dir() and path.is_dir():
+            shutil.rmtree(path)
+        scratch.replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def write_text(path: Path) -> Iterator[TextIO]:
+    """Open a UTF-8 file that appears under its name only once it is complete."""
+    with staged(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as stream:
+        yield stream
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    with write_text(path) as stream:
+        stream.writelines(f"{line}\n" for line in lines)
+
+
+def refuse_overwrite(*paths: Path, overwrite: bool) -> None:
+    for path in paths:
+        if path.exists() and not overwrite:
+            raise UserError(f"{path} exists: choose another name, or pass --overwrite")
