@@ -1,0 +1,1 @@
+"""Syntax-based pre-ordering of the source: trees, binarization, rules and word orders."""
