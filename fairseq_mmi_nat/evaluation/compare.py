@@ -1,0 +1,117 @@
+"""From the texts of several systems to the paper's Table 1."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from statistics import fmean, stdev
+
+import numpy as np
+from tqdm import tqdm
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES, Resampled, resample
+from fairseq_mmi_nat.evaluation.material import AdversarialData
+from fairseq_mmi_nat.evaluation.metrics import Scorer
+from fairseq_mmi_nat.evaluation.results import HUMAN, Estimate, Evaluation, SystemResult
+from fairseq_mmi_nat.evaluation.text import ScoringOptions, count_subword_lines
+
+logger = logging.getLogger(__name__)
+
+Runs = Sequence[Sequence[str]]
+
+
+def evaluate(
+    systems: Mapping[str, Runs],
+    references: Sequence[str],
+    sources: Sequence[str] | None = None,
+    *,
+    baseline: str | None = None,
+    adversarial: AdversarialData | None = None,
+    options: ScoringOptions | None = None,
+    resamples: int = DEFAULT_RESAMPLES,
+    seed: int = 1,
+) -> Evaluation:
+    """Measure each system, given as one list of lines for each of its runs (seeds)."""
+    _check_texts(systems, references, sources)
+    texts = {**systems, HUMAN: [references]}
+    check_baseline(baseline, list(texts))
+    scorer = Scorer(references, options)
+    warnings = _subword_warnings(texts)
+    judge = None
+    if adversarial is not None:
+        if sources is None:
+            raise UserError("the adversarial evaluator reads the test contexts: give --src")
+        if strays := [name for name in adversarial.replies if name not in systems]:
+            raise UserError(
+                f"there are training replies for {strays[0]}, which is not being evaluated: "
+                f"name one of {', '.join(systems)}"
+            )
+        from fairseq_mmi_nat.evaluation.adversarial import Adversary  # scikit-learn is slow to load
+
+        judge = Adversary(adversarial, sources, references, scorer.tokens, seed)
+
+    resampled, reliabilities = {}, {}
+    for name, runs in tqdm(texts.items(), "evaluating", unit="system", disable=None, leave=False):
+        statistics = [scorer.statistics(run) for run in runs]
+        if judge is not None and name in judge.systems:
+            verdicts, reliabilities[name] = judge.measure(name, runs)
+            statistics = [own | more for own, more in zip(statistics, verdicts, strict=True)]
+        per_run = [resample(run, resamples, seed) for run in statistics]
+        resampled[name] = {key: [run[key] for run in per_run] for key in per_run[0]}
+
+    results = {}
+    for name, measures in resampled.items():
+        rival = resampled[baseline] if baseline is not None and baseline != name else {}
+        estimates = {key: _estimate(runs, rival.get(key)) for key, runs in measures.items()}
+        results[name] = SystemResult(texts[name], estimates, reliabilities.get(name))
+    signatures = scorer.signatures() | {"bootstrap": f"resamples:{resamples}|seed:{seed}"}
+    return Evaluation(results, sources, baseline, signatures, warnings)
+
+
+def check_baseline(baseline: str | None, names: Sequence[str]) -> None:
+    if baseline is not None and baseline not in names:
+        raise UserError(f"the baseline {baseline} is not a system: name one of {', '.join(names)}")
+
+
+def _check_texts(
+    systems: Mapping[str, Runs], references: Sequence[str], sources: Sequence[str] | None
+) -> None:
+    if HUMAN in systems:
+        raise UserError(f"{HUMAN} names the references' row: give the system another name")
+    for name, runs in systems.items():
+        if not runs or any(isinstance(run, str) for run in runs):
+            raise UserError(f"{name} needs a list of runs, each of them a list of lines")
+    sizes = [(name, len(run)) for name, runs in systems.items() for run in runs]
+    if sources is not None:
+        sizes.append(("the source", len(sources)))
+    for name, size in sizes:
+        if size != len(references):
+            raise UserError(
+                f"{name} has {size} lines and the references have {len(references)}: "
+                "give one line for each reference"
+            )
+
+
+def _subword_warnings(texts: Mapping[str, Runs]) -> list[str]:
+    warnings = []
+    for name, runs in texts.items():
+        if count := sum(map(count_subword_lines, runs)):
+            warnings.append(
+                f"{name} still holds sub-word marks (@@ or \u2581) in {count} of its lines: "
+                "join the pieces first, or the figures cannot be compared with others"
+            )
+            logger.warning("warning: %s", warnings[-1])
+    return warnings
+
+
+def _mean(runs: Sequence[Resampled]) -> Resampled:
+    return Resampled(fmean(run.value for run in runs), np.mean([run.samples for run in runs], 0))
+
+
+def _estimate(runs: Sequence[Resampled], baseline: Sequence[Resampled] | None) -> Estimate:
+    mean = _mean(runs)
+    return Estimate(
+        mean.value,
+        *mean.interval(),
+        deviation=stdev(run.value for run in runs) if len(runs) > 1 else None,
+        p_value=mean.p_value(_mean(baseline)) if baseline else None,
+    )

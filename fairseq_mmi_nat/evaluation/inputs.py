@@ -1,0 +1,50 @@
+"""The files that `evaluate` and `ratings` are given."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.evaluation.results import HUMAN
+from fairseq_mmi_nat.files import read_parallel
+
+
+def name_files(arguments: Sequence[str]) -> dict[str, list[Path]]:
+    """Group FILE and NAME=FILE by name. A bare file goes by its name, or its path on a clash."""
+    named: list[tuple[str | None, Path]] = []
+    for argument in arguments:
+        name, equals, rest = argument.partition("=")
+        # A file may well be called lambda=0.5.txt.
+        if not equals or Path(argument).exists():
+            named.append((None, Path(argument)))
+        elif name and rest:
+            named.append((name, Path(rest).expanduser()))
+        else:
+            raise UserError(f"{argument} lacks a name or a file: write NAME=FILE")
+    short_names = [name or path.name for name, path in named]
+    files: dict[str, list[Path]] = {}
+    for (given, path), short in zip(named, short_names, strict=True):
+        name = given or (short if short_names.count(short) == 1 else str(path))
+        if name == HUMAN:
+            raise UserError(f"{HUMAN} names the references' row: write another NAME={path}")
+        if path in files.setdefault(name, []):
+            raise UserError(f"{path} is given twice for {name}: give each run once")
+        files[name].append(path)
+    return files
+
+
+def read_columns(paths: Iterable[Path | None], encoding: str) -> dict[Path, list[str]]:
+    """Read line-parallel files whole. Blank lines keep their place."""
+    unique = [path for path in dict.fromkeys(paths) if path is not None]
+    rows = list(read_parallel(*unique, encoding=encoding))
+    if not rows:
+        raise UserError(f"{unique[0]} is empty: give files with one sentence a line")
+    return {path: [row[i] for row in rows] for i, path in enumerate(unique)}
+
+
+def refuse_inputs(outputs: Iterable[Path], inputs: Sequence[Path | None]) -> None:
+    """Not even --overwrite may replace an input, or a folder."""
+    for output in outputs:
+        if output.is_dir():
+            raise UserError(f"{output} is a folder: name a file to write")
+        if output.exists() and any(path and output.samefile(path) for path in inputs):
+            raise UserError(f"{output} is also an input: choose another name to write to")

@@ -1,0 +1,179 @@
+"""Every measure as a function of sums over lines, which makes tuning and the bootstrap cheap."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import numpy as np
+from sacrebleu.metrics import BLEU, CHRF
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.evaluation.text import (
+    ScoringOptions,
+    english_stopwords,
+    tokenized_bleu_preparer,
+)
+
+Tokens = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Statistic:
+    rows: np.ndarray
+    """Counts, one row for each line of the corpus."""
+    from_totals: Callable[[list[float]], float]
+    """The measure, given the sum of any sample of the rows."""
+
+    def value(self) -> float:
+        return self.from_totals(self.rows.sum(0).tolist())
+
+
+def ratio(numerators: Sequence[float] | np.ndarray, denominators: np.ndarray) -> Statistic:
+    """One sum over another, and 0 where there is nothing to count."""
+    rows = np.column_stack([numerators, denominators]).astype(np.float64)
+    return Statistic(rows, lambda totals: totals[0] / totals[1] if totals[1] else 0.0)
+
+
+def distinct(ngrams: Sequence[Sequence[Hashable]]) -> Statistic:
+    """Different n-grams over all n-grams, given those of each line.
+
+    Counting again in a resample would take a line drawn twice for a dull system, and put the
+    whole interval below the estimate. So each line carries its jackknife influence: the n-grams
+    that only it has, plus an even share of the rest. These add up to the corpus's count.
+    """
+    types = [set(line) for line in ngrams]
+    lines_with = Counter(chain.from_iterable(types))
+    in_one_line = {ngram for ngram, count in lines_with.items() if count == 1}
+    own = [len(line & in_one_line) for line in types]
+    shared = len(lines_with) - len(in_one_line)
+    rows = np.column_stack([own, [len(line) for line in ngrams]]).astype(np.float64)
+    # A resample has as many lines as the corpus, so the even shares always add up to `shared`.
+    return Statistic(rows, lambda t: min((t[0] + shared) / t[1], 1.0) if t[1] else 0.0)
+
+
+class _Overlap:
+    """A sacrebleu metric split into its two halves: counts of a line, and a score of sums."""
+
+    def __init__(
+        self, metric: BLEU | CHRF, references: Sequence[str], prepare: Callable[[str], str] = str
+    ) -> None:
+        self.metric = metric
+        self._prepare = prepare
+        self._references = metric._cache_references([[prepare(line) for line in references]])
+
+    def counts(self, line: int, text: str) -> list[int]:
+        segment = self.metric._preprocess_segment(self._prepare(text))
+        return self.metric._compute_segment_statistics(segment, self._references[line])
+
+    def from_totals(self, totals: list[float]) -> float:
+        return min(self.metric._compute_score_from_stats(list(map(int, totals))).score, 100.0)
+
+
+def _bleu2(totals: list[float]) -> float:
+    length, reference_length, *counts = map(int, totals)
+    score = BLEU.compute_bleu(
+        counts[:2], counts[4:6], length, reference_length, "exp", max_ngram_order=2
+    )
+    return min(score.score, 100.0)
+
+
+class Scorer:
+    """Scores hypotheses against fixed references, and remembers each (line, text) it has seen."""
+
+    def __init__(self, references: Sequence[str], options: ScoringOptions | None = None) -> None:
+        if not references:
+            raise UserError("the references are empty: give a file with one reference a line")
+        self.options = options = options or ScoringOptions()
+        self._size = len(references)
+        try:
+            bleu = BLEU(lowercase=options.lowercase, tokenize=options.tokenize)
+        except RuntimeError as error:
+            raise UserError(
+                f"the tokeniser {options.tokenize} is not installed: "
+                f"run pip install 'sacrebleu[{options.tokenize[:2]}]'"
+            ) from error
+        self._tokenizer = bleu.tokenizer
+        self._overlaps = {
+            "bleu": _Overlap(bleu, references),
+            "chrf": _Overlap(CHRF(lowercase=options.lowercase), references),
+        }
+        if options.tokenized_bleu is not None:
+            self._overlaps["tokenized_bleu"] = _Overlap(
+                BLEU(lowercase=options.lowercase, tokenize="none", smooth_method="none"),
+                references,
+                tokenized_bleu_preparer(options.tokenized_bleu, options.compound_split),
+            )
+        self._seen: dict[tuple[int, str], tuple[Tokens, list[np.ndarray]]] = {}
+
+    def tokens(self, text: str) -> Tokens:
+        """The one tokenisation of every measure but BLEU and chrF: BLEU's, in lower case."""
+        return tuple(self._tokenizer(text.lower().rstrip()).split())
+
+    def score(self, hypotheses: Sequence[str]) -> dict[str, float]:
+        """The measures that tuning needs.
+
+        They are bleu, bleu2, chrf, distinct1, distinct2, avg_length, repeat_rate and length_ratio.
+        """
+        statistics, _ = self._measure(hypotheses)
+        scores = {name: statistic.value() for name, statistic in statistics.items()}
+        totals = statistics["bleu"].rows.sum(0).tolist()
+        length_ratio = totals[0] / totals[1] if totals[1] else 0.0
+        return scores | {"bleu2": _bleu2(totals), "length_ratio": length_ratio}
+
+    def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistic]:
+        """Every measure of the table that needs no training, line by line."""
+        statistics, replies = self._measure(hypotheses)
+        stopwords = self.options.stopwords
+        if stopwords is None:
+            stopwords = english_stopwords()
+        stopwords = frozenset(word.lower() for word in stopwords)
+        [(commonest, _)] = Counter(replies).most_common(1)
+        return statistics | {
+            "stopword_rate": ratio(
+                [sum(token in stopwords for token in reply) for reply in replies],
+                np.array([len(reply) for reply in replies]),
+            ),
+            "commonest_rate": ratio([reply == commonest for reply in replies], np.ones(self._size)),
+        }
+
+    def signatures(self) -> dict[str, str]:
+        """What a reader needs in order to get the same figures."""
+        options = self.options
+        signatures = {name: str(o.metric.get_signature()) for name, o in self._overlaps.items()}
+        if options.tokenized_bleu is not None:
+            split = "yes" if options.compound_split else "no"
+            signatures["tokenized_bleu"] += (
+                f"|moses:{options.tokenized_bleu}|compound-split:{split}"
+            )
+        stopwords = "scikit-learn" if options.stopwords is None else f"own-{len(options.stopwords)}"
+        return signatures | {"tokens": f"case:lc|tok:{options.tokenize}|stopwords:{stopwords}"}
+
+    def _line(self, line: int, text: str) -> tuple[Tokens, list[np.ndarray]]:
+        if (line, text) not in self._seen:
+            counts = [np.array(o.counts(line, text), float) for o in self._overlaps.values()]
+            self._seen[line, text] = self.tokens(text), counts
+        return self._seen[line, text]
+
+    def _measure(self, hypotheses: Sequence[str]) -> tuple[dict[str, Statistic], list[Tokens]]:
+        if len(hypotheses) != self._size:
+            raise UserError(
+                f"there are {len(hypotheses)} hypotheses and {self._size} references: "
+                "give one hypothesis for each reference"
+            )
+        lines = [self._line(line, text) for line, text in enumerate(hypotheses)]
+        replies = [tokens for tokens, _ in lines]
+        bigrams = [list(pairwise(reply)) for reply in replies]
+        overlaps = {
+            name: Statistic(np.array([counts[i] for _, counts in lines]), overlap.from_totals)
+            for i, (name, overlap) in enumerate(self._overlaps.items())
+        }
+        return overlaps | {
+            "distinct1": distinct(replies),
+            "distinct2": distinct(bigrams),
+            "avg_length": ratio([len(reply) for reply in replies], np.ones(self._size)),
+            "repeat_rate": ratio(
+                [sum(left == right for left, right in line) for line in bigrams],
+                np.array([len(line) for line in bigrams]),
+            ),
+        }, replies

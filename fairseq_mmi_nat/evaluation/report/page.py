@@ -1,0 +1,76 @@
+"""Fill the report's template."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from fairseq_mmi_nat.evaluation import results
+from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
+from fairseq_mmi_nat.evaluation.material import Explanation, SweepPoint
+from fairseq_mmi_nat.evaluation.report import plot
+from fairseq_mmi_nat.evaluation.results import Evaluation
+from fairseq_mmi_nat.files import write_text
+
+_COLOURS = 10
+_DARKEST_COST = 8.0
+"""Nats at which a log-probability gets the full shade."""
+
+
+def write_report(
+    path: Path,
+    evaluation: Evaluation,
+    sweep: Sequence[SweepPoint] = (),
+    explanations: Sequence[Explanation] = (),
+    *,
+    title: str = "Evaluation report",
+) -> None:
+    """Write the page, which loads nothing from anywhere. It replaces a file of that name."""
+    import jinja2  # only here, so that a run without a report does not wait for it
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    names = dict.fromkeys(
+        [*evaluation.systems, *(p.system for p in sweep), *(e.system for e in explanations)]
+    )
+    names.pop(results.HUMAN)
+    colours = {name: f"c{i % _COLOURS}" for i, name in enumerate(names)} | {results.HUMAN: "human"}
+    by_source: dict[str, list[Explanation]] = {}
+    for explanation in explanations:
+        by_source.setdefault(explanation.source, []).append(explanation)
+    gains = [abs(gain) for e in explanations if e.backward is not None for gain in e.backward]
+    page = environment.get_template("report.html").render(
+        title=title,
+        evaluation=evaluation,
+        results=results,
+        confidence=CONFIDENCE,
+        colours=colours,
+        longest_bars={
+            m.key: max(
+                (e.high for n in evaluation.systems if (e := evaluation.shown(n, m))), default=0
+            )
+            for m in evaluation.measures
+        },
+        frame=plot,
+        plots=[
+            plot.quality_plot(evaluation, sweep, key, name)
+            for key, name in (("bleu", "BLEU"), ("chrf", "chrF"))
+        ],
+        has_sweep=bool(sweep),
+        explanations=by_source,
+        darkest_cost=_DARKEST_COST,
+        darkest_gain=min(max(gains, default=0.0), _DARKEST_COST) or 1.0,
+        replies={
+            "sources": None if evaluation.sources is None else list(evaluation.sources),
+            "systems": [
+                {"name": name, "colour": colours[name], "lines": list(system.runs[0])}
+                for name, system in evaluation.systems.items()
+            ],
+        },
+    )
+    with write_text(path) as stream:
+        stream.write(page)

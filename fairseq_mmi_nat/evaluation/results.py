@@ -1,0 +1,178 @@
+"""What an evaluation found, as values, as a table for the terminal and as JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
+
+HUMAN = "human"
+"""The name of the references' row."""
+
+RELIABLE_ACCURACY = 0.65
+SIGNIFICANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Measure:
+    key: str
+    title: str
+    meaning: str
+    scale: int = 100
+    digits: int = 1
+    against_references: bool = False
+    """Such a measure is 100 for the references themselves, which tables do not show."""
+
+    @property
+    def adversarial(self) -> bool:
+        return self.key.startswith("adversarial")
+
+    def format(self, value: float) -> str:
+        return f"{value * self.scale:.{self.digits}f}"
+
+
+MEASURES = (
+    Measure("bleu", "BLEU", "word overlap with the references", 1, 2, True),
+    Measure("tokenized_bleu", "Tok. BLEU", "BLEU on tokenised text, unsmoothed", 1, 2, True),
+    Measure("chrf", "chrF", "character overlap with the references", 1, 2, True),
+    Measure("distinct1", "Dist-1 %", "different tokens among all tokens"),
+    Measure("distinct2", "Dist-2 %", "different bigrams among all bigrams"),
+    Measure("avg_length", "Length", "tokens in a reply", 1),
+    Measure("stopword_rate", "Stop %", "tokens that are stop words"),
+    Measure("repeat_rate", "Repeat %", "adjacent tokens that are equal"),
+    Measure("commonest_rate", "Commonest %", "replies equal to the commonest one"),
+    Measure("adversarial_success", "Adv. success %", "machine replies taken for human"),
+    Measure("adversarial_error", "Adv. error %", "1 - the evaluator's accuracy"),
+)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    """The mean over the system's runs."""
+    low: float
+    high: float
+    deviation: float | None
+    """The sample standard deviation over runs, where there are several."""
+    p_value: float | None
+    """Against the baseline, where there is one."""
+
+    @property
+    def significant(self) -> bool:
+        return self.p_value is not None and self.p_value < SIGNIFICANCE
+
+
+@dataclass(frozen=True)
+class Reliability:
+    """The adversarial evaluator's accuracy on three tasks whose right outcome is known."""
+
+    human_vs_human: float
+    machine_vs_machine: float
+    human_vs_random: float
+
+    @property
+    def reliable(self) -> bool:
+        return self.human_vs_random >= RELIABLE_ACCURACY
+
+
+@dataclass(frozen=True)
+class SystemResult:
+    runs: Sequence[Sequence[str]]
+    estimates: Mapping[str, Estimate]
+    reliability: Reliability | None = None
+
+    @property
+    def unreliable(self) -> bool:
+        return self.reliability is not None and not self.reliability.reliable
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    systems: Mapping[str, SystemResult]
+    """In the order given, with the references last, under HUMAN."""
+    sources: Sequence[str] | None
+    baseline: str | None
+    signatures: Mapping[str, str]
+    warnings: Sequence[str]
+
+    @property
+    def measures(self) -> list[Measure]:
+        """Those measured for at least one system."""
+        keys = {key for system in self.systems.values() for key in system.estimates}
+        return [measure for measure in MEASURES if measure.key in keys]
+
+    def shown(self, name: str, measure: Measure) -> Estimate | None:
+        """The estimate that a table shows in this cell, if any."""
+        if name == HUMAN and measure.against_references:
+            return None
+        return self.systems[name].estimates.get(measure.key)
+
+    def to_dict(self) -> dict[str, dict[str, Any]]:
+        return {name: self._entry(system) for name, system in self.systems.items()}
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def table(self) -> str:
+        rows = [["System", *(measure.title for measure in self.measures)]]
+        for name in self.systems:
+            rows += self._rows(name)
+        parts = [align(rows), "", *self._legend()]
+        return "\n".join(parts + [f"{name}: {text}" for name, text in self.signatures.items()])
+
+    def _entry(self, system: SystemResult) -> dict[str, Any]:
+        estimates = system.estimates.items()
+        entry: dict[str, Any] = {key: estimate.value for key, estimate in estimates}
+        entry["runs"] = len(system.runs)
+        entry["intervals"] = {key: [e.low, e.high] for key, e in estimates}
+        if len(system.runs) > 1:
+            entry["deviations"] = {key: e.deviation for key, e in estimates}
+        if p_values := {key: e.p_value for key, e in estimates if e.p_value is not None}:
+            entry |= {"baseline": self.baseline, "p_values": p_values}
+        if system.reliability is not None:
+            entry["adversarial_reliable"] = system.reliability.reliable
+            entry["adversarial_reliability"] = asdict(system.reliability)
+        return entry | {"signatures": dict(self.signatures)}
+
+    def _rows(self, name: str) -> list[list[str]]:
+        system = self.systems[name]
+        values, intervals = [name], [f"  {CONFIDENCE:.0%} interval"]
+        deviations, p_values = [f"  sd of {len(system.runs)} runs"], ["  p"]
+        for measure in self.measures:
+            e = self.shown(name, measure)
+            doubt = "?" if system.unreliable and measure.adversarial else ""
+            values.append(measure.format(e.value) + doubt if e else "-")
+            intervals.append(f"{measure.format(e.low)}-{measure.format(e.high)}" if e else "")
+            deviations.append(measure.format(e.deviation) if e and e.deviation is not None else "")
+            p_values.append(format_p_value(e.p_value) if e else "")
+        return [row for row in (values, intervals, deviations, p_values) if any(row[1:])]
+
+    def _legend(self) -> list[str]:
+        lines = []
+        checks = [
+            [name, *(f"{accuracy:.3f}" for accuracy in asdict(system.reliability).values())]
+            for name, system in self.systems.items()
+            if system.reliability is not None
+        ]
+        if checks:
+            header = ["Evaluator's accuracy", "human/human", "machine/machine", "human/random"]
+            lines += [align([header, *checks, ["should be", "near 0.5", "near 0.5", "high"]]), ""]
+        if any(system.unreliable for system in self.systems.values()):
+            lines.append(f"?: unreliable, since human/random is under {RELIABLE_ACCURACY}")
+        if self.baseline is not None:
+            lines.append(f"p: paired bootstrap against {self.baseline}, two-sided")
+        return lines
+
+
+def format_p_value(p_value: float | None) -> str:
+    return "" if p_value is None else f"{max(p_value, 0.001):.3f}"
+
+
+def align(rows: Sequence[Sequence[str]]) -> str:
+    """Lay out a table: names to the left, figures to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+        for row in rows
+    )

@@ -1,0 +1,70 @@
+"""How text becomes the tokens that are measured."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from fairseq_mmi_nat.errors import UserError, import_extra
+
+TOKENIZERS = ("13a", "none", "intl", "char", "zh", "ja-mecab", "ko-mecab")
+"""The tokenisers of sacrebleu that need no download."""
+
+_SUBWORD_MARK = re.compile(r"\S@@(?:\s|$)|\u2581")
+_COMPOUND_HYPHEN = re.compile(r"(\S)-(\S)")
+
+
+@dataclass(frozen=True)
+class ScoringOptions:
+    tokenize: str = "13a"
+    """The sacrebleu tokeniser, for BLEU and for every measure that counts tokens."""
+    lowercase: bool = False
+    """Ignore case in BLEU and chrF. The other measures always do."""
+    stopwords: frozenset[str] | None = None
+    """None stands for scikit-learn's English list."""
+    tokenized_bleu: str | None = None
+    """Add tokenised BLEU: the language for Moses's tokeniser, or "none" for tokenised text."""
+    compound_split: bool = False
+    """Split hyphenated words for tokenised BLEU, as WMT En-De papers do."""
+
+    def __post_init__(self) -> None:
+        if self.tokenize not in TOKENIZERS:
+            raise UserError(f"{self.tokenize} is no tokeniser: choose from {', '.join(TOKENIZERS)}")
+        if self.tokenized_bleu is not None and not re.fullmatch(
+            "none|[a-z]{2,3}", self.tokenized_bleu
+        ):
+            raise UserError(
+                f"--tokenized-bleu got {self.tokenized_bleu}: give a language code such as de, "
+                "or none for text that is tokenised already"
+            )
+        if self.compound_split and self.tokenized_bleu is None:
+            raise UserError("--compound-split applies to tokenised BLEU: add --tokenized-bleu LANG")
+
+
+def english_stopwords() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # slow to import
+
+    return ENGLISH_STOP_WORDS
+
+
+def split_compounds(line: str) -> str:
+    """The substitution of fairseq's compound_split_bleu.sh."""
+    return _COMPOUND_HYPHEN.sub(r"\1 ##AT##-##AT## \2", line)
+
+
+def tokenized_bleu_preparer(language: str, compound_split: bool) -> Callable[[str], str]:
+    """Return what both sides go through before tokenised BLEU splits them at spaces."""
+    moses = None
+    if language != "none":
+        moses = import_extra("sacremoses", "moses").MosesTokenizer(language)
+
+    def prepare(line: str) -> str:
+        if moses is not None:
+            line = moses.tokenize(line, escape=False, return_str=True)
+        return split_compounds(line) if compound_split else line
+
+    return prepare
+
+
+def count_subword_lines(lines: Sequence[str]) -> int:
+    """Count the lines that still hold the marks of BPE or SentencePiece."""
+    return sum(_SUBWORD_MARK.search(line) is not None for line in lines)
