@@ -1,1 +1,19 @@
-"""The n-gram language model and the lattice searches."""
+"""The n-gram language model and the lattice searches. Needs neither torch nor fairseq."""
+
+from fairseq_mmi_nat.search.batch import METHODS, REPEATS, Paths, SearchOptions, search
+from fairseq_mmi_nat.search.kbest import best_combinations
+from fairseq_mmi_nat.search.kneser_ney import estimate_arpa
+from fairseq_mmi_nat.search.lattice import BLOCK_PENALTY
+from fairseq_mmi_nat.search.ngram_model import NgramModel
+
+__all__ = [
+    "BLOCK_PENALTY",
+    "METHODS",
+    "REPEATS",
+    "NgramModel",
+    "Paths",
+    "SearchOptions",
+    "best_combinations",
+    "estimate_arpa",
+    "search",
+]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 
 def best_combinations(scores: Sequence[Sequence[float]]) -> Iterator[tuple[float, tuple[int, ...]]]:
-    """Yield (sum, one index per list) from the highest sum down. Each list is sorted in descending order.
+    """Yield (sum, one index per list) from the highest sum down. Each list must descend.
 
     Equal sums come in the order of their indexes. An empty list leaves no combination.
     """
@@ -13,7 +13,8 @@ def best_combinations(scores: Sequence[Sequence[float]]) -> Iterator[tuple[float
         return
 
     def entry(indexes: tuple[int, ...], last_raised: int) -> tuple[float, tuple[int, ...], int]:
-        return -sum(float(row[index]) for row, index in zip(scores, indexes)), indexes, last_raised
+        total = sum(float(row[index]) for row, index in zip(scores, indexes, strict=True))
+        return -total, indexes, last_raised
 
     heap = [entry((0,) * len(scores), 0)]
     while heap:

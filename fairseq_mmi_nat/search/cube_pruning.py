@@ -1,0 +1,101 @@
+"""Cube pruning (Chiang 2007; Huang and Chiang 2007), with one cell per position."""
+
+import heapq
+
+import numpy as np
+from numba import njit
+
+from fairseq_mmi_nat.search.automaton import Automaton
+from fairseq_mmi_nat.search.lattice import (
+    Item,
+    Lattice,
+    Settings,
+    extend,
+    is_blocked,
+    root_item,
+    trace,
+)
+from fairseq_mmi_nat.search.substitution import substitute
+
+
+@njit(cache=True, nogil=True)
+def cube_pruning(
+    lattice: Lattice, settings: Settings, lm: Automaton, order: np.ndarray
+) -> np.ndarray:
+    """The best paths [R, T]. `order` [T, K] has each position's choices, likeliest first."""
+    items = [root_item(lm)]
+    start = np.int64(0)
+    for position in range(len(order)):
+        start = fill_cell(lattice, settings, lm, items, start, position, order[position], None)
+    ends = np.arange(start, min(len(items), start + settings.nbest))
+    return trace(items, ends, len(order))[:, ::-1].copy()
+
+
+@njit(cache=True, nogil=True)
+def fill_cell(
+    lattice: Lattice,
+    settings: Settings,
+    lm: Automaton,
+    items: list[Item],
+    start: np.int64,
+    position: int,
+    order: np.ndarray,
+    replaced_scores: np.ndarray | None,
+) -> np.int64:
+    """Append the cell that follows `items[start:]`, best item first, and return where it starts.
+
+    The cube's rows are those items, and its columns the choices in `order`. Items grow rightwards,
+    or leftwards if the second pass gives its `replaced_scores`, one per row.
+    """
+    rows, columns = len(items) - start, len(order)
+    while lattice.scores[position, order[columns - 1]] == -np.inf:
+        columns -= 1
+    # The language model bends the cube, so a good item may lie behind a bad one. Starting from
+    # the best row and the best column, not just their corner, leaves many ways around.
+    corners = [row * columns for row in range(rows if settings.history else 1)]
+    for column in range(1, min(columns, settings.beam)):
+        corners.append(column)
+    scored = np.zeros(rows * columns, np.bool_)
+    frontier, popped = items[:0], items[:0]
+    copies = {0: 0}
+    copies.clear()
+    while len(copies) < settings.beam or len(popped) < settings.nbest:
+        while corners:
+            corner = corners.pop()
+            if scored[corner]:
+                continue
+            scored[corner] = True
+            row, rank = divmod(corner, columns)
+            parent, choice = start + row, order[rank]
+            if replaced_scores is None:
+                item = extend(lattice, settings, lm, items, parent, position, rank, choice)
+            else:
+                replaced = replaced_scores[row]
+                item = substitute(
+                    lattice, settings, lm, items, parent, position, rank, choice, replaced
+                )
+            heapq.heappush(frontier, item)
+            if is_blocked(item, items[parent]):
+                _add_neighbours(corners, row, rank, rows, columns)
+        if not frontier:
+            break
+        item = heapq.heappop(frontier)
+        heapq.heappush(popped, item)
+        copies[item.key] = 0
+        _add_neighbours(corners, item.parent - start, item.rank, rows, columns)
+
+    # Of the items that recombine, only the best `nbest` can be part of the result.
+    while popped:
+        item = heapq.heappop(popped)
+        if copies[item.key] < settings.nbest:
+            copies[item.key] += 1
+            items.append(item)
+    return start + rows
+
+
+@njit(cache=True, inline="always")
+def _add_neighbours(corners: list[int], row: int, column: int, rows: int, columns: int) -> None:
+    if row + 1 < rows:
+        corners.append((row + 1) * columns + column)
+    if column + 1 < columns:
+        corners.append(row * columns + column + 1)
