@@ -1,0 +1,138 @@
+"""mmi-nat ratings: write and read sheets for human judges."""
+
+import argparse
+import logging
+import re
+from pathlib import Path
+
+from fairseq_mmi_nat.cli.evaluate import add_comparison_arguments
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.evaluation import HUMAN
+from fairseq_mmi_nat.evaluation.inputs import name_files, read_columns, refuse_inputs
+from fairseq_mmi_nat.evaluation.ratings.answers import read_answers
+from fairseq_mmi_nat.evaluation.ratings.key import Key
+from fairseq_mmi_nat.evaluation.ratings.sheets import (
+    INSTRUCTIONS,
+    QUESTIONS,
+    draw_sheets,
+    write_sheet,
+)
+from fairseq_mmi_nat.evaluation.ratings.summary import summarise
+from fairseq_mmi_nat.files import refuse_overwrite, staged
+
+logger = logging.getLogger(__name__)
+
+_SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t"}
+_OWN_FILE = re.compile(r"judge-\d+\.csv|instructions\.txt")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    write, read = (
+        actions.add_parser(
+            name,
+            help=text,
+            description=text,
+            formatter_class=parser.formatter_class,
+            allow_abbrev=False,
+        )
+        for name, text in [
+            ("write", "write blind, shuffled sheets and their key"),
+            ("read", "read the filled sheets and print the table"),
+        ]
+    )
+    write.add_argument("hypotheses", nargs="+", metavar="[NAME=]FILE", help="a system's replies")
+    write.add_argument("--src", type=Path, required=True, metavar="FILE", help="the contexts")
+    write.add_argument("--ref", type=Path, metavar="FILE", help="human replies, to be rated too")
+    write.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the judges")
+    write.add_argument(
+        "--key", type=Path, required=True, metavar="FILE", help="the key to write, outside --out"
+    )
+    write.add_argument("--items", type=int, default=1000, metavar="N", help="contexts to sample")
+    write.add_argument(
+        "--judges", type=int, default=1, metavar="N", help="sheets to deal them into"
+    )
+    write.add_argument(
+        "--separator",
+        choices=_SEPARATORS,
+        default="comma",
+        help="what the judges' software expects",
+    )
+    write.add_argument("--seed", type=int, default=1, metavar="N", help="of the sample and order")
+    write.add_argument("--encoding", default="utf-8", help="of the files that are read")
+    write.add_argument("--overwrite", action="store_true", help="replace the sheets and the key")
+
+    read.add_argument(
+        "sheets", nargs="+", type=Path, metavar="SHEET", help="a CSV file or a folder"
+    )
+    read.add_argument("--key", type=Path, required=True, metavar="FILE", help="the sheets' key")
+    read.add_argument("--encoding", default="utf-8", help="of the sheets")
+    add_comparison_arguments(read)
+
+
+def run(args: argparse.Namespace) -> None:
+    (_write if args.action == "write" else _read)(args)
+
+
+def _write(args: argparse.Namespace) -> None:
+    files = {}
+    for name, paths in name_files(args.hypotheses).items():
+        if len(paths) > 1:
+            raise UserError(f"{name} has {len(paths)} files: judges rate one run of each system")
+        files[name] = paths[0]
+    if args.ref is not None:
+        files[HUMAN] = args.ref
+    inputs = [args.src, *files.values()]
+    _check_outputs(args, inputs)
+    texts = read_columns(inputs, args.encoding)
+    systems = {name: texts[path] for name, path in files.items()}
+    sheets, key = draw_sheets(systems, texts[args.src], args.items, args.judges, args.seed)
+    with staged(args.out.resolve()) as folder:
+        folder.mkdir()
+        (folder / "instructions.txt").write_text(INSTRUCTIONS, encoding="utf-8")
+        for judge, rows in enumerate(sheets, 1):
+            write_sheet(folder / f"judge-{judge}.csv", rows, _SEPARATORS[args.separator])
+        key.save(args.key)
+    logger.info("wrote %d rows to %s; keep %s from the judges", len(key.rows), args.out, args.key)
+
+
+def _check_outputs(args: argparse.Namespace, inputs: list[Path]) -> None:
+    if args.key.resolve().is_relative_to(args.out.resolve()):
+        raise UserError(f"the judges get all of {args.out}: put --key outside it")
+    if args.out.is_file():
+        raise UserError(f"{args.out} is a file: --out names a folder for the sheets")
+    present = list(args.out.iterdir()) if args.out.exists() else []
+    if others := [path for path in present if not _OWN_FILE.fullmatch(path.name)]:
+        raise UserError(f"{args.out} holds {others[0].name}: give the sheets a folder of their own")
+    refuse_inputs([args.key, *present], inputs)
+    refuse_overwrite(args.key, *present, overwrite=args.overwrite)
+
+
+def _read(args: argparse.Namespace) -> None:
+    key = Key.load(args.key)
+    # A sheet that is named twice, or also through its folder, counts once.
+    sheets = {sheet.resolve(): sheet for path in args.sheets for sheet in _sheets_at(path)}
+    answers = [a for sheet in sheets.values() for a in read_answers(sheet, key, args.encoding)]
+    summary = summarise(answers, key, args.baseline or key.systems[0], args.resamples, args.seed)
+    cells = len(key.rows) * len(QUESTIONS)
+    if missing := cells - len({(answer.row_id, answer.question) for answer in answers}):
+        logger.warning(
+            "warning: %d of %d ratings are missing; a context counts only where all its replies "
+            "are rated",
+            missing,
+            cells,
+        )
+    print(summary.to_json() if args.json else summary.table())
+
+
+def _sheets_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    sheets = [
+        file
+        for file in sorted(path.iterdir())
+        if file.suffix.lower() in (".csv", ".tsv") and not file.name.startswith(".")
+    ]
+    if not sheets:
+        raise UserError(f"{path} holds no .csv file: save the sheets there as CSV in UTF-8")
+    return sheets
