@@ -42,7 +42,9 @@ def read_arpa(path: Path, vocabulary: Sequence[str]) -> list[Section]:
     try:
         with io.BufferedReader(open_bytes(path)) as stream:  # type: ignore[type-var]
             lines = filter(None, map(bytes.strip, stream, repeat(b" \t\r\n")))
-            return _read_sections(lines, vocabulary)
+            sections = _read_sections(lines, vocabulary)
+            stream.read()  # gzip checks its sum only at the end
+            return sections
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file ({error}): fetch it again") from error
     except ValueError as error:

@@ -38,7 +38,7 @@ def _find_slot(arcs: np.ndarray, reserved: int, state: int, word: int) -> int:
     return slot
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, forceinline=True)
 def advance(lm: Automaton, state: int, token: int) -> tuple[float, int]:
     """The log-probability of a token in a state, and the state after it."""
     word = lm.words[token]

@@ -22,7 +22,6 @@ from fairseq_mmi_nat.search.two_pass import two_pass
 METHODS = ("rescore", "cube-pruning", "cube-growing", "two-pass")
 REPEATS = ("allow", "once", "block", "both")
 _UNBOUNDED = 1 << 60
-_TRACKED_GAIN = math.inf
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,6 @@ def _settle(options: SearchOptions, lm: NgramModel | None) -> Settings:
         history=history,
         once=options.repeats in ("once", "both"),
         block=options.repeats in ("block", "both"),
-        tracked_gain=_TRACKED_GAIN if weight else -1.0,
     )
 
 
@@ -154,7 +152,7 @@ def _proposer(
     if settings.history == 0 or method == "rescore":
         # With nothing but the scores the cube is monotone, and pruning it is the exact k best.
         size = max(settings.beam, settings.nbest) if settings.history else settings.nbest
-        plain = Settings(1, size, 0.0, 0, False, False, 0.0)
+        plain = Settings(beam=1, nbest=size, lm_weight=0.0, history=0, once=False, block=False)
         given = np.tile(np.arange(min(size, batch.tokens.shape[2])), (batch.tokens.shape[1], 1))
         return lambda lattice, rows: cube_pruning(lattice, plain, automaton, given[rows[1]])
     if method == "two-pass":

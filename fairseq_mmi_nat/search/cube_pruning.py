@@ -50,11 +50,15 @@ def fill_cell(
     rows, columns = len(items) - start, len(order)
     while lattice.scores[position, order[columns - 1]] == -np.inf:
         columns -= 1
-    # The language model bends the cube, so a good item may lie behind a bad one. Starting from
-    # the best row and the best column, not just their corner, leaves many ways around.
-    corners = [row * columns for row in range(rows if settings.history else 1)]
-    for column in range(1, min(columns, settings.beam)):
-        corners.append(column)
+    # The language model bends the cube, so a good item may lie behind a bad one. So the frontier
+    # starts not as one corner, but as every place that could be among the best `reach` items if
+    # the cube were monotone.
+    reach = settings.beam * (2 if settings.history and replaced_scores is None else 1)
+    corners = [
+        row * columns + rank
+        for row in range(min(rows, reach))
+        for rank in range(min(columns, reach // (row + 1)))
+    ]
     scored = np.zeros(rows * columns, np.bool_)
     frontier, popped = items[:0], items[:0]
     copies = {0: 0}

@@ -30,7 +30,6 @@ class Settings(NamedTuple):
     history: int  # how many earlier tokens can change a token's score
     once: bool
     block: bool
-    tracked_gain: float  # hypotheses recombine only if they were paid the same gains above this
 
 
 class Item(NamedTuple):
@@ -41,7 +40,7 @@ class Item(NamedTuple):
     rank: int  # of the choice, in the order in which the search tries them
     choice: int
     state: int  # of the language model
-    paid: int  # a hash of the set of tokens whose gain has been paid
+    paid: int  # a hash of the tokens whose gain has been paid; kept only without an LM
     key: int  # items of a cell with the same key recombine
 
 
@@ -61,7 +60,7 @@ def _is_fixed(scores: np.ndarray, position: int) -> bool:
     return scores.shape[1] == 1 or scores[position, 1] == -np.inf
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, forceinline=True)
 def extend(
     lattice: Lattice,
     settings: Settings,
@@ -89,7 +88,7 @@ def extend(
             earlier, item = earlier - 1, items[item.parent]
         if earlier >= 0:
             score -= gains[position, choice]
-        elif gains[position, choice] > settings.tracked_gain:
+        elif settings.lm_weight == 0:  # or else every item would recombine with every other
             paid ^= mix(0, token)
     key = paid + state
     if settings.block:

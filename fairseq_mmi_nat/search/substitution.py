@@ -10,7 +10,7 @@ from fairseq_mmi_nat.search.automaton import Automaton, advance
 from fairseq_mmi_nat.search.lattice import BLOCK_PENALTY, Item, Lattice, Settings, mix
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, forceinline=True)
 def substitute(
     lattice: Lattice,
     settings: Settings,
@@ -30,7 +30,7 @@ def substitute(
     change = local_score(lattice, settings, lm, items, parent, position, choice) - replaced_score
     token = lattice.tokens[position, choice]
     paid = suffix.paid
-    if settings.once and lattice.gains[position, choice] > settings.tracked_gain:
+    if settings.once and settings.lm_weight == 0:
         paid += mix(0, token)
     # Seen from the left, a suffix's state is its first tokens.
     key, item = mix(paid, token), suffix
@@ -39,7 +39,7 @@ def substitute(
     return Item(suffix.cost - change, parent, rank, choice, 0, paid, key)
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, forceinline=True)
 def local_score(
     lattice: Lattice,
     settings: Settings,

@@ -184,3 +184,13 @@ def test_best_combinations_are_all_combinations_in_order():
     assert list(best_combinations(rows)) == sorted(expected, key=lambda pair: -pair[0])
     assert list(best_combinations([])) == [(0, ())]
     assert list(best_combinations([[1], []])) == []
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_different_states_and_last_tokens_never_recombine(models, method):
+    batch = random_batch(2, count=60, width=4, columns=6, fixed=0)
+    options = SearchOptions(method, UNBOUNDED, 1, 2.0, "block")
+    every_path = SearchOptions("rescore", UNBOUNDED, 1, 2.0, "block")
+    for lm in models[:3]:
+        expected = search(*batch, every_path, lm).scores
+        assert search(*batch, options, lm).scores == pytest.approx(expected)
