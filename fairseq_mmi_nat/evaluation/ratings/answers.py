@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +16,6 @@ from fairseq_mmi_nat.files import read_lines
 _COLUMNS = ("id", *QUESTIONS)
 _SEPARATORS = ",;\t|"
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
-_NUMBER = re.compile(r"([1-5])(?: 0+)?")
-"""4, 4.0 or 4,00, once `_plain` has made a space of the decimal mark."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,10 @@ def _points(cell: str, place: str) -> int:
     text = _plain(cell)
     if text in SCALE:
         return SCALE.index(text) + 1
-    if (match := _NUMBER.fullmatch(text)) and not cell.lstrip().startswith((".", ",")):
-        return int(match[1])
+    with suppress(ValueError):
+        number = float(cell.lstrip("'").replace(",", "."))
+        if number in range(1, len(SCALE) + 1):
+            return int(number)
     raise UserError(f"{place} is {cell!r}: write 1 to 5, or one of {', '.join(SCALE)}")
 
 

@@ -24,7 +24,7 @@ class Axis:
     @classmethod
     def covering(cls, values: Sequence[float], start: float, end: float) -> "Axis":
         """An axis with a few round ticks, and some room around the values."""
-        margin = 0.06 * (max(values) - min(values)) or 0.5
+        margin = max(0.06 * (max(values) - min(values)), 0.05)
         low, high = max(min(values) - margin, 0), max(values) + margin
         power = 10 ** math.floor(math.log10((high - low) / 6))
         step = next(power * n for n in (1, 2, 5, 10) if power * n >= (high - low) / 6)
@@ -60,11 +60,13 @@ def quality_plot(evaluation: Evaluation, sweep: Sequence[SweepPoint], key: str, 
     points = [
         (p.system, f"{p.mmi_lambda:g}", p.distinct2, getattr(p, key), p.repeat_rate)
         for p in sorted(sweep, key=lambda p: p.mmi_lambda)
-    ] or [
-        (name, name, *(system.estimates[k].value for k in ("distinct2", key, "repeat_rate")))
-        for name, system in evaluation.systems.items()
-        if name != HUMAN
     ]
+    if not sweep:
+        estimates = {name: s.estimates for name, s in evaluation.systems.items() if name != HUMAN}
+        points = [
+            (name, name, e["distinct2"].value, e[key].value, e["repeat_rate"].value)
+            for name, e in estimates.items()
+        ]
     # Distinct-2 falls with the size of a corpus, and a sweep may have been run on another one.
     human = [] if sweep else [100 * evaluation.systems[HUMAN].estimates["distinct2"].value]
     x = Axis.covering([100 * point[2] for point in points] + human, LEFT, RIGHT)
@@ -92,6 +94,8 @@ def _place_labels(marks: Sequence[Mark]) -> None:
             (_GAP, 4),
             (-width / 2, _GAP + _LINE_HEIGHT - 2),
             (-width - _GAP, 4),
+            (-4, -_GAP),
+            (-4, _GAP + _LINE_HEIGHT - 2),
         ]
         for dx, dy in spots:
             left, bottom = mark.x + dx, mark.y + dy

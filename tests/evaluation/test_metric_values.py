@@ -1,0 +1,104 @@
+"""Each measure against values worked out by hand, or against sacrebleu itself."""
+
+import math
+import random
+
+import pytest
+import sacrebleu
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
+from fairseq_mmi_nat.evaluation.text import count_subword_lines, split_compounds
+from fairseq_mmi_nat.files import UNKNOWN_WORD
+
+
+def measure(hypotheses, references=None, **options):
+    scorer = Scorer(references or hypotheses, ScoringOptions(**options))
+    return {name: s.value() for name, s in scorer.statistics(hypotheses).items()}
+
+
+def test_distinct_is_over_the_whole_corpus():
+    values = measure(["a b", "a b"])
+    assert (values["distinct1"], values["distinct2"]) == (0.5, 0.5)
+
+
+def test_counting_measures_by_hand():
+    # the the cat sat . | (nothing) | dogs , bark ! | dogs , bark !
+    values = measure(["The the cat sat.", "", "Dogs, bark!", "dogs , bark !"])
+    assert values["avg_length"] == 13 / 4
+    assert values["distinct1"] == 8 / 13
+    assert values["distinct2"] == 7 / 10
+    assert values["repeat_rate"] == 1 / 10
+    assert values["stopword_rate"] == 2 / 13
+    assert values["commonest_rate"] == 2 / 4
+
+
+def test_no_bigram_crosses_a_line():
+    values = measure(["a", "a"])
+    assert (values["distinct2"], values["repeat_rate"]) == (0, 0)
+
+
+def test_own_stop_words_replace_the_library_list():
+    assert measure(["the cat Cat sat"], stopwords=frozenset({"CAT"}))["stopword_rate"] == 0.5
+
+
+def test_bleu_and_chrf_by_hand():
+    scores = Scorer(["a b c d e f"]).score(["a b c d x"])
+    brevity = math.exp(1 - 6 / 5)
+    assert scores["bleu"] == pytest.approx(100 * brevity * (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25)
+    assert scores["bleu2"] == pytest.approx(100 * brevity * (4 / 5 * 3 / 4) ** 0.5)
+    assert scores["length_ratio"] == 5 / 6
+    precision, recall = (1 + 1) / 2, (2 / 3 + 1 / 2) / 2
+    chrf = 100 * 5 * precision * recall / (4 * precision + recall)
+    assert Scorer(["abc"]).score(["ab"])["chrf"] == pytest.approx(chrf)
+
+
+@pytest.mark.parametrize("tokenize", ["13a", "none", "char"])
+@pytest.mark.parametrize("lowercase", [False, True])
+def test_remembered_lines_score_like_fresh_ones(tokenize, lowercase):
+    draw = random.Random(0)
+    words = ["a", "A", "cat,", "don't", "3.5", "é", UNKNOWN_WORD]
+    pool = [" ".join(draw.choices(words, k=draw.randrange(9))) for _ in range(12)]
+    references = draw.choices(pool, k=20)
+    scorer = Scorer(references, ScoringOptions(tokenize, lowercase))
+    for _ in range(5):
+        hypotheses = draw.choices(pool, k=20)
+        scores = scorer.score(hypotheses)
+        for key, metric in {
+            "bleu": sacrebleu.BLEU(lowercase, tokenize=tokenize),
+            "bleu2": sacrebleu.BLEU(lowercase, tokenize=tokenize, max_ngram_order=2),
+            "chrf": sacrebleu.CHRF(lowercase=lowercase),
+        }.items():
+            assert scores[key] == pytest.approx(metric.corpus_score(hypotheses, [references]).score)
+        tokens = [token for line in hypotheses for token in scorer.tokens(line)]
+        assert scores["distinct1"] == len(set(tokens)) / len(tokens)
+
+
+def test_blank_output_scores_zero():
+    assert set(Scorer(["a b", "c"]).score(["", " "]).values()) == {0}
+
+
+def test_compound_split_credits_the_parts_of_a_word():
+    assert split_compounds("US-Wahl - a-b-c") == "US ##AT##-##AT## Wahl - a ##AT##-##AT## b-c"
+    texts = ["x y z US-Wahl"], ["x y z US-Senat"]
+    assert measure(*texts, tokenized_bleu="none")["tokenized_bleu"] == 0
+    split = measure(*texts, tokenized_bleu="none", compound_split=True)["tokenized_bleu"]
+    assert split == pytest.approx(100 * (5 / 6 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25)
+
+
+def test_moses_tokenises_raw_text():
+    pytest.importorskip("sacremoses")
+    # it 's a cat . against it 's a cat !
+    bleu = measure(["it's a cat."], ["it's a cat!"], tokenized_bleu="en")["tokenized_bleu"]
+    assert bleu == pytest.approx(100 * (4 / 5 * 3 / 4 * 2 / 3 * 1 / 2) ** 0.25)
+
+
+def test_subword_marks():
+    assert (
+        count_subword_lines(["un@@ happy", "cut@@", "\u2581a \u2581b", "me@host", "a @-@ b"]) == 3
+    )
+
+
+def test_unequal_lengths_are_refused():
+    with pytest.raises(UserError, match="1 hypotheses and 2 references"):
+        Scorer(["a", "b"]).score(["a"])
