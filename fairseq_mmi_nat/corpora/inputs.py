@@ -1,0 +1,98 @@
+"""Finding a format's files among the inputs, and reading a whole document."""
+
+import errno
+import gzip
+import math
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
+from itertools import chain, islice
+from pathlib import Path
+
+from fairseq_mmi_nat.corpora.turns import DamagedFile
+from fairseq_mmi_nat.errors import UserError, import_extra
+from fairseq_mmi_nat.files import open_bytes, read_lines
+
+GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
+_ARCHIVES = ("*.zip", "*.tar", "*.tgz", "*.bz2", "*.xz", "*.7z", "*.rar")
+
+
+def plain_name(path: Path) -> str:
+    return path.stem if path.suffix.lower() == ".gz" else path.name
+
+
+def matches(path: Path, patterns: Sequence[str]) -> bool:
+    """Compare a name with patterns, whatever its letter case and with or without ".gz"."""
+    name = plain_name(path).lower()
+    return any(fnmatchcase(name, pattern.lower()) for pattern in patterns)
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Yield a folder's files at any depth, in order, without the hidden ones."""
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith((".", "__MACOSX")):
+            continue
+        if path.is_dir():
+            yield from walk(path)
+        else:
+            yield path
+
+
+def find_files(
+    inputs: Sequence[Path], patterns: Sequence[str], remedy: str = "name the files themselves"
+) -> list[Path]:
+    """Take named files as they are, and from folders the files that match. Each comes once."""
+    found: list[Path] = []
+    for path in inputs:
+        if path.is_dir():
+            inside = [file for file in walk(path) if matches(file, patterns)]
+            if not inside:
+                raise UserError(
+                    f"{path} holds no file named {' or '.join(patterns)}: "
+                    f"{remedy}, or check --format"
+                )
+            found += inside
+        elif path.exists():
+            found.append(path)
+        else:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+    for path in found:
+        if matches(path, _ARCHIVES) and f"*{path.suffix.lower()}" not in patterns:
+            raise UserError(f"{path} is an archive: unpack it and name what it holds")
+    return list({os.path.realpath(path): path for path in found}.values())
+
+
+def find_beside(path: Path, name: str) -> Path | None:
+    """Find the plain or gzipped file `name` in the folder of `path`."""
+    candidates = (path.with_name(name), path.with_name(f"{name}.gz"))
+    return next((candidate for candidate in candidates if candidate.exists()), None)
+
+
+def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+    """Stream lines with their numbers. A carriage return ends a line only if nothing else does."""
+    lines = read_lines(path, encoding)
+    first = list(islice(lines, 2))
+    return enumerate(first[0].split("\r") if len(first) == 1 else chain(first, lines), 1)
+
+
+def read_document(path: Path, encoding: str | None, among: list[str] | None = None) -> str:
+    """Read a whole file in the given encoding, or else in the one that it seems to have."""
+    try:
+        with open_bytes(path) as stream:
+            data = stream.read()
+    except GZIP_ERRORS as error:
+        raise DamagedFile(f"{path} is a damaged gzip file ({error}): fetch it again") from error
+    if encoding:
+        try:
+            text = data.decode(encoding)
+        except UnicodeError as error:
+            raise DamagedFile(f"{path} is not {encoding}: change or omit --encoding") from error
+    else:
+        detector = import_extra("charset_normalizer", "corpora")
+        # Rules and separators look like noise to it, so ask for the best guess however poor.
+        best = detector.from_bytes(data, cp_isolation=among, threshold=math.inf).best()
+        if best is None:
+            raise DamagedFile(f"{path} does not look like text: if it is, pass --encoding")
+        text = str(best)
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

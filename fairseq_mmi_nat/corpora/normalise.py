@@ -1,0 +1,61 @@
+"""Make any text look like a corpus's own. Each normaliser is idempotent.
+
+They keep the unknown word and the turn separator, so they also serve at decoding time.
+"""
+
+import re
+import unicodedata
+from collections.abc import Callable
+
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.files import UNKNOWN_WORD
+
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("‘’`´", "'")
+    | dict.fromkeys("“”„", '"')
+    | dict.fromkeys("–—", " -- ")
+    | dict.fromkeys("\u00ad\u200b\ufeff", "")
+    | {"…": "..."}
+)
+_LETTER = r"[^\W_]"
+_WORD = rf"(?:{_LETTER}|[\u0300-\u036f])+"
+# An apostrophe goes with the letters after it, unless it opens a quotation that a later one shuts.
+_ENDINGS = "s|t|m|d|ll|re|ve|em|am|all|cause|clock|mon|til|bout|n"
+_QUOTATION = re.compile(
+    rf"(?<!{_LETTER})'(?!(?:{_ENDINGS})\b)(?={_LETTER})"
+    rf"((?:[^']|'(?={_LETTER}))*)(?<=\S)'(?!{_LETTER})",
+    re.IGNORECASE,
+)
+_LI2016_TOKEN = re.compile(rf"'?{_WORD}|\.+|[?!;{UNKNOWN_WORD}{TURN_SEPARATOR}]")
+_TITLES = "mr|mrs|ms|dr|st|prof|capt|lt|col|sgt|gen|maj|jr|sr|mme|vs"
+_OPUS_TOKEN = re.compile(
+    rf"(?:{_TITLES})\.(?!\.)|(?:[a-z]\.){{2,}}(?!\.|{_LETTER})"
+    rf"|'?{_WORD}(?:(?:-|(?<=\d)[.,:](?=\d)){_WORD})*|\.+|-+|\S",
+    re.IGNORECASE,
+)
+
+
+def _plain(text: str) -> str:
+    text = unicodedata.normalize("NFC", text.translate(_TYPOGRAPHY))
+    return _QUOTATION.sub(r" ' \1 ' ", text)
+
+
+def li2016(text: str) -> str:
+    """`Mr. Lee, I don't pay $5,000!` becomes `mr . lee i don 't pay 5 000 !`."""
+    return " ".join(_LI2016_TOKEN.findall(_plain(text.lower())))
+
+
+def opus(text: str) -> str:
+    """`Mr. Lee, I don't pay $5,000!` becomes `Mr. Lee , I don 't pay $ 5,000 !`."""
+    return " ".join(_OPUS_TOKEN.findall(_plain(text)))
+
+
+def opus_lower(text: str) -> str:
+    return opus(text.lower())
+
+
+NORMALISERS: dict[str, Callable[[str], str]] = {
+    "li2016": li2016,
+    "opus": opus,
+    "opus-lower": opus_lower,
+}

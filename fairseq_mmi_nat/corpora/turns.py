@@ -1,0 +1,66 @@
+"""What a reader takes and what it yields."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fairseq_mmi_nat.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+ANY_ROLE = "any"
+
+
+@dataclass(slots=True)
+class Turn:
+    text: str
+    group: str
+    """The film, talk or conversation, which a split keeps in one part."""
+    opens: bool = False
+    """The turn starts a conversation, so it answers nothing before it."""
+    is_reply: bool = True
+    """The turn may be a target."""
+
+
+class DamagedFile(UserError):
+    """One film cannot be read. Among many, that does not stop the others."""
+
+
+@dataclass
+class Reading:
+    """The readers' options, named as the flags of `extract`, and a count of what they left out."""
+
+    encoding: str | None = None
+    source_lang: str = "src"
+    target_lang: str = "tgt"
+    dictionary: Path | None = None
+    max_gap: float = 5.0
+    one_per_film: bool = False
+    columns: tuple[str, str] | None = None
+    messages_field: str = "messages"
+    role_field: str = "role"
+    text_field: str = "content"
+    conversation_field: str = "conversation_id"
+    reply_role: str = "assistant"
+    skipped: Counter[str] = field(default_factory=Counter, init=False)
+
+    @property
+    def stream_encoding(self) -> str:
+        return self.encoding or "utf-8"
+
+    def skip_damaged(self, error: DamagedFile) -> None:
+        logger.warning("%s", error)
+        self.skipped["files that could not be read to the end"] += 1
+
+
+def conversation(texts: Iterable[str], group: str) -> Iterator[Turn]:
+    for index, text in enumerate(texts):
+        yield Turn(text, group, opens=index == 0)
+
+
+def lone_pair(source: str, target: str, group: str | None = None) -> tuple[Turn, Turn]:
+    """A pair without a conversation is its own group, so its copies fall in one part."""
+    group = group or f"{source}\t{target}"
+    return Turn(source, group, opens=True), Turn(target, group)
