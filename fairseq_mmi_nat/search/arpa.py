@@ -120,7 +120,7 @@ def _parse_numbers(fields: list[bytes], indexes: np.ndarray) -> np.ndarray:
     values = np.fromiter(map(float, map(fields.__getitem__, indexes.tolist())), np.float64)
     if not (values < -LOG10_ZERO).all():
         raise ValueError(f"{values.max()} is not the logarithm of a probability or a back-off")
-    return np.maximum(values, np.where(np.isinf(values), LOG10_ZERO, -1e6))
+    return np.where(values == -np.inf, LOG10_ZERO, values)
 
 
 def _progress(description: str, total: int) -> tqdm:

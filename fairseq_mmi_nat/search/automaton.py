@@ -141,7 +141,7 @@ def _link(lm: Automaton, depths: np.ndarray, order: int) -> None:
             if depths[arc.source] != depth:
                 continue
             source = states[arc.source]
-            logprob, suffix = advance(lm, np.int64(source.shorter), np.int64(arc.word))
+            logprob, suffix = advance(lm, source.shorter, arc.word)
             if np.isnan(arc.logprob):
                 arc.logprob = source.backoff + logprob
             if arc.target == 0:

@@ -24,7 +24,7 @@ def cube_pruning(
 ) -> np.ndarray:
     """The best paths [R, T]. `order` [T, K] has each position's choices, likeliest first."""
     items = [root_item(lm)]
-    start = np.int64(0)
+    start = len(items) - 1
     for position in range(len(order)):
         start = fill_cell(lattice, settings, lm, items, start, position, order[position], None)
     ends = np.arange(start, min(len(items), start + settings.nbest))
@@ -37,11 +37,11 @@ def fill_cell(
     settings: Settings,
     lm: Automaton,
     items: list[Item],
-    start: np.int64,
+    start: int,
     position: int,
     order: np.ndarray,
     replaced_scores: np.ndarray | None,
-) -> np.int64:
+) -> int:
     """Append the cell that follows `items[start:]`, best item first, and return where it starts.
 
     The cube's rows are those items, and its columns the choices in `order`. Items grow rightwards,

@@ -28,7 +28,7 @@ def two_pass(lattice: Lattice, settings: Settings, lm: Automaton) -> np.ndarray:
             alternatives[position, rank] = heapq.heappop(cell).choice
 
     # Second pass: back from the finished sentence, which is the item of the empty suffix.
-    start = np.int64(length)
+    start = length
     for position in range(length - 1, -1, -1):
         order = alternatives[position]
         replaced = np.empty(len(items) - start)
