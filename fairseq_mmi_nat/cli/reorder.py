@@ -1,6 +1,7 @@
 """mmi-nat reorder: learn, apply and score syntax-based pre-ordering."""
 
 import argparse
+import io
 import json
 import sys
 from collections.abc import Callable, Iterator
@@ -120,6 +121,8 @@ def _apply(args: argparse.Namespace) -> None:
     _check_outputs(args, *filter(None, (args.out, args.orders)))
     reorderer = Reorderer.load(args.model)
     sentences = read_sentences(args.source, args.trees, args.encoding)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # the same bytes as --out, whatever the locale
     with write_text(args.out) if args.out else nullcontext(sys.stdout) as stream:
 
         def print_and_plan() -> Iterator[list[Plan]]:

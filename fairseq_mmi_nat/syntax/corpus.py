@@ -3,6 +3,7 @@
 import html
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -164,7 +165,8 @@ def _convert(parsed: Any) -> tuple[Node | None, list[str]]:
 
 
 def _unescape(word: str) -> str:
-    return _ESCAPE.sub(lambda match: _ESCAPES[match[0]], html.unescape(word).casefold())
+    folded = unicodedata.normalize("NFC", html.unescape(word).casefold())
+    return _ESCAPE.sub(lambda match: _ESCAPES[match[0]], folded)
 
 
 def _check_leaves(leaves: Sequence[str], words: Sequence[str]) -> None:

@@ -100,7 +100,8 @@ def _expand(node: Additive, below: dict[Additive, list[_Fragment]]) -> Iterator[
 def _apply(
     node: Additive, fragment: _Fragment, spans: dict[Additive, range], pair: Pair
 ) -> Application:
-    source, tails = [], []
+    source = []
+    tails: list[Additive] = []
     variable_at = {}
     for item in fragment:
         if isinstance(item, str):

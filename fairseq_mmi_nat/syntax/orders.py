@@ -52,7 +52,7 @@ def read_orders(path: Path) -> list[list[Plan]]:
             record = json.loads(line)
             if record["version"] != FORMAT_VERSION:
                 raise UserError(
-                    f"{path}, line {number}, has format version {record['version']}, not "
+                    f"{path}, line {number}, has format version {record['version']!r}, not "
                     f"{FORMAT_VERSION}: write it again with mmi-nat reorder apply --orders"
                 )
             sentences.append([_parse_plan(plan) for plan in _filled(record["plans"])])

@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import read_lines, write_text
+from fairseq_mmi_nat.files import write_text
 from fairseq_mmi_nat.syntax.binarize import BINARIZATIONS, Binarizer
 from fairseq_mmi_nat.syntax.corpus import Pair, Sentence
 from fairseq_mmi_nat.syntax.instances import LinkModel, orientations
@@ -64,11 +64,11 @@ class Reorderer:
     def load(cls, path: Path) -> "Reorderer":
         remedy = "make one with mmi-nat reorder train"
         try:
-            record = json.loads("".join(read_lines(path)))
+            record = json.loads(path.read_bytes())
             version = record["version"]
             if version != FORMAT_VERSION:
                 raise UserError(
-                    f"{path} is a reordering model of format version {version}, "
+                    f"{path} is a reordering model of format version {version!r}, "
                     f"not {FORMAT_VERSION}: {remedy}"
                 )
             counts = {

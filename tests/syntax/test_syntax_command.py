@@ -1,5 +1,6 @@
 """mmi-nat reorder, and its side file."""
 
+import io
 import json
 from itertools import product
 from pathlib import Path
@@ -61,6 +62,15 @@ def test_blank_lines_and_failed_parses_keep_their_place(capsys):
     assert parsed.clauses[0][0].text == "You café like ."
     assert blank == [Plan(((Order("", 0.0),),), 0.0)]
     assert failed == [Plan(((Order("no parse here", 0.0),),), 0.0)]
+
+
+def test_standard_output_is_utf8_in_any_locale(monkeypatch):
+    write("src", ["café"])
+    write("trees", [""])
+    output = io.BytesIO()
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(output, "ascii", newline="\n"))
+    assert reorder(APPLY) == 0
+    assert output.getvalue() == "café\n".encode()
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ def test_parsers_dialects_give_one_tree(brackets):
     [
         *[("(", "-LRB-"), ("-LRB-", "-LRB-"), (":)", ":-RRB-"), ("[", "-LSB-"), ("\\", "\\")],
         *[('"', "``"), ("\u201d", "''"), ("&apos;s", "'s"), ("1/2", "1\\/2")],
+        ("cafe\u0301", "caf\u00e9"),
     ],
 )
 def test_escaped_leaves_match_and_the_word_is_kept(word, leaf):
