@@ -1,11 +1,22 @@
 """Errors that the user can mend."""
 
 import importlib
-from types import ModuleType
+import sys
+from types import ModuleType, TracebackType
 
 
 class UserError(Exception):
     """Bad input or flags. The message is one sentence that names the cause and the remedy."""
+
+
+def report_briefly(
+    kind: type[BaseException], error: BaseException, trace: TracebackType | None
+) -> None:
+    """An excepthook for fairseq's commands, which would bury the sentence under a traceback."""
+    if isinstance(error, UserError):
+        print(f"fairseq_mmi_nat: {error}", file=sys.stderr)
+    else:
+        sys.__excepthook__(kind, error, trace)
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -1,0 +1,73 @@
+"""Opening fairseq checkpoints, with one sentence for each way in which that fails."""
+
+import pickle
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from fairseq import checkpoint_utils, utils
+from torch import nn
+
+from fairseq_mmi_nat.errors import UserError
+
+
+def read_checkpoint(path: str | Path, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
+    if not Path(path).is_file():
+        raise UserError(f"there is no checkpoint {path}: check the path, or train the model first")
+    try:
+        return checkpoint_utils.load_checkpoint_to_cpu(str(path), overrides)
+    except PermissionError:
+        raise
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        raise UserError(
+            f"{path} is cut short or is not a fairseq checkpoint: copy or train it again"
+        ) from error
+    except (TypeError, AttributeError, ValueError) as error:
+        raise UserError(f"{path} is a torch file, but not a fairseq checkpoint") from error
+
+
+def load_models(paths: str | None, task: Any) -> list[nn.Module]:
+    """The models of a colon-separated list of checkpoints, ready for inference."""
+    models = []
+    for path in utils.split_paths(paths) if paths else []:
+        state = read_checkpoint(path)
+        try:
+            (model,), _, _ = checkpoint_utils.load_model_ensemble_and_task(
+                [path], task=task, state=state
+            )
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from error
+        except (AssertionError, RuntimeError, LookupError, AttributeError) as error:
+            raise UserError(
+                f"{path} holds no model that can be built here: give an mmi_nat, mmi_ar or "
+                "stock transformer checkpoint"
+            ) from error
+        models.append(model.eval().requires_grad_(False))
+    return models
+
+
+def check_stock_vocabulary(model: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """A stock checkpoint does not record its dictionary, so only the size can be compared."""
+    for side in ("encoder", "decoder"):
+        stored = state.get(f"{prefix}{side}.embed_tokens.weight")
+        wanted = getattr(model, side).embed_tokens.num_embeddings
+        if stored is not None and len(stored) != wanted:
+            raise UserError(
+                f"a checkpoint has {len(stored)} tokens and the data's dictionary {wanted}: "
+                "give only checkpoints that were trained on this data-bin"
+            )
+
+
+def nat_abilities(path: Path) -> tuple[set[str], bool]:
+    """The names of a NAT checkpoint's backward models, and whether it can refine."""
+    status = path.stat()
+    return _nat_abilities(path, (status.st_mtime_ns, status.st_size))
+
+
+@cache
+def _nat_abilities(path: Path, _version: tuple[int, int]) -> tuple[set[str], bool]:
+    state = read_checkpoint(path)["model"]
+    if "forward_model.trained_to_refine" not in state:
+        raise UserError(f"{path} is not an mmi_nat checkpoint: train one there with --arch mmi_nat")
+    names = {key.split(".")[1] for key in state if key.startswith("backward_models.")}
+    return names, bool(state["forward_model.trained_to_refine"])

@@ -1,0 +1,37 @@
+"""Arguments that several subcommands share."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from pathlib import Path
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 1 up")
+    return int(text)
+
+
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
+
+
+def _mention_flags(parser: ArgumentParser) -> None:
+    parser.epilog = "Other flags go to fairseq's generator and override the system's."
+
+
+def add_system(parser: ArgumentParser, default: str | None = None) -> None:
+    shown = default or "the best that the run has"
+    parser.add_argument("--system", default=default, help=f"system to use (default: {shown})")
+    _mention_flags(parser)
+
+
+def add_systems(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--system",
+        "--systems",
+        dest="systems",
+        action="extend",
+        type=lambda names: names.split(","),
+        metavar="NAME",
+        help="a system; repeat it or use commas for several (default: all that the run has)",
+    )
+    _mention_flags(parser)

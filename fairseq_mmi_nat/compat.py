@@ -1,0 +1,88 @@
+"""Faults of fairseq, mended at import. Each mend is harmless where the fault is absent."""
+
+import argparse
+import collections
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import data_utils
+from fairseq.distributed import utils as distributed_utils
+from omegaconf import DictConfig
+
+
+def keep_last_batch(batch_by_size: Callable[..., Any]) -> Callable[..., Any]:
+    """fairseq drops a last batch whose size is no multiple of 8, and its sentences vanish."""
+
+    @functools.wraps(batch_by_size)
+    def mended(indices: Any, *args: Any, **kwargs: Any) -> list[np.ndarray]:
+        indices = np.fromiter(indices, np.int64) if not hasattr(indices, "shape") else indices
+        if len(indices) == 0:
+            return []
+        batches = list(batch_by_size(indices, *args, **kwargs))
+        batched = sum(map(len, batches))
+        return [*batches, indices[batched:]] if batched < len(indices) else batches
+
+    return mended
+
+
+def allow_checkpoint_types() -> None:
+    """torch loads with weights_only on. It stays on, and admits the plain data fairseq saves."""
+    rebuilders = [np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]]
+    dtypes = [type(np.dtype(code)) for code in "?bhilqBHILQefd"]
+    torch.serialization.add_safe_globals(
+        [
+            argparse.Namespace,
+            collections.defaultdict,
+            distributed_utils._TensorPlaceholder,
+            np.ndarray,
+            np.dtype,
+            *dtypes,
+            *rebuilders,
+            # The same functions, under the name they had in checkpoints written with numpy 1.
+            *((f, f"numpy.core.multiarray.{f.__name__}") for f in rebuilders),  # type: ignore[union-attr]
+        ]
+    )
+
+
+def launch_without_gpus(infer: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Under torchrun fairseq takes the rank modulo the number of GPUs, which may be zero."""
+
+    @functools.wraps(infer)
+    def mended(cfg: Any) -> None:
+        if torch.cuda.device_count():
+            infer(cfg)
+            return
+        cfg.distributed_init_method = "env://"
+        cfg.distributed_world_size = int(os.environ["WORLD_SIZE"])
+        cfg.distributed_rank = int(os.environ["RANK"])
+        cfg.distributed_no_spawn = True
+
+    return mended
+
+
+def broadcast_without_config(broadcast: Callable[..., Any]) -> Callable[..., Any]:
+    """A resumed checkpoint is sent to the other workers, who cannot load its unused DictConfig."""
+
+    @functools.wraps(broadcast)
+    def mended(obj: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(obj, dict) and isinstance(obj.get("cfg"), DictConfig):
+            obj = {key: value for key, value in obj.items() if key != "cfg"}
+        return broadcast(obj, *args, **kwargs)
+
+    return mended
+
+
+@functools.cache
+def apply() -> None:
+    allow_checkpoint_types()
+    data_utils.batch_by_size = keep_last_batch(data_utils.batch_by_size)
+    distributed_utils.broadcast_object = broadcast_without_config(
+        distributed_utils.broadcast_object
+    )
+    distributed_utils._infer_torch_distributed_launch_init = launch_without_gpus(
+        distributed_utils._infer_torch_distributed_launch_init
+    )

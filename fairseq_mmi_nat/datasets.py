@@ -1,0 +1,61 @@
+"""Cutting overlong lines, which fairseq would refuse or drop."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import BaseWrapperDataset, LanguagePairDataset
+from torch import Tensor
+
+logger = logging.getLogger(__name__)
+
+NAMED_LINES = 10
+
+
+def cut(tokens: Tensor, limit: int) -> Tensor:
+    """At most `limit` tokens, of which the last is still </s>."""
+    return tokens if len(tokens) <= limit else torch.cat([tokens[: limit - 1], tokens[-1:]])
+
+
+def warn_of_cuts(sizes: np.ndarray, limit: int, name: str, first_line: int = 1) -> None:
+    lines = np.flatnonzero(sizes > limit) + first_line
+    if len(lines):
+        named = ", ".join(f"line {number}" for number in lines[:NAMED_LINES])
+        more = f" and {len(lines) - NAMED_LINES} more" if len(lines) > NAMED_LINES else ""
+        logger.warning(f"{name}: cut to the model's {limit - 1} tokens: {named}{more}")
+
+
+class CutDataset(BaseWrapperDataset):
+    def __init__(self, dataset: Any, limit: int) -> None:
+        super().__init__(dataset)
+        self.limit = limit
+
+    def __getitem__(self, index: int) -> Tensor:
+        return cut(self.dataset[index], self.limit)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.minimum(self.dataset.sizes, self.limit)
+
+
+def cut_pairs(pairs: LanguagePairDataset, limit: int, split: str) -> LanguagePairDataset:
+    sides = {"source": pairs.src, "target": pairs.tgt}
+    if all(side is None or side.sizes.max(initial=0) <= limit for side in sides.values()):
+        return pairs
+    for name, side in sides.items():
+        if side is not None:
+            warn_of_cuts(side.sizes, limit, f"{split} {name}")
+            sides[name] = CutDataset(side, limit)
+    source, target = sides.values()
+    return LanguagePairDataset(
+        source,
+        source.sizes,
+        pairs.src_dict,
+        target,
+        None if target is None else target.sizes,
+        pairs.tgt_dict,
+        left_pad_source=pairs.left_pad_source,
+        left_pad_target=pairs.left_pad_target,
+        shuffle=pairs.shuffle,
+    )

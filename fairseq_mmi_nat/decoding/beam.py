@@ -1,0 +1,105 @@
+"""Candidates from fairseq's beam search, guided by a critic or by the lexical backward model."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
+from fairseq_mmi_nat.models import teacher_forcing
+from fairseq_mmi_nat.models.critic import Critic
+from fairseq_mmi_nat.tensors import EOS, Sentences
+
+Expansions = tuple[Tensor, Tensor, Tensor]  # carried scores, tokens, parents: each [B, count]
+
+
+class Lookahead:
+    """The critic's value of a prefix after each of several next tokens."""
+
+    def __init__(self, critic: Critic, model: Any, source: Sentences, weight: float) -> None:
+        self.critic, self.model, self.weight = critic, model, weight
+        self.encoded = teacher_forcing.encode(model, source)
+
+    def values(self, rows: Tensor, prefixes: Tensor, following: Tensor) -> Tensor:
+        """[N, K] for prefixes [N, T] of the sources `rows`, and next tokens [N, K].
+
+        One decoder pass: the K tokens all stand at position T and cannot see one another.
+        """
+        decoder, start, count = self.model.decoder, prefixes.size(1), following.size(1)
+        order = torch.arange(start + count, device=prefixes.device)
+        hidden = (order > order[:, None]) | ((order >= start) & (order != order[:, None]))
+        positions = decoder.embed_positions(prefixes.new_full((1, start + 1), EOS))
+        states = teacher_forcing.run_decoder(
+            decoder,
+            decoder.embed_tokens(torch.cat([prefixes, following], 1)),
+            positions[:, order.clamp_max(start)],
+            hidden,
+            self.model.encoder.reorder_encoder_out(self.encoded, rows),
+        )
+        return self.critic.value(states[:, start:])
+
+    def step(
+        self, step: int, log_probs: Tensor, scores: Tensor, prefixes: Tensor, rows: Tensor
+    ) -> Expansions:
+        """Rank by log-probability + w value, and carry on the log-probability alone."""
+        beam = log_probs.size(1)
+        prefixes = prefixes.unflatten(0, (-1, beam))
+        if step == 0:  # every parent is the same empty prefix
+            log_probs, prefixes = log_probs[:, :1], prefixes[:, :1]
+        else:
+            log_probs = log_probs + scores[:, :, step - 1, None]
+        # One more than the beam: it fills even from one parent whose </s> is among the best.
+        carried, tokens = log_probs.topk(min(beam + 1, log_probs.size(2)))
+        owners = rows.repeat_interleave(tokens.size(1))
+        values = self.values(owners, prefixes.flatten(0, 1), tokens.flatten(0, 1))
+        ranked = (carried + self.weight * values.view_as(carried)).flatten(1)
+        best = ranked.topk(min(2 * beam, ranked.size(1))).indices
+        parents = best // tokens.size(2)
+        return carried.flatten(1).gather(1, best), tokens.flatten(1).gather(1, best), parents
+
+
+@dataclass(frozen=True)
+class Guidance:
+    banned: Tensor  # ids that no reply may hold
+    bonus: Tensor | None = None  # [B, V] weighted backward gain of each token
+    lookahead: Lookahead | None = None
+
+    def around(self, plain_step: Callable[..., Expansions]) -> Callable[..., Expansions]:
+        """A step of fairseq's search, with the guidance applied."""
+
+        def step(
+            step: int, log_probs: Tensor, scores: Tensor, prefixes: Tensor, rows: Tensor
+        ) -> Expansions:
+            log_probs.index_fill_(2, self.banned, -math.inf)
+            if self.bonus is not None:
+                bonus, seen = self.bonus[rows, None], prefixes.view(len(rows), -1, step + 1)
+                paid = bonus.expand_as(log_probs).gather(2, seen).clamp_min(0)
+                log_probs = log_probs + bonus
+                # A gain is paid once; a token's later copies keep only a loss.
+                log_probs.scatter_(2, seen, log_probs.gather(2, seen) - paid)
+            choose = plain_step if self.lookahead is None else self.lookahead.step
+            return choose(step, log_probs, scores, prefixes, rows)
+
+        return step
+
+
+def beam_candidates(
+    generator: Any, source: Sentences, guidance: Guidance, pure_scores: bool, **given: Any
+) -> NBest:
+    """`pure_scores` says that the search adds nothing to the model's log-probabilities."""
+    generator.search.step = guidance.around(generator.search.step)
+    ended = source.with_eos()
+    sample = {"net_input": {"src_tokens": ended.tokens, "src_lengths": ended.lengths}}
+    return [
+        [
+            Candidate(
+                tuple(found["tokens"][:-1].tolist()),
+                ar_forward=found["positional_scores"].cpu().numpy() if pure_scores else None,
+            )
+            for found in hypotheses
+        ]
+        for hypotheses in generator.generate(None, sample, **given)
+    ]

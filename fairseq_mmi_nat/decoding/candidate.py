@@ -1,0 +1,62 @@
+"""A hypothesis, with what each model gave it. All scores are natural logs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairseq_mmi_nat.errors import UserError
+
+
+class NotFiniteError(UserError):
+    def __init__(self) -> None:
+        super().__init__(
+            "a model gives NaN scores: its training diverged or half precision overflowed, "
+            "so use an earlier checkpoint or drop --fp16"
+        )
+
+
+@dataclass(frozen=True)
+class NatScores:
+    length: float  # log p(L_y | x)
+    forward: np.ndarray  # [T] log p(y_t | x)
+    backward: np.ndarray | None  # [T] log p(x | y_t)
+    gain: np.ndarray | None  # [T] the same, above that of a token which says nothing
+    lm: np.ndarray | None  # [T + 1] unweighted, with </s>
+    total: float  # what the search maximised within this length
+
+
+@dataclass(frozen=True)
+class Candidate:
+    tokens: tuple[int, ...]
+    score: float = 0.0
+    nat: NatScores | None = None
+    ar_forward: np.ndarray | None = None  # [T + 1], with </s>
+    ar_backward: np.ndarray | None = None  # [S + 1]
+
+    def parts(self) -> dict[str, float]:
+        """Each term of the score before weighting, where it was computed."""
+        parts = {}
+        if (nat := self.nat) is not None:
+            parts = {"forward": nat.forward.sum(), "length": nat.length}
+            if nat.backward is not None:
+                parts["backward"] = nat.backward.mean()
+            if nat.lm is not None:
+                parts["lm"] = nat.lm.sum()
+        for name, values in (("ar_forward", self.ar_forward), ("ar_backward", self.ar_backward)):
+            if values is not None:
+                parts[name] = values.sum()
+        return {name: float(value) for name, value in parts.items()}
+
+    def token_log_probs(self) -> np.ndarray:
+        """[T + 1] under the last forward model that scored it. A NAT model gives </s> 0."""
+        if self.ar_forward is not None:
+            return self.ar_forward
+        return np.append(self.nat.forward if self.nat else np.zeros(len(self.tokens)), 0.0)
+
+
+NBest = list[list[Candidate]]
+"""Per sentence, its candidates."""
+
+
+def best_first(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: -candidate.score)

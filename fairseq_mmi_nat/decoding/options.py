@@ -1,0 +1,110 @@
+"""The generation flags."""
+
+import math
+from dataclasses import dataclass, fields
+from typing import Optional
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.flags import flag, flag_name
+
+MAX_HYPOTHESES = 1000
+RANGES: dict[str, tuple[float, float]] = {
+    "mmi_lambda": (0, 1),
+    "rerank_lambda": (0, 1),
+    "ngram_weight": (0, 1000),
+    "length_beam": (1, 128),
+    "candidates_per_length": (1, MAX_HYPOTHESES),
+    "global_candidates": (0, MAX_HYPOTHESES),
+    "top_tokens": (0, 2**20),
+    "search_beam": (1, 100_000),
+    "refine_passes": (1, 100),
+    "memory_budget": (1, 2**20),
+    "beam": (1, MAX_HYPOTHESES),
+    "nbest": (1, MAX_HYPOTHESES),
+    "lenpen": (-10, 10),
+}
+
+
+@dataclass
+class GenerationFlags:
+    """The flags that the task adds to fairseq-generate."""
+
+    mmi_lambda: Optional[float] = flag(
+        None, "weight of the backward term in Eq. 7 (default: 0.5 with a backward model, else 0)"
+    )
+    backward_model: Optional[str] = flag(
+        None, "the NAT checkpoint's backward model to use (default: the first it was trained with)"
+    )
+    length_beam: int = flag(3, "how many of the likeliest lengths are decoded")
+    length_reward: float = flag(0.0, "added to the forward term per token, to compare lengths")
+    top_tokens: int = flag(
+        16, "tokens kept per position, and all that the backward transformer scores; 0 is all"
+    )
+    ngram_lm: Optional[str] = flag(None, "ARPA language model for the lattice search")
+    ngram_weight: float = flag(0.5, "weight of that model, beside the forward model's 1")
+    ngram_search: str = flag(
+        "cube-pruning",
+        "how the language model enters the search",
+        ("rescore", "cube-pruning", "cube-growing", "two-pass"),
+    )
+    search_beam: int = flag(16, "items kept per position in that search")
+    repeats: str = flag(
+        "allow",
+        "pay a token's backward gain once, block a token after itself, both, or plain Eq. 7",
+        ("allow", "once", "block", "both"),
+    )
+    refine_passes: int = flag(1, "mask-predict passes; 1 is no refinement")
+    candidates_per_length: int = flag(4, "NPD: the k best of each length go to the reranker")
+    global_candidates: int = flag(0, "NPD: rerank the best this many of all lengths instead")
+    rerank_lambda: Optional[float] = flag(
+        None, "weight of the backward term in Eq. 3 (default: 0.5 with a backward model, else 0)"
+    )
+    rerank_sums: bool = flag(
+        False, "rerank by sums, as Eq. 3 is written, instead of per-token means; ignores --lenpen"
+    )
+    backward_path: Optional[str] = flag(
+        None, "stock transformer checkpoints, trained from target to source, for Eq. 3"
+    )
+    critic_weight: float = flag(0.0, "AR search: weight of the critic given in --path")
+    token_mmi_weight: float = flag(0.0, "AR search: weight of each token's lexical backward gain")
+    lexical_path: Optional[str] = flag(None, "NAT checkpoint whose lexical model gives that gain")
+    source_orders: Optional[str] = flag(
+        None, "side file of `mmi-nat reorder apply`, with the n best orders of each source"
+    )
+    order_weight: float = flag(0.1, "weight of an order's log-probability")
+    memory_budget: int = flag(512, "megabytes of working memory that decoding is chunked to")
+    print_score_parts: bool = flag(
+        False, "fairseq-generate prints each score's parts, in nats, on an I- line"
+    )
+
+
+@dataclass
+class DecodingOptions(GenerationFlags):
+    """Those flags, and the ones of fairseq's own that decoding reads."""
+
+    beam: int = 5
+    nbest: int = 1
+    lenpen: float = 1.0
+    diversity_rate: float = -1.0
+
+    def __post_init__(self) -> None:
+        for declared in fields(self):
+            name, value = declared.name, getattr(self, declared.name)
+            allowed = declared.metadata.get("allowed")
+            if allowed and value not in allowed:
+                raise UserError(f"{flag_name(name)} {value}: give one of {', '.join(allowed)}")
+            low, high = RANGES.get(name, (-1e6, 1e6))
+            if isinstance(value, int | float) and not (math.isfinite(value) and low <= value <= high):
+                raise UserError(f"{flag_name(name)} {value}: give a value from {low} to {high}")
+
+    @property
+    def eq7_lambda(self) -> float:
+        return self.mmi_lambda or 0.0
+
+    @property
+    def eq3_lambda(self) -> float:
+        return self.rerank_lambda or 0.0
+
+    @property
+    def budget(self) -> int:
+        return self.memory_budget * 2**20

@@ -1,0 +1,98 @@
+"""The best paths of a lattice by Eq. 7 and the language model, and the comparison of lengths."""
+
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+import torch
+
+from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NBest, best_first
+from fairseq_mmi_nat.decoding.lattice import Lattice
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, search
+
+
+def token_scores(lattice: Lattice, mmi_lambda: float) -> tuple[np.ndarray, np.ndarray]:
+    """Eq. 7's summand [N, T, K], and the part of it that a repeated token may be denied."""
+    usable = np.isfinite(lattice.forward)
+    scores = (1 - mmi_lambda) * np.where(usable, lattice.forward, 0).astype(np.float64)
+    gains = np.zeros_like(scores)
+    if lattice.backward is not None and lattice.gain is not None:
+        weight = mmi_lambda / lattice.lengths[:, None, None]
+        scores += weight * lattice.backward
+        gains = weight * lattice.gain.clip(0)
+    return np.where(usable, scores, -np.inf), gains
+
+
+def lm_weight(options: DecodingOptions, lm: NgramModel | None) -> float:
+    """The LM is part of the forward term, so moving λ leaves their balance alone."""
+    return (1 - options.eq7_lambda) * options.ngram_weight if lm else 0.0
+
+
+def best_paths(
+    lattice: Lattice, options: DecodingOptions, lm: NgramModel | None, count: int
+) -> Paths:
+    """The `count` best of each length, their choices indexing the lattice's K axis."""
+    scores, gains = token_scores(lattice, options.eq7_lambda)
+    order = np.argsort(-scores, -1, kind="stable")
+    tokens, scores, gains = (
+        np.take_along_axis(values, order, -1) for values in (lattice.tokens, scores, gains)
+    )
+    settings = SearchOptions(
+        options.ngram_search, options.search_beam, count, lm_weight(options, lm), options.repeats
+    )
+    found = search(tokens, scores, gains, lattice.lengths, settings, lm, torch.get_num_threads())
+    choices = along(order, found.choices)
+    return replace(found, choices=choices)
+
+
+def along(values: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    """[N, R, T] from values [N, T, K] and the choices [N, R, T] of R paths."""
+    return np.take_along_axis(values, choices.transpose(0, 2, 1), -1).transpose(0, 2, 1)
+
+
+def read_paths(lattice: Lattice, paths: Paths, with_lm: bool) -> NBest:
+    """Per sentence: length by length, each length's candidates best first."""
+    tokens, forward = along(lattice.tokens, paths.choices), along(lattice.forward, paths.choices)
+    backward, gain = (
+        None if values is None else along(values, paths.choices)
+        for values in (lattice.backward, lattice.gain)
+    )
+    found: NBest = [[] for _ in range(lattice.sentence[-1] + 1)]
+    for n, r in zip(*np.isfinite(paths.scores).nonzero(), strict=True):
+        end = lattice.lengths[n]
+        scores = NatScores(
+            float(lattice.length_log_probs[n]),
+            forward[n, r, :end],
+            None if backward is None else backward[n, r, :end],
+            None if gain is None else gain[n, r, :end],
+            paths.lm[n, r, : end + 1] if with_lm else None,
+            float(paths.scores[n, r]),
+        )
+        found[lattice.sentence[n]].append(Candidate(tuple(tokens[n, r, :end].tolist()), nat=scores))
+    return found
+
+
+def compare_lengths(candidates: list[Candidate], options: DecodingOptions) -> list[Candidate]:
+    """Score one sentence's paths so that lengths compete, and sort them.
+
+    The best path of a length scores
+
+        (1 - λ) [(forward + length + w lm) / L^lenpen + reward L] + λ backward
+
+    The backward term is a mean already; dividing it too would always pick the longest length.
+    The other paths trail the best by their Eq. 7 deficit / L^lenpen, which keeps Eq. 7's order.
+    """
+    share, scored = 1 - options.eq7_lambda, []
+    for length, group in groupby(candidates, lambda candidate: len(candidate.tokens)):
+        backward_term = None
+        for candidate in group:
+            nat = candidate.nat
+            assert nat is not None
+            if backward_term is None:
+                fluency = 0 if nat.lm is None else options.ngram_weight * nat.lm.sum()
+                backward_term = nat.total - share * (nat.forward.sum(dtype=float) + fluency)
+            forward_term = (nat.total - backward_term + share * nat.length) / length**options.lenpen
+            score = forward_term + share * options.length_reward * length + backward_term
+            scored.append(Candidate(candidate.tokens, float(score), nat))
+    return best_first(scored)

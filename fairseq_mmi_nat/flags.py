@@ -1,0 +1,22 @@
+"""Declaring a command-line flag as a dataclass field, the way fairseq reads them."""
+
+from collections.abc import Sequence
+from dataclasses import field
+from typing import Any
+
+
+def flag(default: Any, text: str, choices: Sequence[str] = ()) -> Any:
+    """A field whose help names its choices and default.
+
+    Switches must default to False: fairseq makes a True default into a flag that turns it off.
+    """
+    if choices:
+        text = f"{text}: {', '.join(choices)}"
+    if "default" not in text:
+        shown = "off" if default is False else "none" if default is None else default
+        text = f"{text} (default: {shown})"
+    return field(default=default, metadata={"help": text, "allowed": tuple(choices)})
+
+
+def flag_name(field_name: str) -> str:
+    return "--" + field_name.replace("_", "-")

@@ -1,0 +1,1 @@
+"""The networks. Axes are named in `fairseq_mmi_nat.tensors`."""

@@ -1,0 +1,84 @@
+"""The interface and the registry of backward models, p(x | y_t)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from fairseq.data import Dictionary
+from torch import Tensor, nn
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.models.config import NatConfig
+from fairseq_mmi_nat.models.loss import LossTerm
+from fairseq_mmi_nat.tensors import Sentences, Slots
+
+
+class BackwardModel(nn.Module, ABC):
+    """Implement `loss` and `score`. The other methods are optional.
+
+    `self.embedding` is shared with the forward model. `self.cache` may hold whatever is derived
+    from the weights: it is emptied when training goes on or the model changes device or type.
+    """
+
+    def __init__(self, cfg: NatConfig, embedding: nn.Embedding, dictionary: Dictionary) -> None:
+        super().__init__()
+        self.cfg = cfg
+        self.embedding = embedding
+        self.cache: dict[Any, Any] = {}
+
+    @abstractmethod
+    def loss(self, source: Sentences, target: Sentences, smoothing: float) -> LossTerm:
+        """Minus the log of Eq. 6, or an estimate of it, summed over the pairs."""
+
+    @abstractmethod
+    def score(self, source: Sentences, slots: Slots, tokens: Tensor, budget: int) -> Tensor:
+        """[P, K] log p(x | y_t) of each candidate in `tokens` [P, K], within `budget` bytes."""
+
+    def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor | None:
+        """[B, V] at least each token's score in any of these slots of a sentence.
+
+        With it the search is exact over the whole vocabulary. Without it only the forward
+        model's top tokens are scored.
+        """
+        return None
+
+    def neutral_score(self, source: Sentences) -> Tensor | None:
+        """[B] the score of a token that says nothing about x. A token's gain is its excess.
+
+        Without it, the lowest score among a slot's candidates serves.
+        """
+        return None
+
+    def train(self, mode: bool = True) -> "BackwardModel":
+        if mode:
+            self.cache.clear()
+        return super().train(mode)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self.cache.clear()
+        return super()._apply(*args, **kwargs)
+
+
+BACKWARD_MODELS: dict[str, type[BackwardModel]] = {}
+Registered = TypeVar("Registered", bound=type[BackwardModel])
+
+
+def register_backward_model(name: str) -> Callable[[Registered], Registered]:
+    """Make a class known to --backward-models, --backward-model and the system `nat-NAME`."""
+
+    def register(model: Registered) -> Registered:
+        if name in BACKWARD_MODELS or not name.isidentifier():
+            raise ValueError(f"the backward model name {name!r} is taken or is no identifier")
+        BACKWARD_MODELS[name] = model
+        return model
+
+    return register
+
+
+def backward_model_type(name: str) -> type[BackwardModel]:
+    if name not in BACKWARD_MODELS:
+        raise UserError(
+            f"no backward model {name!r} is registered: choose from "
+            f"{', '.join(BACKWARD_MODELS)}, or give the package that defines it as --user-dir"
+        )
+    return BACKWARD_MODELS[name]

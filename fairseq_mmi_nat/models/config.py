@@ -1,0 +1,103 @@
+"""Model flags, and the table of architectures. The defaults are the paper's sizes."""
+
+from argparse import Namespace
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Optional
+
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import register_model_architecture
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.flags import flag, flag_name
+
+SIZE_FIELDS = ("embed_dim", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
+SIZES: dict[str, dict[str, Any]] = {
+    "base": dict(zip(SIZE_FIELDS, (512, 2048, 8, 6, 6), strict=True), dropout=0.1),
+    "small": dict(zip(SIZE_FIELDS, (256, 1024, 4, 3, 3), strict=True), dropout=0.1),
+    "tiny": dict(
+        zip(SIZE_FIELDS, (128, 512, 4, 2, 2), strict=True),
+        dropout=0.1,
+        backward_layers=1,
+        max_positions=256,
+    ),
+}
+
+
+@dataclass
+class PairConfig(FairseqDataclass):
+    """Flat on purpose: subclasses of fairseq's nested TransformerConfig lose their flags."""
+
+    embed_dim: int = flag(1024, "model width")
+    ffn_dim: int = flag(4096, "inner width of the feed-forward layers")
+    attention_heads: int = flag(16, "attention heads")
+    encoder_layers: int = flag(6, "encoder layers")
+    decoder_layers: int = flag(6, "decoder layers")
+    dropout: float = flag(0.2, "dropout")
+    max_positions: int = flag(1024, "longest sentence in tokens, </s> included; longer are cut")
+    scheduled_sampling: float = flag(
+        0.0,
+        "differentiable scheduled sampling: the share of positions that AR grows to feeding its "
+        "own predictions, or that NAT starts at feeding gold tokens into Eq. 9",
+    )
+    scheduled_sampling_updates: int = flag(10000, "updates over which that share moves")
+
+    def check(self) -> None:
+        if self.embed_dim % self.attention_heads or self.embed_dim % 2:
+            raise UserError("--embed-dim must be even and a multiple of --attention-heads")
+        for name in ("scheduled_sampling", "glancing", "mask_predict"):
+            if not 0 <= getattr(self, name, 0) <= 1:
+                raise UserError(f"{flag_name(name)} is a share: give a value from 0 to 1")
+
+    def sampling_progress(self, updates: int) -> float:
+        return min(1.0, updates / max(1, self.scheduled_sampling_updates))
+
+
+@dataclass
+class NatConfig(PairConfig):
+    relative_clip: int = flag(4, "distance at which relative positions are clipped")
+    vocab_attention_layers: str = flag(
+        "all", "decoder layers followed by Eq. 9: all, none, or numbers from 1 such as 2,4"
+    )
+    absolute_length: bool = flag(
+        False, "predict the target's length itself, not its difference from the source's"
+    )
+    backward_models: str = flag(
+        "transformer,lexical",
+        "registered backward models to train, with commas; 'lexical' leaves the backward "
+        "transformer out, 'none' trains the forward model alone",
+    )
+    backward_layers: int = flag(
+        0, "encoder and decoder layers of the backward transformer; 0 is as the forward model"
+    )
+    backward_positions: int = flag(
+        1, "target positions that the backward transformer trains on per pair; 0 is all"
+    )
+    lexical_rank: int = flag(128, "rank of the lexical backward model's table")
+    glancing: float = flag(
+        0.0, "glancing training: gold tokens revealed per token that a first pass got wrong"
+    )
+    mask_predict: float = flag(
+        0.0, "share of sentences trained with a uniformly drawn part of the target revealed"
+    )
+    frozen_forward: Optional[str] = flag(
+        None, "NAT checkpoint whose forward model is kept as it is, while backward models train"
+    )
+
+
+@dataclass
+class ArConfig(PairConfig):
+    direction: str = flag("both", "what to train", ("both", "forward", "backward"))
+    sampling_sharpness: float = flag(
+        2.0, "alpha in softmax(alpha * logits), the soft prediction that scheduled sampling feeds"
+    )
+
+
+def _set_absent(values: dict[str, Any], args: Namespace) -> None:
+    for name, value in values.items():
+        vars(args).setdefault(name, value)
+
+
+def register_sizes(model: str) -> None:
+    for size, values in SIZES.items():
+        register_model_architecture(model, f"{model}_{size}")(partial(_set_absent, values))

@@ -1,0 +1,100 @@
+"""`--arch mmi_critic`: foresees a reply's backward score from its prefix (Li et al. 2017)."""
+
+from dataclasses import dataclass
+from typing import Any, Optional
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.dataclass import FairseqDataclass
+from fairseq.models import register_model
+from torch import Tensor, nn
+
+from fairseq_mmi_nat.checkpoints import load_models
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.flags import flag
+from fairseq_mmi_nat.models import teacher_forcing
+from fairseq_mmi_nat.models.ar_pair import ArDirections
+from fairseq_mmi_nat.models.base import StampedModel
+from fairseq_mmi_nat.models.loss import LossTerm
+from fairseq_mmi_nat.tensors import EOS, Sentences
+
+SCORING_BYTES = 2**28
+
+
+@dataclass
+class CriticConfig(FairseqDataclass):
+    frozen_pair: Optional[str] = flag(
+        None, "AR checkpoints that the critic is for; a stock backward one goes in --backward-path"
+    )
+    critic_dim: int = flag(256, "width of the two hidden layers")
+    max_positions: int = flag(1024, "longest sentence in tokens, </s> included; longer are cut")
+
+
+@register_model("mmi_critic", dataclass=CriticConfig)
+class Critic(StampedModel):
+    """Its checkpoint holds the MLP alone, and a trace of the decoder that it was fitted to."""
+
+    config_type = CriticConfig
+    decoder_trace: Tensor
+
+    def __init__(self, cfg: CriticConfig, dictionary: Dictionary) -> None:
+        super().__init__(cfg, dictionary)
+        width = cfg.critic_dim
+        # Lazy: the decoder's width comes from the frozen pair, or from the stored weights.
+        self.layers = nn.Sequential(
+            nn.LazyLinear(width), nn.Tanh(), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1)
+        )
+        self.register_buffer("decoder_trace", torch.zeros(8))
+        self.pair = ArDirections([], [])
+
+    def load_frozen_parts(self, task: Any) -> None:
+        self.pair = ArDirections.of(
+            load_models(self.cfg.frozen_pair, task), load_models(task.cfg.backward_path, task)
+        )
+        if len(self.pair.forward) != 1 or not self.pair.backward:
+            raise UserError(
+                "the critic needs one AR forward model and a backward one: give an mmi_ar "
+                "checkpoint as --frozen-pair, or a stock one there and one in --backward-path"
+            )
+        decoder = self.pair.forward[0].decoder
+        self.layers(torch.zeros(1, decoder.output_embed_dim))
+        self.decoder_trace.copy_(_trace(decoder))
+
+    def fits(self, decoder: Any) -> bool:
+        return torch.allclose(self.decoder_trace.float(), _trace(decoder), atol=1e-3)
+
+    def value(self, states: Tensor) -> Tensor:
+        """The expected log p(x|y) per source token, from the forward decoder's states."""
+        return self.layers(states)[..., 0].float()
+
+    def examples(self, source: Sentences, target: Sentences) -> tuple[Tensor, Tensor]:
+        """The state after each gold prefix [P, D], the whole reply with </s> too, and its goal."""
+        like = self.layers[0].weight
+        for model in (*self.pair.forward, *self.pair.backward):
+            model.to(like)
+        with torch.no_grad():
+            model, ended = self.pair.forward[0], target.with_eos()
+            inputs = nn.functional.pad(ended.tokens, (1, 0), value=EOS)
+            encoded = teacher_forcing.encode(model, source)
+            states = teacher_forcing.decoder_states(model.decoder, inputs, encoded)[:, 1:]
+            pairs = torch.arange(len(source), device=like.device)
+            log_probs = teacher_forcing.token_log_probs(
+                self.pair.backward, target, pairs, source, SCORING_BYTES
+            )
+            goals = log_probs.sum(1) / source.with_eos().lengths
+        return states[ended.mask], goals.repeat_interleave(ended.lengths)
+
+    def forward(
+        self, source: Sentences, target: Sentences, smoothing: float = 0.0
+    ) -> dict[str, LossTerm]:
+        states, goals = self.examples(source, target)
+        error = (self.value(states) - goals).square().sum()
+        return {
+            "critic_error": LossTerm(error, error.detach(), len(goals)),
+            "goal_mean": LossTerm(None, goals.sum(), len(goals)),
+            "goal_square": LossTerm(None, goals.square().sum(), len(goals)),
+        }
+
+
+def _trace(decoder: Any) -> Tensor:
+    return decoder.layers[-1].fc2.weight.detach()[0, :8].float()

@@ -1,0 +1,57 @@
+"""Losses over the vocabulary, and the form in which a model hands them to the criterion."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding, linear
+
+
+class LossTerm(NamedTuple):
+    """Sums, never means, so that batches and workers add up."""
+
+    loss: Tensor | None  # what is optimised; None for a figure that is only logged
+    total: Tensor  # what is logged, once divided by `count`
+    items: Tensor | int
+
+
+class _LogNormaliser(torch.autograd.Function):
+    """logsumexp(states @ table.T + bias), with the softmax as the only [P, V] tensor kept.
+
+    Autograd's version makes four more of that size, which is most of a small model's step.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, states: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
+        logits = linear(states, table, bias)
+        probs = logits.softmax(-1, dtype=logits.dtype)
+        ctx.save_for_backward(states, table, probs)
+        return logits.amax(-1).float() - probs.amax(-1).float().log()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        states, table, probs = ctx.saved_tensors
+        grad = grads[0][:, None]
+        to_states = grad * (probs @ table.to(probs.dtype))
+        to_table = probs.T @ (grad * states).to(probs.dtype)
+        to_bias = (grad.T.to(probs.dtype) @ probs)[0] if ctx.needs_input_grad[2] else None
+        return to_states, to_table, to_bias
+
+
+def log_normaliser(states: Tensor, table: Tensor, bias: Tensor | None = None) -> Tensor:
+    """[P] from states [P, D] and a table [V, D]."""
+    return _LogNormaliser.apply(states, table, bias)
+
+
+def token_loss(
+    states: Tensor, table: Tensor, gold: Tensor, smoothing: float, weights: Tensor | None = None
+) -> LossTerm:
+    """Label-smoothed cross-entropy of gold [P] under softmax(states @ table.T)."""
+    normaliser = log_normaliser(states, table)
+    states = states.float()
+    nll = normaliser - (states * embedding(gold, table)).sum(-1)
+    uniform = normaliser - (states * table.mean(0)).sum(-1)
+    loss = (1 - smoothing) * nll + smoothing * uniform
+    if weights is None:
+        return LossTerm(loss.sum(), nll.detach().sum(), len(gold))
+    return LossTerm((loss * weights).sum(), (nll.detach() * weights).sum(), weights.sum())

@@ -1,0 +1,123 @@
+"""The non-autoregressive encoder-decoder of section 4.2, which both directions use."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.models.config import NatConfig
+from fairseq_mmi_nat.models.layers import (
+    DecoderLayer,
+    Dropout,
+    EncoderLayer,
+    VocabularyAttention,
+    learned_positions,
+    padding_bias,
+)
+from fairseq_mmi_nat.tensors import PAD, Sentences, length_mask
+
+
+@dataclass(frozen=True)
+class Encoded:
+    states: Tensor  # [B, S, D]
+    lengths: Tensor  # [B]
+    memories: list[Tensor]  # per decoder layer, its keys and values [B, S, 2D]
+
+    def select(self, rows: Tensor) -> "Encoded":
+        return Encoded(self.states[rows], self.lengths[rows], [m[rows] for m in self.memories])
+
+
+def copy_index(source_lengths: Tensor, target_lengths: Tensor, width: int) -> Tensor:
+    """[N, width] source positions from 0: round(n * i / m) counted from 1, halves going up."""
+    n, m = source_lengths[:, None], target_lengths[:, None]
+    i = torch.arange(1, width + 1, device=n.device)
+    return ((2 * n * i + m) // (2 * m)).clamp_min(1).minimum(n) - 1
+
+
+def vocabulary_attention_layers(spec: str, layers: int) -> list[str]:
+    """Eq. 9 stands between layers, so the last one has none."""
+    possible = [str(number) for number in range(1, layers)]
+    chosen = {"all": possible, "none": []}.get(spec, spec.split(","))
+    if not set(chosen) <= set(possible):
+        raise UserError(
+            f"--vocab-attention-layers {spec}: give all, none, or layer numbers below {layers}"
+        )
+    return chosen
+
+
+class NatTransformer(nn.Module):
+    def __init__(
+        self,
+        cfg: NatConfig,
+        embedding: nn.Embedding,
+        encoder_layers: int,
+        decoder_layers: int,
+        vocabulary_layers: list[str],
+    ) -> None:
+        super().__init__()
+        width = cfg.embed_dim
+        self.cfg = cfg
+        self.embedding = embedding
+        self.dropout = Dropout(cfg.dropout)
+        self.encoder_positions = learned_positions(cfg.max_positions, width)
+        self.encoder = nn.ModuleList(EncoderLayer(cfg) for _ in range(encoder_layers))
+        self.encoder_norm = nn.LayerNorm(width)
+        self.decoder_positions = learned_positions(cfg.max_positions, width)
+        self.decoder = nn.ModuleList(DecoderLayer(cfg) for _ in range(decoder_layers))
+        self.decoder_norm = nn.LayerNorm(width)
+        self.vocabulary_attention = nn.ModuleDict(
+            {number: VocabularyAttention(width) for number in vocabulary_layers}
+        )
+
+    def embed(self, tokens: Tensor) -> Tensor:
+        return self.embedding(tokens) * math.sqrt(self.cfg.embed_dim)
+
+    def encode(self, source: Sentences) -> Encoded:
+        states = self.embed(source.tokens) + self.encoder_positions[: source.tokens.size(1)]
+        states, bias = self.dropout(states), padding_bias(source.mask)
+        for layer in self.encoder:
+            states = layer.transform(layer.attend(states, bias))
+        states = self.encoder_norm(states)
+        memories = [layer.source_attention.memory(states) for layer in self.decoder]
+        return Encoded(states, source.lengths, memories)
+
+    def decode(
+        self,
+        encoded: Encoded,
+        lengths: Tensor,
+        revealed: Tensor | None = None,
+        hints: Tensor | None = None,
+    ) -> Tensor:
+        """States [N, T, D] for targets of `lengths` [N]; their product with W gives the logits.
+
+        `revealed` and `hints` are tokens [N, T], padding where there is none. The first replace
+        the copied input (glancing, mask-predict), the second Eq. 9 (scheduled sampling).
+        """
+        width = int(lengths.max())
+        mask = length_mask(lengths, width)
+        copied = copy_index(encoded.lengths, lengths, width)
+        states = encoded.states.gather(1, copied[..., None].expand(-1, -1, self.cfg.embed_dim))
+        if revealed is not None:
+            revealed = revealed[:, :width]
+            states = torch.where(revealed.ne(PAD)[..., None], self.embed(revealed), states)
+        states = self.dropout(states + self.decoder_positions[:width])
+        bias = padding_bias(mask)
+        source_bias = padding_bias(length_mask(encoded.lengths, encoded.states.size(1)))
+        for number, (layer, memory) in enumerate(zip(self.decoder, encoded.memories, strict=True)):
+            states = layer.attend_source(layer.attend(states, bias), memory, source_bias)
+            states = layer.transform(states)
+            if (name := str(number + 1)) in self.vocabulary_attention:
+                states = self.vocabulary_attention[name](states, mask, self.embedding.weight, hints)
+        return self.decoder_norm(states)
+
+    def working_bytes(self, source_length: int, target_length: int) -> int:
+        """A generous estimate of the memory that decoding one sentence takes at its peak."""
+        cfg, longest = self.cfg, max(source_length, target_length)
+        vocabulary = 2 * self.embedding.num_embeddings if self.vocabulary_attention else 0
+        per_position = (
+            max(vocabulary, 2 * cfg.ffn_dim, 5 * cfg.attention_heads * longest)
+            + (12 + 2 * len(self.decoder)) * cfg.embed_dim
+        )
+        return 4 * longest * per_position

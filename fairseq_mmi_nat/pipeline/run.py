@@ -1,0 +1,114 @@
+"""A run: one folder that holds everything decoding needs, and can be moved."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.files import read_lines
+from fairseq_mmi_nat.text import CorpusFacts, TextCodec
+
+TEXT_FOLDER = "text"
+CHECKPOINT_NAMES = ("checkpoint_average.pt", "checkpoint_best.pt", "checkpoint_last.pt")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    data_elsewhere: Path | None = None
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        run = cls(folder)
+        if not any(run.data_bin.glob("dict.*.txt")):
+            raise UserError(f"{folder} is not a run, having no data-bin: make one with `mmi-nat prepare`")
+        run.facts  # noqa: B018 (refuses a damaged or newer run early)
+        return run
+
+    @property
+    def data_bin(self) -> Path:
+        return self.data_elsewhere or self.folder / "data-bin"
+
+    @property
+    def distilled_bin(self) -> Path:
+        return self.folder / "data-bin-distilled"
+
+    @property
+    def tuned(self) -> Path:
+        return self.folder / "tuned.json"
+
+    @property
+    def language_model(self) -> Path:
+        zipped = self.folder / "lm.arpa.gz"
+        plain = self.folder / "lm.arpa"
+        return zipped if zipped.exists() and not plain.exists() else plain
+
+    @cached_property
+    def facts(self) -> CorpusFacts:
+        return CorpusFacts.of(self.data_bin)
+
+    @cached_property
+    def codec(self) -> TextCodec:
+        return TextCodec.of(self.data_bin)
+
+    @cached_property
+    def langs(self) -> tuple[str, str]:
+        if self.facts.source_lang and self.facts.target_lang:
+            return self.facts.source_lang, self.facts.target_lang
+        from fairseq.data.data_utils import infer_language_pair
+
+        return infer_language_pair(str(self.data_bin))
+
+    @cached_property
+    def dictionary(self) -> Any:
+        from fairseq.data import Dictionary
+
+        try:
+            return Dictionary.load(str(self.data_bin / f"dict.{self.langs[1]}.txt"))
+        except (ValueError, RuntimeError) as error:
+            raise UserError(f"the dictionary in {self.data_bin} is damaged: copy it again") from error
+
+    def checkpoint(self, *models: str) -> Path | None:
+        """From the first of these model folders that has one."""
+        paths = (self.folder / model / name for model in models for name in CHECKPOINT_NAMES)
+        return next((path for path in paths if path.exists()), None)
+
+    def binarised_prefix(self, split: str, lang: str) -> str:
+        """The name of one side's files without .bin or .idx. Either order of languages serves."""
+        for first, second in (self.langs, self.langs[::-1]):
+            name = f"{split}.{first}-{second}.{lang}"
+            if (self.data_bin / f"{name}.idx").exists():
+                return name
+        raise UserError(f"{self.data_bin} has no {split} set: prepare the run with --{split}")
+
+    def binarised(self, split: str, lang: str, data_bin: Path | None = None) -> Any:
+        from fairseq.data.data_utils import load_indexed_dataset
+
+        prefix = (data_bin or self.data_bin) / self.binarised_prefix(split, lang)
+        return load_indexed_dataset(str(prefix), self.dictionary)
+
+    def text_of(self, tokens: Any) -> str:
+        """The text of one binarised sentence, which ends in </s>."""
+        return self.codec.decode([self.dictionary[token] for token in tokens[:-1].tolist()])
+
+    def lines(self, split: str, lang: str) -> list[str]:
+        """One side of the valid or test set: as it came, or else rebuilt from its tokens."""
+        path = self.data_bin / TEXT_FOLDER / f"{split}.{lang}"
+        if path.exists():
+            return list(read_lines(path))
+        dataset = self.binarised(split, lang)
+        return [self.text_of(dataset[index]) for index in range(len(dataset))]
+
+    def training_targets(self, distilled: bool) -> np.ndarray:
+        """All their token ids in a row, each sentence ending in </s>."""
+        if distilled and not self.distilled_bin.is_dir():
+            raise UserError(f"there is no {self.distilled_bin}: run `mmi-nat distill` first")
+        dataset = self.binarised("train", self.langs[1], self.distilled_bin if distilled else None)
+        ends = np.cumsum(dataset.sizes, dtype=np.int64)
+        tokens = np.empty(ends[-1], np.int32)
+        for index, end in enumerate(ends):
+            tokens[end - dataset.sizes[index] : end] = dataset[index].numpy()
+        return tokens

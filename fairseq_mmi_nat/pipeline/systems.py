@@ -1,0 +1,177 @@
+"""Systems: named sets of generation flags, with the weights that `tune` may move."""
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.records import read_record
+
+Flags = dict[str, Any]
+
+# The values that `tune` tries. Eq. 7 divides its backward term by the length, so useful λ is high.
+GRIDS: dict[str, tuple[float, ...]] = {
+    "mmi_lambda": (0.0, 0.3, 0.5, 0.65, 0.75, 0.82, 0.87, 0.9, 0.93, 0.95),
+    "ngram_weight": (0.0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.4, 2.0),
+    "rerank_lambda": (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9),
+    "lenpen": (0.0, 0.3, 0.6, 0.8, 1.0, 1.2, 1.5, 2.0),
+    "length_reward": (-1, -0.5, -0.1, -0.03, 0, 0.01, 0.03, 0.06, 0.1, 0.3, 0.6, 1, 1.5, 2, 3, 4, 6),
+    "diversity_rate": (0.1, 0.3, 0.6, 1.0, 2.0),
+    "critic_weight": (0.3, 1.0, 2.0, 4.0, 8.0),
+    "token_mmi_weight": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0),
+    "order_weight": (0.0, 0.03, 0.1, 0.2, 0.4, 0.8, 1.5, 3.0, 10.0),
+}
+LENGTH = ("length_reward", "lenpen")
+
+
+@dataclass(frozen=True)
+class System:
+    name: str
+    flags: Flags
+    tunable: tuple[str, ...]
+    nat: tuple[str, ...] = ()  # folders of the run; the first with a checkpoint serves
+    ar: bool = False
+    critic: bool = False
+    lexical: tuple[str, ...] = ()
+    lm: bool = False
+    refining: Flags = field(default_factory=dict)  # added where the checkpoint can refine
+
+
+def _beam(name: str, weights: Flags, **needs: Any) -> System:
+    flags = {"beam": 10, "rerank_lambda": 0.5, **weights}
+    return System(name, flags, ("rerank_lambda", *LENGTH, *weights), ar=True, **needs)
+
+
+_NPD = {"length_beam": 3, "candidates_per_length": 4}
+_LM_SEARCH = {"backward_model": "lexical", "mmi_lambda": 0.75, "ngram_weight": 0.45, "repeats": "both"}
+_LM_WEIGHTS = ("mmi_lambda", "ngram_weight")
+
+SYSTEMS = {
+    system.name: system
+    for system in (
+        System("ar", {"beam": 10, "rerank_lambda": 0.0}, ("lenpen",), ar=True),
+        _beam("ar-mmi", {}),
+        _beam("ar-mmi-diverse", {"diversity_rate": 0.3}),
+        _beam("ar-mmi-rl", {"critic_weight": 2.0}, critic=True),
+        _beam("ar-token-mmi", {"token_mmi_weight": 0.35}, lexical=("nat-fast", "nat")),
+        System("nat", {"mmi_lambda": 0.0, "length_beam": 3}, LENGTH, nat=("nat",)),
+        System(
+            "nat-npd", {**_NPD, "mmi_lambda": 0.0, "rerank_lambda": 0.0}, LENGTH, ("nat",), ar=True
+        ),
+        System(
+            "nat-mmi",
+            {**_NPD, "backward_model": "transformer", "top_tokens": 8}
+            | {"mmi_lambda": 0.75, "rerank_lambda": 0.5},
+            ("rerank_lambda", *LENGTH, "mmi_lambda"),
+            nat=("nat",),
+            ar=True,
+        ),
+        System(
+            "nat-fast",
+            {**_LM_SEARCH, "length_beam": 3, "lenpen": 0.0, "length_reward": 1.0},
+            (*LENGTH, *_LM_WEIGHTS),
+            nat=("nat-fast", "nat"),
+            lm=True,
+        ),
+        System(
+            "nat-best",
+            {**_LM_SEARCH, "length_beam": 5, "candidates_per_length": 3, "rerank_lambda": 0.3},
+            ("rerank_lambda", *LENGTH, *_LM_WEIGHTS),
+            nat=("nat-best", "nat-fast", "nat"),
+            ar=True,
+            lm=True,
+            refining={"refine_passes": 3},
+        ),
+    )
+}
+BY_PREFERENCE = ("nat-best", "nat-fast", "nat-mmi", "nat", "ar-mmi", "ar")
+
+
+class MissingPart(UserError):
+    """The run lacks something that a system needs."""
+
+
+def find_system(name: str) -> System:
+    """A registered backward model NAME adds `nat-NAME`, which is `nat-fast` with that model."""
+    from fairseq_mmi_nat.models.backward import BACKWARD_MODELS
+
+    fast, known = SYSTEMS["nat-fast"], dict(SYSTEMS)
+    for model in BACKWARD_MODELS:
+        own = f"nat-{model}"
+        flags = fast.flags | {"backward_model": model}
+        known.setdefault(own, replace(fast, name=own, flags=flags, nat=(own, *fast.nat)))
+    if name not in known:
+        raise UserError(
+            f"there is no system {name!r}: choose from {', '.join(known)}, "
+            "or give the package that registers it as --user-dir"
+        )
+    return known[name]
+
+
+def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
+    """All that fairseq-generate needs beside the data: paths, fixed flags and tuned weights."""
+    from fairseq_mmi_nat.checkpoints import nat_abilities
+
+    def missing(what: str, remedy: str) -> MissingPart:
+        return MissingPart(f"{system.name} needs {what}: {remedy}, or choose another system")
+
+    def checkpoint(folders: tuple[str, ...]) -> Path:
+        if (path := run.checkpoint(*folders)) is None:
+            raise missing(f"a checkpoint in {run.folder / folders[-1]}", "train it with fairseq-train")
+        return path
+
+    def with_backward(folders: tuple[str, ...], model: str | None) -> tuple[Path, bool]:
+        path = checkpoint(folders)
+        backward_models, refines = nat_abilities(path)
+        if model is not None and model not in backward_models:
+            raise missing(f"the backward model {model!r} in {path}", "train it with --backward-models")
+        return path, refines
+
+    flags, paths = dict(system.flags), []
+    if system.nat:
+        path, refines = with_backward(system.nat, flags.get("backward_model"))
+        paths.append(path)
+        flags |= system.refining if refines else {}
+    if system.lexical:
+        flags["lexical_path"] = with_backward(system.lexical, "lexical")[0]
+    if system.ar:
+        paths.append(checkpoint(("ar",)))
+        if flags["rerank_lambda"] and (backward := run.checkpoint("ar-backward")):
+            flags["backward_path"] = backward
+    if system.critic:
+        paths.append(checkpoint(("critic",)))
+    if system.lm:
+        flags["ngram_lm"] = run.language_model
+    if tuned:
+        flags |= read_record(run.tuned).get("systems", {}).get(system.name, {}).get("flags", {})
+    return {"path": os.pathsep.join(map(str, paths)), **flags}
+
+
+def check_language_model(run: Run, path: str | Path | None) -> None:
+    if path and Path(path) == run.language_model and not run.language_model.exists():
+        raise MissingPart(f"there is no {path}: run `mmi-nat lm {run.folder}` first")
+
+
+def available_systems(run: Run, names: tuple[str, ...] = tuple(SYSTEMS)) -> list[str]:
+    """Those of the names for which the run has every part."""
+    found = []
+    for name in names:
+        try:
+            check_language_model(run, system_flags(run, SYSTEMS[name]).get("ngram_lm"))
+            found.append(name)
+        except MissingPart:
+            continue
+    if not found:
+        raise UserError(f"{run.folder} has no checkpoint in nat/ or ar/: train with fairseq-train")
+    return found
+
+
+def as_arguments(flags: Flags) -> list[str]:
+    return [
+        flag_name(name) if value is True else f"{flag_name(name)}={value}"
+        for name, value in flags.items()
+        if value is not None and value is not False
+    ]

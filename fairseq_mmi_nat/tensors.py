@@ -1,0 +1,117 @@
+"""The batch types that models and decoding share.
+
+Legend of axes, for the whole package:
+    B sentences          S source positions     T target positions    V vocabulary
+    N lattices (a sentence at one length)       P slots (real positions of all lattices)
+    K tokens per slot    D model width          H attention heads
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+# Every fairseq dictionary starts with these four. No text maps to <s>, so it is the placeholder.
+PLACEHOLDER, PAD, EOS, UNK = range(4)
+
+CPU_CACHE_BYTES = 24 * 2**20
+TOP_K_BLOCKS = 8
+
+
+def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`values.topk(k)` for [P, V], several times faster on a CPU where k is far below V.
+
+    The k best lie in the k groups of columns with the highest maxima, and maxima are cheap.
+    """
+    size = values.size(1)
+    if values.is_cuda or size % TOP_K_BLOCKS or 4 * TOP_K_BLOCKS * k > size:
+        best, columns = values.topk(k)
+        return best, columns
+    stride = size // TOP_K_BLOCKS
+    groups = values.view(-1, TOP_K_BLOCKS, stride).amax(1).topk(k, sorted=False).indices
+    columns = (groups[:, None] + torch.arange(0, size, stride)[:, None]).flatten(1)
+    best, places = values.gather(1, columns).topk(k)
+    return best, columns.gather(1, places)
+
+
+def length_mask(lengths: Tensor, width: int) -> Tensor:
+    """[B, width], true at real positions."""
+    return torch.arange(width, device=lengths.device) < lengths[:, None]
+
+
+def chunks(
+    count: int, item_bytes: int, budget: int, device: torch.device | None = None
+) -> Iterator[slice]:
+    """Cut `count` items into runs that fit `budget` bytes, of one item at the least.
+
+    Give the `device` where the work streams through memory: on a CPU it then stays in the cache.
+    """
+    if device is not None and device.type == "cpu":
+        budget = min(budget, CPU_CACHE_BYTES)
+    step = max(1, budget // max(1, item_bytes))
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Token ids padded on the right, without </s>. A blank sentence is the one token </s>."""
+
+    tokens: Tensor  # [B, S]
+    lengths: Tensor  # [B]
+
+    @classmethod
+    def from_padded(cls, tokens: Tensor) -> "Sentences":
+        """From a fairseq batch, padded on either side. Special symbols inside become <unk>."""
+        present = tokens.ne(PAD)
+        lengths = (present.sum(1) - 1).clamp_min(1)
+        start = present.int().argmax(1, keepdim=True)
+        positions = torch.arange(int(lengths.max()), device=tokens.device)
+        shifted = tokens.gather(1, (start + positions).clamp_max(tokens.size(1) - 1))
+        inside = positions < present.sum(1, keepdim=True) - 1
+        shifted = shifted.masked_fill(inside & shifted.lt(UNK), UNK)
+        return cls(shifted.masked_fill(positions >= lengths[:, None], PAD), lengths)
+
+    @classmethod
+    def from_lists(cls, rows: Sequence[Sequence[int]], device: torch.device) -> "Sentences":
+        tensors = [torch.tensor(list(row) or [EOS]) for row in rows]
+        lengths = torch.tensor([len(row) for row in tensors], device=device)
+        return cls(pad_sequence(tensors, batch_first=True, padding_value=PAD).to(device), lengths)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def mask(self) -> Tensor:
+        return length_mask(self.lengths, self.tokens.size(1))
+
+    @property
+    def blank(self) -> Tensor:
+        return self.tokens[:, 0].eq(EOS)
+
+    def select(self, rows: Tensor | slice) -> "Sentences":
+        lengths = self.lengths[rows]
+        return Sentences(self.tokens[rows, : int(lengths.max())], lengths)
+
+    def with_eos(self) -> "Sentences":
+        """As autoregressive models read and write them."""
+        ends = self.lengths.masked_fill(self.blank, 0)
+        tokens = pad(self.tokens, (0, 1), value=PAD).scatter(1, ends[:, None], EOS)
+        return Sentences(tokens, ends + 1)
+
+
+@dataclass(frozen=True)
+class Slots:
+    """Target positions to fill, without padding."""
+
+    sentence: Tensor  # [P] row of the source batch
+    position: Tensor  # [P] t, from 0
+    length: Tensor  # [P] L_y
+
+    def __len__(self) -> int:
+        return len(self.sentence)
+
+    def select(self, rows: Tensor | slice) -> "Slots":
+        return Slots(self.sentence[rows], self.position[rows], self.length[rows])

@@ -1,0 +1,81 @@
+"""Between users' text and a run's tokens."""
+
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fairseq_mmi_nat.corpora.normalise import NORMALISERS
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.files import UNKNOWN_WORD
+from fairseq_mmi_nat.records import read_record, write_record
+
+CORPUS_FACTS = "corpus.json"
+SENTENCEPIECE_MODEL = "sentencepiece.model"
+SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
+UNKNOWN_SYMBOL = "<unk>"
+WORD_START = "\u2581"
+BPE_JOINT = "@@"
+
+
+@dataclass(frozen=True)
+class CorpusFacts:
+    """What `prepare` records beside the binarised data. A stock data-bin has the defaults."""
+
+    source_lang: str | None = None
+    target_lang: str | None = None
+    normaliser: str | None = None
+    context_turns: int = 0
+
+    @classmethod
+    def of(cls, data_bin: Path) -> "CorpusFacts":
+        stored = read_record(data_bin / CORPUS_FACTS)
+        return cls(**{field.name: stored.get(field.name, field.default) for field in fields(cls)})
+
+    def save(self, data_bin: Path) -> None:
+        write_record(data_bin / CORPUS_FACTS, asdict(self))
+
+
+@dataclass(frozen=True)
+class TextCodec:
+    """With a SentencePiece model, raw text; without one, words or `@@ ` pieces as they stand."""
+
+    sentencepiece: Path | None = None
+    normaliser: str | None = None
+
+    @classmethod
+    def of(cls, data_bin: Path) -> "TextCodec":
+        model = data_bin / SENTENCEPIECE_MODEL
+        return cls(model if model.exists() else None, CorpusFacts.of(data_bin).normaliser)
+
+    @cached_property
+    def _processor(self) -> Any:
+        from sentencepiece import SentencePieceProcessor
+
+        try:
+            return SentencePieceProcessor(model_file=str(self.sentencepiece))
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"{self.sentencepiece} is damaged: copy the run again") from error
+
+    def normalise(self, line: str) -> str:
+        line = " ".join(line.split())
+        return NORMALISERS[self.normaliser](line) if self.normaliser else line
+
+    def encode(self, line: str) -> list[str]:
+        """Text that spells a special symbol never becomes that symbol."""
+        pieces: list[str] = []
+        for number, part in enumerate(self.normalise(line).split(UNKNOWN_WORD)):
+            if number:
+                pieces.append(UNKNOWN_SYMBOL)
+            found = self._processor.encode(part, out_type=str) if self.sentencepiece else part.split()
+            pieces += [UNKNOWN_SYMBOL if piece in SPECIAL_SYMBOLS else piece for piece in found]
+        # SentencePiece drops control characters, and a line of them alone is still not blank.
+        return pieces or [UNKNOWN_SYMBOL] * bool(line.strip())
+
+    def decode(self, pieces: list[str]) -> str:
+        if self.sentencepiece:
+            unknown = f" {UNKNOWN_WORD}"
+            text = "".join(unknown if piece == UNKNOWN_SYMBOL else piece for piece in pieces)
+            return " ".join(text.replace(WORD_START, " ").split())
+        words = (UNKNOWN_WORD if piece == UNKNOWN_SYMBOL else piece for piece in pieces)
+        return " ".join(words).replace(f"{BPE_JOINT} ", "").removesuffix(BPE_JOINT)
