@@ -1,21 +1,25 @@
 """Opening fairseq checkpoints, with one sentence for each way in which that fails."""
 
+import io
 import pickle
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from fairseq import checkpoint_utils, utils
+from omegaconf import OmegaConf
 from torch import nn
 
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.files import staged
 
 
-def read_checkpoint(path: str | Path, overrides: dict[str, Any] | None = None) -> dict[str, Any]:
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
     if not Path(path).is_file():
         raise UserError(f"there is no checkpoint {path}: check the path, or train the model first")
     try:
-        return checkpoint_utils.load_checkpoint_to_cpu(str(path), overrides)
+        return checkpoint_utils.load_checkpoint_to_cpu(str(path))
     except PermissionError:
         raise
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
@@ -24,6 +28,17 @@ def read_checkpoint(path: str | Path, overrides: dict[str, Any] | None = None) -
         ) from error
     except (TypeError, AttributeError, ValueError) as error:
         raise UserError(f"{path} is a torch file, but not a fairseq checkpoint") from error
+
+
+def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
+    """For decoding: without the optimiser's state, and with the settings as plain data."""
+    state = {key: value for key, value in state.items() if key != "last_optimizer_state"}
+    if OmegaConf.is_config(state["cfg"]):
+        state["cfg"] = OmegaConf.to_container(state["cfg"], resolve=True, enum_to_str=True)
+    data = io.BytesIO()  # torch would report a full disk as an error of its own
+    torch.save(state, data)
+    with staged(path) as scratch:
+        scratch.write_bytes(data.getbuffer())
 
 
 def load_models(paths: str | None, task: Any) -> list[nn.Module]:
@@ -58,16 +73,25 @@ def check_stock_vocabulary(model: Any, state: dict[str, Any], prefix: str, *_: A
             )
 
 
-def nat_abilities(path: Path) -> tuple[set[str], bool]:
-    """The names of a NAT checkpoint's backward models, and whether it can refine."""
+class Abilities(NamedTuple):
+    is_nat: bool
+    backward_models: set[str]  # of a NAT checkpoint
+    refines: bool
+    has_ar_backward: bool
+
+
+def abilities(path: Path) -> Abilities:
     status = path.stat()
-    return _nat_abilities(path, (status.st_mtime_ns, status.st_size))
+    return _abilities(path, (status.st_mtime_ns, status.st_size))
 
 
 @cache
-def _nat_abilities(path: Path, _version: tuple[int, int]) -> tuple[set[str], bool]:
+def _abilities(path: Path, _version: tuple[int, int]) -> Abilities:
     state = read_checkpoint(path)["model"]
-    if "forward_model.trained_to_refine" not in state:
-        raise UserError(f"{path} is not an mmi_nat checkpoint: train one there with --arch mmi_nat")
-    names = {key.split(".")[1] for key in state if key.startswith("backward_models.")}
-    return names, bool(state["forward_model.trained_to_refine"])
+    refines = state.get("forward_model.trained_to_refine")
+    return Abilities(
+        refines is not None,
+        {key.split(".")[1] for key in state if key.startswith("backward_models.")},
+        bool(refines),
+        any(key.startswith("backward_model.") for key in state),
+    )

@@ -31,7 +31,7 @@ def keep_last_batch(batch_by_size: Callable[..., Any]) -> Callable[..., Any]:
 
 def allow_checkpoint_types() -> None:
     """torch loads with weights_only on. It stays on, and admits the plain data fairseq saves."""
-    rebuilders = [np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]]
+    rebuilders: list[Any] = [np.empty(0).__reduce__()[0], np.float64(0).__reduce__()[0]]
     dtypes = [type(np.dtype(code)) for code in "?bhilqBHILQefd"]
     torch.serialization.add_safe_globals(
         [
@@ -43,7 +43,7 @@ def allow_checkpoint_types() -> None:
             *dtypes,
             *rebuilders,
             # The same functions, under the name they had in checkpoints written with numpy 1.
-            *((f, f"numpy.core.multiarray.{f.__name__}") for f in rebuilders),  # type: ignore[union-attr]
+            *((f, f"numpy.core.multiarray.{f.__name__}") for f in rebuilders),
         ]
     )
 

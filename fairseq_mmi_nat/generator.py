@@ -54,7 +54,10 @@ class MmiGenerator:
             args.print_step = True  # the one field of a hypothesis that fairseq prints as it is
 
         def fairseq_beam(forward: list[nn.Module], options: DecodingOptions) -> Any:
-            beam = {"beam": max(options.beam, options.nbest), "diversity_rate": options.diversity_rate}
+            beam = {
+                "beam": max(options.beam, options.nbest),
+                "diversity_rate": options.diversity_rate,
+            }
             return beam_search(forward, Namespace(**given | beam))
 
         paths = (self.options.backward_path, self.options.lexical_path)
@@ -62,7 +65,10 @@ class MmiGenerator:
         for name, default in (UNSERVED | (BEAM_ONLY if ensemble.nat else {})).items():
             if given.get(name, default) != default:
                 raise UserError(f"these checkpoints cannot serve {flag_name(name)}: drop the flag")
-        self.task, self.decoder = task, Decoder(ensemble, task.target_dictionary.symbols, fairseq_beam)
+        self.task, self.decoder = (
+            task,
+            Decoder(ensemble, task.target_dictionary.symbols, fairseq_beam),
+        )
         self.decoder.language_model(ensemble.settle(self.options))
 
     def candidates(

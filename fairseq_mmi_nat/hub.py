@@ -10,7 +10,7 @@ from fairseq.hub_utils import GeneratorHubInterface
 from torch import Tensor, nn
 
 from fairseq_mmi_nat.datasets import warn_of_cuts
-from fairseq_mmi_nat.decoding.candidate import Candidate
+from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.decoder import Memo
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.errors import UserError
@@ -62,15 +62,29 @@ class MmiHub(GeneratorHubInterface):
             return self.replies(sentences, **flags)
         return super().generate(sentences, *args, **flags)
 
-    def replies(self, sentences: Sequence[str], first_line: int = 1, **flags: Any) -> list[list[Reply]]:
+    def replies(
+        self, sentences: Sequence[str], first_line: int = 1, **flags: Any
+    ) -> list[list[Reply]]:
         """`first_line` is the number of the first sentence, for warnings and the side file."""
+        found = self.candidates([self.task.token_ids(s) for s in sentences], first_line, **flags)
+        return [[self.reply(candidate) for candidate in group] for group in found]
+
+    def candidates(
+        self, sources: Sequence[Sequence[int]], first_line: int = 1, **flags: Any
+    ) -> NBest:
+        """As `replies`, from token ids without </s> to token ids."""
         options = self.options(**flags)
-        found: dict[int, list[Reply]] = {}
-        for batch in self.batches([self.task.token_ids(s) for s in sentences], first_line):
+        found: NBest = [[] for _ in sources]
+        for batch in self.batches(sources, first_line):
             groups = self.search(batch, options, first_line=first_line)
             for row, group in zip(batch.rows, groups, strict=True):
-                found[row] = [self.reply(candidate) for candidate in group]
-        return [found[row] for row in range(len(sentences))]
+                found[row] = group
+        return found
+
+    def best_tokens(
+        self, sources: Sequence[Sequence[int]], first_line: int = 1
+    ) -> list[tuple[int, ...]]:
+        return [group[0].tokens for group in self.candidates(sources, first_line)]
 
     def translate(self, sentences: Any, **flags: Any) -> Any:
         """The best reply's text, for a string or for each of a list."""
@@ -82,7 +96,8 @@ class MmiHub(GeneratorHubInterface):
 
     def rerank(self, source: str, candidates: Sequence[str], **flags: Any) -> list[Reply]:
         """Candidates from anywhere, best first: by Eq. 3 with an AR model, otherwise by Eq. 7."""
-        options, scored = self.options(**flags), {}
+        options = self.options(**flags)
+        scored: dict[int, Candidate] = {}
         asked = self.task.token_ids(source)
         warn_of_cuts(np.array([len(asked) + 1]), self.task.limit, "source")
         replies = [self.task.token_ids(text) for text in candidates]
@@ -108,7 +123,9 @@ class MmiHub(GeneratorHubInterface):
     def options(self, **flags: Any) -> DecodingOptions:
         changeable = {field.name for field in fields(DecodingOptions)}
         if unknown := set(flags) - (changeable - {"backward_path", "lexical_path"}):
-            raise UserError(f"{', '.join(sorted(unknown))} cannot be set for one call: give it to load()")
+            raise UserError(
+                f"{', '.join(sorted(unknown))} cannot be set for one call: give it to load()"
+            )
         options = replace(self.generator.options, **flags)
         self.generator.decoder.ensemble.settle(options)
         return options

@@ -56,7 +56,9 @@ class MmiTask(TranslationTask):
         self.limit = min(self.limit, *model.max_positions())
         return model
 
-    def load_dataset(self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any) -> None:
+    def load_dataset(
+        self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
+    ) -> None:
         super().load_dataset(split, epoch, combine, **kwargs)
         self.datasets[split] = cut_pairs(self.datasets[split], self.limit, split)
         if self.cfg.source_orders:

@@ -67,7 +67,9 @@ class TextCodec:
         for number, part in enumerate(self.normalise(line).split(UNKNOWN_WORD)):
             if number:
                 pieces.append(UNKNOWN_SYMBOL)
-            found = self._processor.encode(part, out_type=str) if self.sentencepiece else part.split()
+            found = (
+                self._processor.encode(part, out_type=str) if self.sentencepiece else part.split()
+            )
             pieces += [UNKNOWN_SYMBOL if piece in SPECIAL_SYMBOLS else piece for piece in found]
         # SentencePiece drops control characters, and a line of them alone is still not blank.
         return pieces or [UNKNOWN_SYMBOL] * bool(line.strip())

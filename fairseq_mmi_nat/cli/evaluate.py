@@ -38,26 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a report page")
     parser.add_argument("--overwrite", action="store_true", help="replace an existing page")
     add_comparison_arguments(parser)
-
-    group = parser.add_argument_group("tokens")
-    group.add_argument(
-        "--tokenize", choices=TOKENIZERS, default="13a", help="none suits tokenised text"
-    )
-    group.add_argument("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
-    group.add_argument(
-        "--stopwords",
-        type=Path,
-        metavar="FILE",
-        help="one stop word a line (default: scikit-learn's English list)",
-    )
-    group.add_argument(
-        "--tokenized-bleu",
-        metavar="LANG",
-        help="add BLEU after Moses's tokeniser for this language; none if the text is tokenised",
-    )
-    group.add_argument(
-        "--compound-split", action="store_true", help="split at hyphens for tokenised BLEU"
-    )
+    add_scoring_arguments(parser)
 
     group = parser.add_argument_group("adversarial success (needs --src and the first three)")
     group.add_argument("--train-src", type=Path, metavar="FILE", help="training contexts")
@@ -78,6 +59,39 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags shared with `report`."""
+    group = parser.add_argument_group("tokens")
+    group.add_argument(
+        "--tokenize", choices=TOKENIZERS, default="13a", help="none suits tokenised text"
+    )
+    group.add_argument("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
+    group.add_argument(
+        "--stopwords",
+        type=Path,
+        metavar="FILE",
+        help="one stop word a line (default: scikit-learn's English list)",
+    )
+    group.add_argument(
+        "--tokenized-bleu",
+        metavar="LANG",
+        help="add BLEU after Moses's tokeniser for this language; none if the text is tokenised",
+    )
+    group.add_argument(
+        "--compound-split", action="store_true", help="split at hyphens for tokenised BLEU"
+    )
+
+
+def scoring_options(args: argparse.Namespace) -> ScoringOptions:
+    return ScoringOptions(
+        args.tokenize,
+        args.lowercase,
+        _read_stopwords(args),
+        args.tokenized_bleu,
+        args.compound_split,
+    )
+
+
 def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
     """The flags shared with `ratings read`."""
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
@@ -93,13 +107,7 @@ def add_comparison_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = ScoringOptions(
-        args.tokenize,
-        args.lowercase,
-        _read_stopwords(args),
-        args.tokenized_bleu,
-        args.compound_split,
-    )
+    options = scoring_options(args)
     files = name_files(args.hypotheses)
     training_files = _name_training_files(args.train_hyp, list(files))
     paths = [args.ref, args.src, *(path for runs in files.values() for path in runs)]

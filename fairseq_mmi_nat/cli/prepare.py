@@ -41,4 +41,6 @@ def run(args: Namespace) -> None:
         return
     langs = (args.source_lang or "src", args.target_lang or "tgt")
     corpus = Corpus(prefixes, *langs, args.encoding, args.normalise)
-    prepare(corpus, Vocabulary(args.vocab_size, args.sample, args.vocabulary), args.out, args.workers)
+    prepare(
+        corpus, Vocabulary(args.vocab_size, args.sample, args.vocabulary), args.out, args.workers
+    )

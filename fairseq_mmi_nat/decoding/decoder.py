@@ -136,7 +136,11 @@ class Decoder:
         if self.ensemble.ar.forward:
             fewest_lengths = int(builder.sentence.bincount().min())
             count = max(options.candidates_per_length, math.ceil(count / fewest_lengths))
-            count = max(options.global_candidates, options.nbest) if options.global_candidates else count
+            count = (
+                max(options.global_candidates, options.nbest)
+                if options.global_candidates
+                else count
+            )
         weight, lm = options.eq7_lambda, self.language_model(options)
         bounded = weight > 0 and builder.upper_bound is not None
         allowed = len(self.symbols) - len(self.banned)

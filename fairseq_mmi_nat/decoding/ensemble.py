@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from fairseq.models.transformer import TransformerModelBase
 from torch import nn
@@ -24,18 +25,22 @@ class Ensemble:
         in_backward_path: Sequence[nn.Module] = (),
         in_lexical_path: Sequence[nn.Module] = (),
     ) -> None:
-        self.models = [*in_path, *in_backward_path, *in_lexical_path]
+        self.models: list[Any] = [*in_path, *in_backward_path, *in_lexical_path]
         self.nat = [model for model in in_path if isinstance(model, NatPair)]
         self.ar = ArDirections.of(in_path, in_backward_path)
         self.critics = [model for model in in_path if isinstance(model, Critic)]
         self.lexical = [_lexical_model(model) for model in in_lexical_path]
-        if not all(isinstance(m, NatPair | ArPair | Critic | TransformerModelBase) for m in in_path):
+        if not all(
+            isinstance(m, NatPair | ArPair | Critic | TransformerModelBase) for m in in_path
+        ):
             raise UserError(
                 "--task mmi cannot decode this kind of model: give mmi_nat, mmi_ar or stock "
                 "transformer checkpoints, or use the task that it was trained with"
             )
         if not self.ar.forward and (self.ar.backward or self.critics or not self.nat):
-            raise UserError("an AR backward model or critic needs its forward model: add it to --path")
+            raise UserError(
+                "an AR backward model or critic needs its forward model: add it to --path"
+            )
         if self.critics and not (
             len(self.critics) == 1 and self.critics[0].fits(self.ar.forward[0].decoder)
         ):
@@ -71,7 +76,8 @@ class Ensemble:
             "--mask-predict, or drop the flag": options.refine_passes > 1
             and not all(pair.forward_model.trained_to_refine for pair in self.nat),
             "--rerank-lambda needs an AR backward model: add an mmi_ar checkpoint to --path or a "
-            "stock one to --backward-path, or give 0": options.rerank_lambda and not self.ar.backward,
+            "stock one to --backward-path, or give 0": options.rerank_lambda
+            and not self.ar.backward,
             "--critic-weight needs a critic: add an mmi_critic checkpoint to --path": (
                 options.critic_weight and not self.critics
             ),
@@ -104,5 +110,7 @@ def _default(given: float | None, available: bool) -> float:
 
 def _lexical_model(model: nn.Module) -> LexicalModel:
     if not isinstance(model, NatPair) or "lexical" not in model.backward_models:
-        raise UserError("--lexical-path needs a NAT checkpoint trained with a lexical backward model")
+        raise UserError(
+            "--lexical-path needs a NAT checkpoint trained with a lexical backward model"
+        )
     return model.backward_models["lexical"]

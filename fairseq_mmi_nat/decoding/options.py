@@ -8,6 +8,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag, flag_name
 
 MAX_HYPOTHESES = 1000
+PATH_FLAGS = ("ngram_lm", "backward_path", "lexical_path", "source_orders")
 RANGES: dict[str, tuple[float, float]] = {
     "mmi_lambda": (0, 1),
     "rerank_lambda": (0, 1),
@@ -94,7 +95,9 @@ class DecodingOptions(GenerationFlags):
             if allowed and value not in allowed:
                 raise UserError(f"{flag_name(name)} {value}: give one of {', '.join(allowed)}")
             low, high = RANGES.get(name, (-1e6, 1e6))
-            if isinstance(value, int | float) and not (math.isfinite(value) and low <= value <= high):
+            if isinstance(value, int | float) and not (
+                math.isfinite(value) and low <= value <= high
+            ):
                 raise UserError(f"{flag_name(name)} {value}: give a value from {low} to {high}")
 
     @property

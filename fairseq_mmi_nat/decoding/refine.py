@@ -22,7 +22,9 @@ def confidence(lattice: Lattice, choices: np.ndarray, mmi_lambda: float) -> np.n
     if lattice.gain is not None:
         tokens, gain = along(lattice.tokens, choices)[:, 0], along(lattice.gain, choices)[:, 0]
         repeated = np.tril(tokens[:, :, None] == tokens[:, None], -1).any(-1)
-        scores += mmi_lambda / lattice.lengths[:, None] * np.where(repeated, gain.clip(None, 0), gain)
+        scores += (
+            mmi_lambda / lattice.lengths[:, None] * np.where(repeated, gain.clip(None, 0), gain)
+        )
     return np.where(real, scores, np.inf)
 
 

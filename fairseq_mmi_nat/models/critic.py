@@ -69,7 +69,7 @@ class Critic(StampedModel):
 
     def examples(self, source: Sentences, target: Sentences) -> tuple[Tensor, Tensor]:
         """The state after each gold prefix [P, D], the whole reply with </s> too, and its goal."""
-        like = self.layers[0].weight
+        like = next(self.parameters())
         for model in (*self.pair.forward, *self.pair.backward):
             model.to(like)
         with torch.no_grad():

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -62,10 +63,10 @@ class NatTransformer(nn.Module):
         self.embedding = embedding
         self.dropout = Dropout(cfg.dropout)
         self.encoder_positions = learned_positions(cfg.max_positions, width)
-        self.encoder = nn.ModuleList(EncoderLayer(cfg) for _ in range(encoder_layers))
+        self.encoder: Any = nn.ModuleList(EncoderLayer(cfg) for _ in range(encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
         self.decoder_positions = learned_positions(cfg.max_positions, width)
-        self.decoder = nn.ModuleList(DecoderLayer(cfg) for _ in range(decoder_layers))
+        self.decoder: Any = nn.ModuleList(DecoderLayer(cfg) for _ in range(decoder_layers))
         self.decoder_norm = nn.LayerNorm(width)
         self.vocabulary_attention = nn.ModuleDict(
             {number: VocabularyAttention(width) for number in vocabulary_layers}

@@ -28,7 +28,7 @@ class NatPair(StampedModel):
         embedding = token_embedding(len(dictionary), cfg.embed_dim)
         self.forward_model = NatForward(cfg, embedding)
         names = [] if cfg.backward_models == "none" else cfg.backward_models.split(",")
-        self.backward_models = nn.ModuleDict(
+        self.backward_models: Any = nn.ModuleDict(
             {name: backward_model_type(name)(cfg, embedding, dictionary) for name in names}
         )
 

@@ -27,7 +27,7 @@ def future_mask(size: int, device: torch.device) -> Tensor:
 
 
 def run_decoder(
-    decoder: Any, embedded: Tensor, positions: Tensor, hidden: Tensor, encoded: EncoderOutput
+    decoder: Any, embedded: Tensor, positions: Tensor | int, hidden: Tensor, encoded: EncoderOutput
 ) -> Tensor:
     """States [B, T, D] from embeddings, where fairseq's own method takes only token ids.
 
@@ -52,7 +52,9 @@ def run_decoder(
 
 def decoder_states(decoder: Any, inputs: Tensor, encoded: EncoderOutput) -> Tensor:
     """[B, T, D] after each of `inputs` [B, T]."""
-    return decoder.extract_features(inputs, encoded)[0]
+    hidden = future_mask(inputs.size(1), inputs.device)
+    positions = 0 if decoder.embed_positions is None else decoder.embed_positions(inputs)
+    return run_decoder(decoder, decoder.embed_tokens(inputs), positions, hidden, encoded)
 
 
 def token_log_probs(

@@ -1,6 +1,7 @@
 """From a run and a system to fairseq-generate's command line, and from that to loaded models."""
 
 import os
+import warnings
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -33,7 +34,17 @@ def import_plugins(flags: Sequence[str]) -> None:
         try:
             utils.import_user_module(Namespace(user_dir=folder))
         except FileNotFoundError as error:
-            raise UserError(f"--user-dir {folder} does not exist: give a package's folder") from error
+            raise UserError(
+                f"--user-dir {folder} does not exist: give a package's folder"
+            ) from error
+
+
+def chosen_systems(run: Run, names: Sequence[str] | None, flags: Sequence[str]) -> list[str]:
+    """Those named, or all that the run has. A missing part is refused before any work is done."""
+    import_plugins(flags)
+    for name in names or ():
+        systems.system_flags(run, systems.find_system(name))
+    return list(dict.fromkeys(names or systems.available_systems(run)))
 
 
 def generation_arguments(
@@ -41,16 +52,19 @@ def generation_arguments(
 ) -> list[str]:
     """For fairseq-generate. Later flags win, so the user's override the system's."""
     import_plugins(flags)
-    chosen = {}
-    if system or not any(flag.split("=")[0] == "--path" for flag in flags):
-        system = system or systems.available_systems(run, systems.BY_PREFERENCE)[0]
-        chosen = systems.system_flags(run, systems.find_system(system), tuned)
+    system = system or systems.default_system(run, flags)
+    chosen = systems.system_flags(run, systems.find_system(system), tuned) if system else {}
     if os.pathsep in str(run.folder):
         raise UserError(f"fairseq splits paths at {os.pathsep!r}: rename {run.folder}")
-    source, target = run.langs
-    plugin = ["--user-dir", fairseq_mmi_nat.__path__[0], "--task", "mmi"]
-    data = [str(run.data_bin), *plugin, "-s", source, "-t", target]
-    return [*data, *systems.as_arguments(chosen), *flags]
+    user_dir, rest = _split_user_dir(flags)  # another plugin imports this one
+    common = {
+        "user_dir": user_dir or fairseq_mmi_nat.__path__[0],
+        "task": "mmi",
+        "source_lang": run.langs[0],
+        "target_lang": run.langs[1],
+        "post_process": "sentencepiece" if run.codec.sentencepiece else "subword_nmt",
+    }
+    return [str(run.data_bin), *systems.as_arguments(common | chosen), *rest]
 
 
 def open_hub(run: Run, system: str | None, flags: Sequence[str] = (), tuned: bool = True) -> MmiHub:
@@ -64,6 +78,12 @@ def open_hub(run: Run, system: str | None, flags: Sequence[str] = (), tuned: boo
     return hub.cuda() if torch.cuda.is_available() and not cfg.common.cpu else hub
 
 
+def to_config(args: Namespace) -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # hydra's, about how fairseq calls it
+        return convert_namespace_to_omegaconf(args)
+
+
 def _parse(arguments: list[str]) -> Any:
     def refuse(message: str) -> NoReturn:
         raise UserError(f"{message}; fairseq-generate --task mmi --help lists the flags")
@@ -72,7 +92,7 @@ def _parse(arguments: list[str]) -> Any:
     parser.error = refuse
     # The packages are imported already, and fairseq would refuse another spelling of their path.
     args = options.parse_args_and_arch(parser, _split_user_dir(arguments)[1])
-    return convert_namespace_to_omegaconf(args)
+    return to_config(args)
 
 
 def load(path: Path, system: str | None, flags: dict[str, Any]) -> MmiHub:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import (
@@ -50,8 +49,7 @@ class Corpus:
 
     def pairs(self, split: str) -> Iterator[Pair]:
         sides = (self.file(split, lang) for lang in (self.source_lang, self.target_lang))
-        for source, target in read_parallel(*sides, encoding=self.encoding):
-            yield source, target
+        return ((x, y) for x, y in read_parallel(*sides, encoding=self.encoding))
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,9 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
     held_out = {split: list(corpus.pairs(split)) for split in corpus.prefixes if split != "train"}
     for split, pairs in held_out.items():
         if not pairs:
-            raise UserError(f"{corpus.file(split, corpus.source_lang)} is empty: give --{split} text")
+            raise UserError(
+                f"{corpus.file(split, corpus.source_lang)} is empty: give --{split} text"
+            )
     reserved = {(normalise(x), normalise(y)) for pairs in held_out.values() for x, y in pairs}
     langs = (corpus.source_lang, corpus.target_lang)
 
@@ -128,7 +128,9 @@ def _learn_pieces(lines: Iterable[str], vocabulary: Vocabulary, path: Path) -> N
 
     def in_units(line: str) -> str:
         units = [match[0] for match in UNIT.finditer(line.replace(UNKNOWN_WORD, " "))]
-        return "".join(u if u[0].isspace() or not i else UNIT_BORDER + u for i, u in enumerate(units))
+        return "".join(
+            u if u[0].isspace() or not i else UNIT_BORDER + u for i, u in enumerate(units)
+        )
 
     logger.info(f"learning up to {vocabulary.size} sub-words")
     model = io.BytesIO()
@@ -167,7 +169,9 @@ def _binarise(
     flags = ["-s", langs[0], "-t", langs[1], "--joined-dictionary", "--workers", str(workers)]
     flags += [f"--{split}pref={text / split}" for split in splits]
     logger.info("binarising with fairseq-preprocess")
-    preprocess.main(options.get_preprocessing_parser().parse_args([*flags, f"--destdir={data_bin}"]))
+    preprocess.main(
+        options.get_preprocessing_parser().parse_args([*flags, f"--destdir={data_bin}"])
+    )
 
 
 def adopt(source: Path, run_folder: Path, langs: tuple[str | None, str | None]) -> None:

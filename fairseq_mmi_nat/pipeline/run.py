@@ -12,7 +12,8 @@ from fairseq_mmi_nat.files import read_lines
 from fairseq_mmi_nat.text import CorpusFacts, TextCodec
 
 TEXT_FOLDER = "text"
-CHECKPOINT_NAMES = ("checkpoint_average.pt", "checkpoint_best.pt", "checkpoint_last.pt")
+AVERAGE = "checkpoint_average.pt"
+CHECKPOINT_NAMES = (AVERAGE, "checkpoint_best.pt", "checkpoint_last.pt")
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ class Run:
     def open(cls, folder: Path) -> "Run":
         run = cls(folder)
         if not any(run.data_bin.glob("dict.*.txt")):
-            raise UserError(f"{folder} is not a run, having no data-bin: make one with `mmi-nat prepare`")
+            raise UserError(
+                f"{folder} is not a run, having no data-bin: make one with `mmi-nat prepare`"
+            )
         run.facts  # noqa: B018 (refuses a damaged or newer run early)
         return run
 
@@ -69,7 +72,9 @@ class Run:
         try:
             return Dictionary.load(str(self.data_bin / f"dict.{self.langs[1]}.txt"))
         except (ValueError, RuntimeError) as error:
-            raise UserError(f"the dictionary in {self.data_bin} is damaged: copy it again") from error
+            raise UserError(
+                f"the dictionary in {self.data_bin} is damaged: copy it again"
+            ) from error
 
     def checkpoint(self, *models: str) -> Path | None:
         """From the first of these model folders that has one."""
@@ -90,17 +95,21 @@ class Run:
         prefix = (data_bin or self.data_bin) / self.binarised_prefix(split, lang)
         return load_indexed_dataset(str(prefix), self.dictionary)
 
-    def text_of(self, tokens: Any) -> str:
-        """The text of one binarised sentence, which ends in </s>."""
-        return self.codec.decode([self.dictionary[token] for token in tokens[:-1].tolist()])
+    def _token_ids(self, split: str, lang: str) -> list[list[int]]:
+        dataset = self.binarised(split, lang)
+        return [dataset[index][:-1].tolist() for index in range(len(dataset))]
+
+    def sources(self, split: str) -> list[list[int]]:
+        """The token ids of the valid or test set's sources, without </s>."""
+        return self._token_ids(split, self.langs[0])
 
     def lines(self, split: str, lang: str) -> list[str]:
         """One side of the valid or test set: as it came, or else rebuilt from its tokens."""
         path = self.data_bin / TEXT_FOLDER / f"{split}.{lang}"
         if path.exists():
             return list(read_lines(path))
-        dataset = self.binarised(split, lang)
-        return [self.text_of(dataset[index]) for index in range(len(dataset))]
+        rows = self._token_ids(split, lang)
+        return [self.codec.decode([self.dictionary[token] for token in row]) for row in rows]
 
     def training_targets(self, distilled: bool) -> np.ndarray:
         """All their token ids in a row, each sentence ending in </s>."""

@@ -1,6 +1,7 @@
 """Systems: named sets of generation flags, with the weights that `tune` may move."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,25 @@ GRIDS: dict[str, tuple[float, ...]] = {
     "ngram_weight": (0.0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.4, 2.0),
     "rerank_lambda": (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9),
     "lenpen": (0.0, 0.3, 0.6, 0.8, 1.0, 1.2, 1.5, 2.0),
-    "length_reward": (-1, -0.5, -0.1, -0.03, 0, 0.01, 0.03, 0.06, 0.1, 0.3, 0.6, 1, 1.5, 2, 3, 4, 6),
+    "length_reward": (
+        -1,
+        -0.5,
+        -0.1,
+        -0.03,
+        0,
+        0.01,
+        0.03,
+        0.06,
+        0.1,
+        0.3,
+        0.6,
+        1,
+        1.5,
+        2,
+        3,
+        4,
+        6,
+    ),
     "diversity_rate": (0.1, 0.3, 0.6, 1.0, 2.0),
     "critic_weight": (0.3, 1.0, 2.0, 4.0, 8.0),
     "token_mmi_weight": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0),
@@ -46,7 +65,12 @@ def _beam(name: str, weights: Flags, **needs: Any) -> System:
 
 
 _NPD = {"length_beam": 3, "candidates_per_length": 4}
-_LM_SEARCH = {"backward_model": "lexical", "mmi_lambda": 0.75, "ngram_weight": 0.45, "repeats": "both"}
+_LM_SEARCH = {
+    "backward_model": "lexical",
+    "mmi_lambda": 0.75,
+    "ngram_weight": 0.45,
+    "repeats": "both",
+}
 _LM_WEIGHTS = ("mmi_lambda", "ngram_weight")
 
 SYSTEMS = {
@@ -113,22 +137,28 @@ def find_system(name: str) -> System:
 
 def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
     """All that fairseq-generate needs beside the data: paths, fixed flags and tuned weights."""
-    from fairseq_mmi_nat.checkpoints import nat_abilities
+    from fairseq_mmi_nat.checkpoints import abilities
 
     def missing(what: str, remedy: str) -> MissingPart:
         return MissingPart(f"{system.name} needs {what}: {remedy}, or choose another system")
 
     def checkpoint(folders: tuple[str, ...]) -> Path:
         if (path := run.checkpoint(*folders)) is None:
-            raise missing(f"a checkpoint in {run.folder / folders[-1]}", "train it with fairseq-train")
+            raise missing(
+                f"a checkpoint in {run.folder / folders[-1]}", "train it with fairseq-train"
+            )
         return path
 
     def with_backward(folders: tuple[str, ...], model: str | None) -> tuple[Path, bool]:
         path = checkpoint(folders)
-        backward_models, refines = nat_abilities(path)
-        if model is not None and model not in backward_models:
-            raise missing(f"the backward model {model!r} in {path}", "train it with --backward-models")
-        return path, refines
+        able = abilities(path)
+        if not able.is_nat:
+            raise UserError(f"{path} is not a NAT checkpoint: train --arch mmi_nat there")
+        if model is not None and model not in able.backward_models:
+            raise missing(
+                f"the backward model {model!r} in {path}", "train it with --backward-models"
+            )
+        return path, able.refines
 
     flags, paths = dict(system.flags), []
     if system.nat:
@@ -139,8 +169,10 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
         flags["lexical_path"] = with_backward(system.lexical, "lexical")[0]
     if system.ar:
         paths.append(checkpoint(("ar",)))
-        if flags["rerank_lambda"] and (backward := run.checkpoint("ar-backward")):
-            flags["backward_path"] = backward
+        if abilities(paths[-1]).is_nat:
+            raise UserError(f"{paths[-1]} is not an AR checkpoint: train --arch mmi_ar there")
+        if flags["rerank_lambda"] and not abilities(paths[-1]).has_ar_backward:
+            flags["backward_path"] = checkpoint(("ar-backward",))
     if system.critic:
         paths.append(checkpoint(("critic",)))
     if system.lm:
@@ -167,6 +199,13 @@ def available_systems(run: Run, names: tuple[str, ...] = tuple(SYSTEMS)) -> list
     if not found:
         raise UserError(f"{run.folder} has no checkpoint in nat/ or ar/: train with fairseq-train")
     return found
+
+
+def default_system(run: Run, flags: Sequence[str]) -> str | None:
+    """The best that the run has, or none where the flags name the checkpoints."""
+    if any(flag.split("=")[0] == "--path" for flag in flags):
+        return None
+    return available_systems(run, BY_PREFERENCE)[0]
 
 
 def as_arguments(flags: Flags) -> list[str]:

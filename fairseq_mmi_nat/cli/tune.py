@@ -1,0 +1,43 @@
+"""`mmi-nat tune`."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+
+from fairseq_mmi_nat.cli.arguments import add_run, add_systems, positive
+from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES, is_dialogue
+from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.pipeline.systems import as_arguments
+
+logger = logging.getLogger(__name__)
+
+TAKES_FAIRSEQ_FLAGS = True
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run(parser)
+    add_systems(parser)
+    add = parser.add_argument
+    add(
+        "--metric",
+        choices=OBJECTIVES,
+        help="what to maximise (default: dialogue if both sides are in one language, else bleu)",
+    )
+    add("--lines", type=positive, default=1000, help="most valid lines to use")
+    add("--dry-run", action="store_true", help="print the weights and store nothing")
+
+
+def run(args: Namespace) -> None:
+    folder = Run.open(args.run)
+    from fairseq_mmi_nat.pipeline.loading import chosen_systems
+    from fairseq_mmi_nat.pipeline.tune import store, tune
+
+    names = chosen_systems(folder, args.systems, args.flags)
+    sides = (folder.lines("valid", lang) for lang in folder.langs)
+    metric = args.metric or ("dialogue" if is_dialogue(*sides) else "bleu")
+    for name in names:
+        logger.info(f"tuning {name} for the metric {metric}")
+        tuned = tune(folder, name, args.flags, metric, args.lines)
+        if not args.dry_run:
+            store(folder, name, tuned)
+        change = f"{metric} {tuned.untuned_score:.2f} -> {tuned.score:.2f}"
+        print(f"{name}: {change} with", *as_arguments(tuned.flags), flush=True)

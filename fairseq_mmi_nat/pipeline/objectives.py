@@ -1,0 +1,32 @@
+"""What `tune` maximises."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+
+Scores = Mapping[str, float]
+
+
+def dialogue_score(scores: Scores) -> float:
+    """BLEU-4 near 1 hangs on a few lucky 4-grams, while bigrams and characters match everywhere.
+
+    BLEU-2 punishes long replies and chrF short ones. The dullest reply does well on both, so
+    diversity has a share: a small one, because garbage is diverse too.
+    """
+    overlap = (scores["bleu2"] * scores["chrf"]) ** 0.5
+    return overlap * scores["distinct2"] ** 0.25 * (1 - scores["repeat_rate"])
+
+
+OBJECTIVES: dict[str, Callable[[Scores], float]] = {
+    "bleu": itemgetter("bleu"),
+    "bleu2": itemgetter("bleu2"),
+    "chrf": itemgetter("chrf"),
+    "dialogue": dialogue_score,
+}
+
+
+def is_dialogue(sources: Sequence[str], targets: Sequence[str]) -> bool:
+    """Whether both sides are in one language: most target words stand among the sources too."""
+    known = {word for line in sources for word in line.lower().split()}
+    shared = Counter(word in known for line in targets for word in line.lower().split())
+    return shared[True] > shared[False]

@@ -1,0 +1,111 @@
+"""Tuning a system's weights on the valid set, by coordinate ascent over their grids."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+
+from fairseq_mmi_nat.decoding.decoder import RANKING_ONLY
+from fairseq_mmi_nat.decoding.options import PATH_FLAGS, DecodingOptions
+from fairseq_mmi_nat.evaluation import Scorer
+from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.pipeline.loading import open_hub
+from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES
+from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.pipeline.systems import GRIDS, Flags, find_system
+from fairseq_mmi_nat.pipeline.trials import Trials
+from fairseq_mmi_nat.progress import progress
+from fairseq_mmi_nat.records import read_record, write_record
+
+ROUNDS = 3
+PATIENCE = 2  # grid steps without a gain, after which a direction is given up
+
+Trial = tuple[float, Flags]
+
+
+def climb(start: Trial, name: str, attempt: Callable[[Flags], Trial], patience: int) -> Trial:
+    """Walk one weight's grid up and then down from where it stands."""
+    best, here = start, start[1][name]
+    above, below = [v for v in GRIDS[name] if v > here], [v for v in GRIDS[name] if v < here]
+    for values in (above, below[::-1]):
+        misses = 0
+        for value in values:
+            trial = attempt(best[1] | {name: value})
+            misses = misses + 1 if trial[0] < best[0] else 0
+            best = trial if trial[0] > best[0] else best
+            if misses == patience:
+                break
+    return best
+
+
+def ascend(start: Flags, measure: Callable[[Flags], float]) -> Trial:
+    """The best score found, and its weights. `measure` is asked once for each point."""
+    scores: dict[tuple[float, ...], float] = {}
+
+    def attempt(weights: Flags) -> Trial:
+        if (point := tuple(weights.values())) not in scores:
+            scores[point] = measure(weights)
+        return scores[point], weights
+
+    def attempt_at_best_length(weights: Flags) -> Trial:
+        # A weight of the search also moves the output's length, which would hide its own effect.
+        trial = attempt(weights)
+        return climb(trial, "length_reward", attempt, 1) if "length_reward" in weights else trial
+
+    best = attempt(start)
+    for _ in range(ROUNDS):
+        before = best
+        for name in start:
+            if name in RANKING_ONLY:
+                best = climb(best, name, attempt, len(GRIDS[name]))
+            else:
+                best = climb(best, name, attempt_at_best_length, PATIENCE)
+        if best is before:
+            break
+    return best
+
+
+@dataclass(frozen=True)
+class Tuned:
+    flags: Flags
+    metric: str
+    lines: int
+    untuned_score: float
+    score: float
+
+
+def tune_weights(
+    trials: Trials, scorer: Scorer, metric: str, names: Sequence[str], fixed: Mapping[str, object]
+) -> Tuned:
+    """Move the weights in `names` but for those in `fixed`, which are kept with the result."""
+    options = trials.hub.options()
+    start = {name: getattr(options, name) for name in names if name not in fixed}
+    history = []
+    with progress(None, "tuning", "trials") as bar:
+
+        def measure(weights: Flags) -> float:
+            history.append(OBJECTIVES[metric](scorer.score(trials.texts(**fixed, **weights))))
+            bar.update()
+            return history[-1]
+
+        score, weights = ascend(start, measure)
+    return Tuned({**fixed, **weights}, metric, trials.size, history[0], score)
+
+
+def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> Tuned:
+    """Generation flags among `flags` stay as given."""
+    hub = open_hub(run, name, flags, tuned=False)
+    options, given = hub.options(), {flag.split("=")[0] for flag in flags}
+    fixed = {
+        field.name: getattr(options, field.name)
+        for field in fields(DecodingOptions)
+        if flag_name(field.name) in given and field.name not in PATH_FLAGS
+    }
+    names = find_system(name).tunable + ("order_weight",) * bool(options.source_orders)
+    trials = Trials(hub, run.sources("valid")[:lines])
+    scorer = Scorer(run.lines("valid", run.langs[1])[:lines])
+    return tune_weights(trials, scorer, metric, names, fixed)
+
+
+def store(run: Run, name: str, tuned: Tuned) -> None:
+    record = read_record(run.tuned)
+    record.setdefault("systems", {})[name] = vars(tuned)
+    write_record(run.tuned, record)
