@@ -29,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="measure adversarial success, from each system's replies to N training contexts",
     )
     add("--reuse", action="store_true", help="take the text in RUN/output, where there is some")
+    add("--title", help="what was tested, above the table and the page (default: the run's name)")
     add("--encoding", default="utf-8", help="encoding of the stop words")
     add_scoring_arguments(parser)
 
@@ -42,8 +43,9 @@ def run(args: Namespace) -> None:
 
     split = args.split or ("test" if any(folder.data_bin.glob("test.*.idx")) else "valid")
     settings = ReportSettings(
-        split, args.lines, args.baseline, args.adversarial, args.reuse, scoring
+        split, args.lines, args.baseline, args.adversarial, args.reuse, args.title, scoring
     )
     names = chosen_systems(folder, args.systems, args.flags)
-    print(report(folder, names, args.flags, settings).table())
+    table = report(folder, names, args.flags, settings).table()
+    print(f"{args.title}\n\n{table}" if args.title else table)
     logger.info(f"wrote {args.run / 'results.json'} and {args.run / 'report.html'}")

@@ -43,6 +43,7 @@ class ReportSettings:
     baseline: str | None = None
     adversarial_contexts: int = 0
     reuse: bool = False
+    title: str | None = None
     scoring: ScoringOptions = field(default_factory=ScoringOptions)
 
 
@@ -92,7 +93,7 @@ def report(
         options=settings.scoring,
     )
     write_lines(run.folder / "results.json", [evaluation.to_json()])
-    title = f"{run.folder.resolve().name}: {split} set"
+    title = settings.title or f"{run.folder.resolve().name}: {split} set"
     write_report(run.folder / "report.html", evaluation, sweep, explanations, title=title)
     return evaluation
 

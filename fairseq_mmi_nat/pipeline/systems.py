@@ -65,6 +65,7 @@ def _beam(name: str, weights: Flags, **needs: Any) -> System:
 
 
 _NPD = {"length_beam": 3, "candidates_per_length": 4}
+_EQ7 = {"backward_model": "transformer", "top_tokens": 8, "mmi_lambda": 0.75}
 _LM_SEARCH = {
     "backward_model": "lexical",
     "mmi_lambda": 0.75,
@@ -82,13 +83,13 @@ SYSTEMS = {
         _beam("ar-mmi-rl", {"critic_weight": 2.0}, critic=True),
         _beam("ar-token-mmi", {"token_mmi_weight": 0.35}, lexical=("nat-fast", "nat")),
         System("nat", {"mmi_lambda": 0.0, "length_beam": 3}, LENGTH, nat=("nat",)),
+        System("nat-eq7", {**_EQ7, "length_beam": 3}, (*LENGTH, "mmi_lambda"), nat=("nat",)),
         System(
             "nat-npd", {**_NPD, "mmi_lambda": 0.0, "rerank_lambda": 0.0}, LENGTH, ("nat",), ar=True
         ),
         System(
             "nat-mmi",
-            {**_NPD, "backward_model": "transformer", "top_tokens": 8}
-            | {"mmi_lambda": 0.75, "rerank_lambda": 0.5},
+            {**_NPD, **_EQ7, "rerank_lambda": 0.5},
             ("rerank_lambda", *LENGTH, "mmi_lambda"),
             nat=("nat",),
             ar=True,

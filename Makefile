@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+TORCH ?= torch==2.13.0
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+.PHONY: install test lint demo
+
+install: $(VENV)/installed
+
+# torch goes first and pinned, so that pip never searches through its large builds.
+$(VENV)/installed: setup.py
+	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet '$(TORCH)'
+	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+test: install
+	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
+
+lint: install
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/shellcheck --external-sources .ci/run examples/*.sh examples/*.sbatch examples/*/*.sh
+
+demo: install
+	examples/demo/run.sh runs/demo

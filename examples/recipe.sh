@@ -1,0 +1,254 @@
+# shellcheck shell=bash
+# What the recipes share: their options, the sizes, and every stage from `prepare` on.
+# shellcheck source=examples/stages.sh
+. "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
+
+ALL_STAGES=download,extract,prepare,ar,distill,nat,nat-fast,average,lm,critic,tune,decode,report
+OPTIONS="\
+  --out RUN            the run folder (required)
+  --size SIZE          tiny, small, base or paper (default: tiny)
+  --data DIR           your own {train,valid,test}.LANG[.gz], in place of the downloads
+  -s LANG, -t LANG     their suffixes (default: src, tgt)
+  --data-bin DIR       adopt the output of fairseq-preprocess --joined-dictionary
+  --ar-checkpoint PT   adopt this AR model, which was trained on that data-bin
+  --teacher SYSTEM     who distils, or none (default: ar, for dialogue ar-mmi; with --data-bin none)
+  --systems A,B        systems to tune and report (default: those of the recipe's table)
+  --stage A,B          run only these of $ALL_STAGES (default: all)
+  --force              redo the stages even if they are done (default: off)
+  --seed N             of sampling and training (default: 1)
+  --updates N          updates of each model (default: by size)
+  --workers N          training processes on all nodes together (default: this node's GPUs, or 1)
+  --downloads DIR      where downloads are kept (default: RUN/downloads)
+  --mirror URL         fetch each download's file name from here instead (default: none)
+Other flags go to fairseq-train for each pair. AR_FLAGS and NAT_FLAGS hold those for one kind."
+
+RUN='' SIZE=tiny DATA='' SRC='' TGT='' DATA_BIN='' AR_CHECKPOINT='' TEACHER='' STAGES='' FORCE=''
+SEED=1 UPDATES='' WORKERS='' DOWNLOADS='' MIRROR=''
+EXTRA=() PREPARE=() REPORT=() FAST=()
+
+# A recipe defines USAGE, and `recipe_option NAME VALUE`, which fails for a name not its own.
+parse_options() {
+  while (($#)); do
+    if [[ $1 == --*=* ]]; then set -- "${1%%=*}" "${1#*=}" "${@:2}"; fi
+    case $1 in
+      -h | --help) printf '%s\n%s\n' "$USAGE" "$OPTIONS" && exit ;;
+      --force) FORCE=1 && shift && continue ;;
+      --) shift && continue ;;
+      --out) RUN=${2%/} ;;
+      --size) SIZE=$2 ;;
+      --data) DATA=$2 ;;
+      -s) SRC=$2 ;;
+      -t) TGT=$2 ;;
+      --data-bin) DATA_BIN=$2 ;;
+      --ar-checkpoint) AR_CHECKPOINT=$2 ;;
+      --teacher) TEACHER=$2 ;;
+      --systems) SYSTEMS=$2 ;;
+      --stage) STAGES=$2 ;;
+      --seed) SEED=$2 ;;
+      --updates) UPDATES=$2 ;;
+      --workers) WORKERS=$2 ;;
+      --downloads) DOWNLOADS=$2 ;;
+      --mirror) MIRROR=$2 ;;
+      *) recipe_option "$1" "${2:-}" || { EXTRA+=("$1") && shift && continue; } ;;
+    esac
+    shift 2
+  done
+  [[ -n $RUN ]] || die "give --out RUN; --help lists the options"
+  [[ -z $DATA || -z $DATA_BIN ]] || die "give --data or --data-bin, not both"
+  [[ -z $AR_CHECKPOINT || -n $DATA_BIN ]] || die "--ar-checkpoint needs its --data-bin"
+  [[ $SEED${UPDATES:-1}${WORKERS:-1} =~ ^[0-9]+$ ]] || die "--seed, --updates and --workers take whole numbers"
+  local name
+  for name in "$DATA" "$DATA_BIN" "$AR_CHECKPOINT"; do
+    [[ -z $name || -e $name ]] || die "there is no $name"
+  done
+  for name in ${STAGES//,/ }; do
+    [[ ,$ALL_STAGES, == *,$name,* ]] || die "there is no stage $name: choose from $ALL_STAGES"
+  done
+  DOWNLOADS=${DOWNLOADS:-$RUN/downloads}
+  [[ -z $DATA_BIN ]] || TEACHER=${TEACHER:-none}
+  choose_size
+}
+
+choose_size() {
+  # Updates: of the AR pair, the paper's NAT pair and the fast one. Tokens: of one update.
+  local row
+  case $SIZE in
+    #            arch   vocab  tokens  lr    warm-up dropout sampling  updates
+    tiny) row=(  _tiny  6000   1024    3e-3  0       0       0         2200 1200 3500) ;;
+    small) row=( _small 8000   8192    1e-3  2000    0.1     0         30000 30000 60000) ;;
+    base) row=(  _base  32000  65536   7e-4  4000    0.1     0         100000 200000 200000) ;;
+    paper) row=( ''     32000  100000  5e-4  10000   0.2     0.25      100000 200000 200000) ;;
+    *) die "--size $SIZE: give tiny, small, base or paper" ;;
+  esac
+  ARCH=${row[0]} VOCAB=${VOCAB_SIZE:-${row[1]}} TOKENS=${row[2]} LR=${row[3]} WARMUP=${row[4]}
+  DROPOUT=${row[5]} SAMPLING=${row[6]}
+  AR_UPDATES=${UPDATES:-${row[7]}} NAT_UPDATES=${UPDATES:-${row[8]}} FAST_UPDATES=${UPDATES:-${row[9]}}
+}
+
+# fetch URL...: into $DOWNLOADS, resuming, and unpacking tar files.
+fetch() {
+  local url file
+  mkdir -p "$DOWNLOADS"
+  for url in "$@"; do
+    file=$DOWNLOADS/${url##*/}
+    [[ -z $MIRROR ]] || url=$MIRROR/${url##*/}
+    if [[ ! -e $file ]]; then
+      curl --fail --location --retry 3 --continue-at - --output "$file.partial" "$url" ||
+        die "cannot download $url: save it as $file yourself, or give --mirror"
+      mv "$file.partial" "$file"
+    fi
+    case $file in
+      *.tar | *.tgz) tar -xf "$file" -C "$DOWNLOADS" ;;
+      *.zip) [[ -n ${KEEP_ZIPPED:-} ]] || python -m zipfile -e "$file" "$DOWNLOADS" ;;
+    esac
+  done
+}
+
+# The first file or folder of this name among the downloads.
+downloaded() {
+  local found
+  found=$(find -L "$DOWNLOADS" -name "$1" -not -path '*/__MACOSX/*' -print -quit)
+  [[ -n $found ]] || die "$DOWNLOADS has no $1: run --stage download"
+  echo "$found"
+}
+
+count_gpus() {
+  GPUS=${GPUS:-$(python -c 'import torch; print(torch.cuda.device_count())')}
+}
+
+# train FOLDER DATA UPDATES FLAGS...: an update has $TOKENS tokens, however many workers share it.
+train() {
+  local folder=$RUN/$1 data=$RUN/$2 updates=$3 launcher=() device=(--fp16) workers batches tokens
+  shift 3
+  count_gpus
+  workers=${WORKERS:-$((GPUS > 0 ? GPUS : 1))}
+  batches=$(((TOKENS - 1) / (workers * ${MAX_TOKENS:-4096}) + 1))
+  tokens=$((TOKENS / workers / batches))
+  ((GPUS)) || device=(--cpu --distributed-backend gloo --ddp-backend legacy_ddp)
+  if ((workers > 1)); then
+    read -ra launcher <<<"${LAUNCHER:-torchrun --standalone --nproc-per-node $workers --no-python}"
+  fi
+  mkdir -p "$folder"
+  ${launcher[@]+"${launcher[@]}"} fairseq-train "$data" --user-dir "$PLUGIN" --save-dir "$folder" \
+    --task mmi --criterion mmi_joint --label-smoothing 0.1 --seed "$SEED" \
+    --optimizer adam --adam-betas '(0.9, 0.98)' --adam-eps 1e-8 --weight-decay 0.05 --clip-norm 1 \
+    --lr "$LR" --lr-scheduler polynomial_decay --total-num-update "$updates" --max-update "$updates" \
+    --warmup-updates "$((WARMUP && WARMUP < updates ? WARMUP : updates / 10))" \
+    --max-tokens "$tokens" --update-freq "$batches" --required-batch-size-multiple 1 \
+    --distributed-world-size "$workers" "${device[@]}" --num-workers 0 \
+    --save-interval-updates "$((updates < 400 ? (updates + 1) / 2 : updates / 40))" \
+    --keep-interval-updates 5 --no-epoch-checkpoints --log-format simple "$@" |
+    tee -a "$folder/train.log" >&2
+}
+
+# The stamp of a training stage holds what `train` takes from the options.
+train_stage() {
+  local name=$1 reads=$2
+  shift 2
+  INPUTS="$SEED $SIZE" stage "$name" "$reads" "$name" train "$name" "$@"
+}
+
+adopt_ar() {
+  local checkpoint=$1
+  shift
+  mkdir -p "$RUN/ar"
+  cp "$checkpoint" "$RUN/ar/checkpoint_best.pt"
+  mmi-nat decode "$RUN" --system ar </dev/null
+  if ! mmi-nat decode "$RUN" --system ar-mmi --print-flags >/dev/null 2>&1; then
+    train ar-backward "$@" --direction backward
+  fi
+}
+
+# distill TEACHER: one shard for each GPU, then the call that joins them.
+distill() {
+  local shard jobs=() devices
+  count_gpus
+  mmi-nat tune "$RUN" --system "$1" --lines "${TUNE_LINES:-500}" >&2
+  if ((GPUS > 1)); then
+    IFS=, read -ra devices <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 $((GPUS - 1)))}"
+    for ((shard = 0; shard < GPUS; shard++)); do
+      CUDA_VISIBLE_DEVICES=${devices[shard]} \
+        mmi-nat distill "$RUN" --system "$1" --num-shards "$GPUS" --shard-id "$shard" &
+      jobs+=($!)
+    done
+    for shard in "${jobs[@]}"; do wait "$shard"; done
+  fi
+  mmi-nat distill "$RUN" --system "$1"
+}
+
+train_critic() {
+  local pair=$RUN/ar/checkpoint_average.pt backward=()
+  [[ -e $pair ]] || pair=$RUN/ar/checkpoint_best.pt
+  [[ ! -d $RUN/ar-backward ]] || backward=(--backward-path "$RUN/ar-backward/checkpoint_average.pt")
+  train critic data-bin "$1" --arch mmi_critic --frozen-pair "$pair" --lr 1e-3 \
+    --keep-interval-updates 1 ${backward[@]+"${backward[@]}"}
+}
+
+average() {
+  local model models=()
+  for model in ar ar-backward nat nat-fast; do
+    [[ ! -e $RUN/$model/checkpoint_last.pt ]] || models+=(--model "$model")
+  done
+  mmi-nat average "$RUN" --overwrite "${models[@]}"
+}
+
+decode() {
+  local system
+  for system in ${1//,/ }; do decode_split test "$system"; done
+}
+
+uses() {
+  [[ ,$SYSTEMS, =~ ,($1), ]]
+}
+
+# run_stages TEXT: everything from the folder of {train,valid,test}.LANG to the report.
+run_stages() {
+  local text=${DATA:-$1} nat_data=data-bin sums='' langs=() ar nat pair
+  read -ra ar <<<"${AR_FLAGS:-}"
+  read -ra nat <<<"${NAT_FLAGS:-}"
+  pair=(--dropout "$DROPOUT" ${EXTRA[@]+"${EXTRA[@]}"})
+  ar=(data-bin "$AR_UPDATES" --arch "mmi_ar$ARCH" --scheduled-sampling "$SAMPLING" "${pair[@]}" ${ar[@]+"${ar[@]}"})
+  nat=("${pair[@]}" ${nat[@]+"${nat[@]}"})
+
+  [[ -z $SRC ]] || langs+=(-s "$SRC")
+  [[ -z $TGT ]] || langs+=(-t "$TGT")
+  if [[ -n $DATA_BIN ]]; then
+    ! wanted prepare || sums=$(checksums "$DATA_BIN")
+    PREPARE=(--data-bin "$DATA_BIN")
+  else
+    ! wanted prepare || sums=$(checksums "$text"/{train,valid,test}.*) ||
+      die "$text needs train, valid and test files"
+    PREPARE+=(--train "$text/train" --valid "$text/valid" --test "$text/test" --vocab-size "$VOCAB")
+  fi
+  INPUTS=$sums stage prepare '' data-bin \
+    mmi-nat prepare --out "$RUN" --overwrite "${PREPARE[@]}" ${langs[@]+"${langs[@]}"}
+
+  if [[ -z $AR_CHECKPOINT ]]; then
+    train_stage ar prepare "${ar[@]}"
+  elif wanted ar; then
+    INPUTS="$SEED $SIZE $(checksums "$AR_CHECKPOINT")" stage ar prepare 'ar ar-backward' \
+      adopt_ar "$AR_CHECKPOINT" "${ar[@]}"
+  fi
+  local reads=prepare
+  if [[ $TEACHER != none ]]; then
+    stage distill 'prepare ar' data-bin-distilled distill "$TEACHER"
+    nat_data=data-bin-distilled reads='prepare distill'
+  fi
+  if uses 'nat|nat-eq7|nat-npd|nat-mmi'; then
+    train_stage nat "$reads" "$nat_data" "$NAT_UPDATES" --arch "mmi_nat$ARCH" \
+      --scheduled-sampling "$SAMPLING" "${nat[@]}"
+  fi
+  if uses 'nat-fast|nat-best|ar-token-mmi'; then
+    train_stage nat-fast "$reads" "$nat_data" "$FAST_UPDATES" --arch "mmi_nat$ARCH" \
+      --backward-models lexical --vocab-attention-layers none "${FAST[@]}" "${nat[@]}"
+  fi
+  stage average 'ar nat nat-fast' '' average
+  stage lm prepare 'lm.arpa lm.arpa.cache' mmi-nat lm "$RUN" --overwrite
+  if uses ar-mmi-rl; then
+    INPUTS="$SEED $SIZE" stage critic 'ar average' critic train_critic "$((AR_UPDATES / 8 + 1))"
+  fi
+  stage tune 'average lm critic' '' \
+    mmi-nat tune "$RUN" --systems "$SYSTEMS" --lines "${TUNE_LINES:-500}"
+  stage decode tune output decode "$SYSTEMS"
+  stage report decode '' mmi-nat report "$RUN" --systems "$SYSTEMS" --reuse ${REPORT[@]+"${REPORT[@]}"}
+}

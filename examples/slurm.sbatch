@@ -1,0 +1,41 @@
+#!/usr/bin/env bash
+#SBATCH --job-name=mmi-nat
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --time=24:00:00
+#
+# A recipe as a chain of SLURM jobs. Run it with bash on a login node, in the activated
+# environment, and it submits itself once for each phase:
+#
+#   NODES=8 bash examples/slurm.sbatch examples/wmt/run.sh --corpus wmt14-en-de --size paper --out RUN
+#
+# A requeued job skips its finished stages, and resumes training and distilling where they stopped.
+set -euo pipefail
+NODES=${NODES:-1}
+GPUS_PER_NODE=${GPUS_PER_NODE:-8}
+
+if [[ -n ${MMI_STAGES:-} ]]; then
+  node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+  export LAUNCHER="srun torchrun --nnodes $SLURM_JOB_NUM_NODES --nproc-per-node $GPUS_PER_NODE \
+--rdzv-backend c10d --rdzv-id $SLURM_JOB_ID --rdzv-endpoint $node:29500 --no-python"
+  exec "$@" --stage "$MMI_STAGES" --workers $((SLURM_JOB_NUM_NODES * GPUS_PER_NODE))
+fi
+
+recipe=("$@")
+after=()
+submit() {
+  local job
+  job=$(MMI_STAGES=$1 sbatch --parsable ${after[@]+"${after[@]}"} "${@:2}" "$0" "${recipe[@]}")
+  echo "$1: job $job"
+  after=(--dependency "afterok:${job%%;*}")
+}
+cpu=(--partition "${CPU_PARTITION:-cpu}" --cpus-per-task 8 --mem 64G)
+gpu=(--partition "${GPU_PARTITION:-gpu}" --ntasks-per-node 1 --gpus-per-node "$GPUS_PER_NODE" --exclusive)
+
+submit download --partition "${DOWNLOAD_PARTITION:-${CPU_PARTITION:-cpu}}"
+submit extract,prepare,lm "${cpu[@]}"
+submit ar "${gpu[@]}" --nodes "$NODES"
+submit distill "${gpu[@]}" --nodes 1
+submit nat,nat-fast "${gpu[@]}" --nodes "$NODES"
+submit average "${cpu[@]}"
+submit critic,tune,decode,report "${gpu[@]}" --nodes 1
