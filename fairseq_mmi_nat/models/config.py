@@ -1,6 +1,5 @@
 """Model flags, and the table of architectures. The defaults are the paper's sizes."""
 
-from argparse import Namespace
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Optional
@@ -93,9 +92,11 @@ class ArConfig(PairConfig):
     )
 
 
-def _set_absent(values: dict[str, Any], args: Namespace) -> None:
+def _set_absent(values: dict[str, Any], args: Any) -> None:
+    """fairseq calls this on the parsed flags, and again on the DictConfig made from them."""
     for name, value in values.items():
-        vars(args).setdefault(name, value)
+        if not hasattr(args, name):
+            setattr(args, name, value)
 
 
 def register_sizes(model: str) -> None:

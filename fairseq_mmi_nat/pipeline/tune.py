@@ -29,8 +29,7 @@ def climb(start: Trial, name: str, attempt: Callable[[Flags], Trial], patience: 
         misses = 0
         for value in values:
             trial = attempt(best[1] | {name: value})
-            misses = misses + 1 if trial[0] < best[0] else 0
-            best = trial if trial[0] > best[0] else best
+            best, misses = (trial, 0) if trial[0] > best[0] else (best, misses + 1)
             if misses == patience:
                 break
     return best

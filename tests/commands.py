@@ -1,0 +1,90 @@
+"""fairseq's commands and mmi-nat, run in this process: a new one takes seconds to start."""
+
+import contextlib
+import importlib
+import io
+import sys
+from collections import defaultdict
+from unittest import mock
+
+from fairseq import checkpoint_utils
+
+import fairseq_mmi_nat
+from fairseq_mmi_nat.cli.main import main
+
+fairseq_mmi_nat.register()
+PLUGIN = fairseq_mmi_nat.__path__[0]
+SMALL = ["--embed-dim", 32, "--ffn-dim", 64, "--attention-heads", 2, "--max-positions", 128]
+SMALL += ["--dropout", 0]
+
+
+def _captured(call, stdin):
+    data = stdin if isinstance(stdin, bytes) else stdin.encode()
+    out = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
+    given = io.TextIOWrapper(io.BytesIO(data), "utf-8")
+    with contextlib.redirect_stdout(out), mock.patch("sys.stdin", given):
+        result = call()
+    return result, out.buffer.getvalue().decode()
+
+
+def fairseq(command, *arguments, stdin=""):
+    vars(checkpoint_utils.save_checkpoint).pop("best", None)  # left by an earlier training
+    with mock.patch.object(sys, "argv", [command, *map(str, arguments)]):
+        return _captured(importlib.import_module(f"fairseq_cli.{command}").cli_main, stdin)[1]
+
+
+def training_flags(data, folder, updates, *flags):
+    return [
+        *(data, "--user-dir", PLUGIN, "--save-dir", folder, "--cpu", "--task", "mmi"),
+        *("--criterion", "mmi_joint", "--optimizer", "adam", "--adam-betas", "(0.9, 0.98)"),
+        *("--lr", 5e-3, "--max-update", updates, "--batch-size", 32, "--num-workers", 0),
+        *("--no-epoch-checkpoints", "--save-interval", 1000, "--validate-interval", 1000),
+        *("--log-format", "none", *flags),
+    ]
+
+
+def train(data, folder, updates, *flags):
+    fairseq("train", *training_flags(data, folder, updates, *flags))
+    return folder / "checkpoint_last.pt"
+
+
+def decay(updates):
+    return ["--lr-scheduler", "polynomial_decay", "--total-num-update", updates]
+
+
+def rows(output, kind):
+    """The fields of fairseq's lines of one kind, such as H, per sentence in order."""
+    found = defaultdict(list)
+    for line in output.split("\n"):
+        if line.startswith(f"{kind}-"):
+            number, *fields = line[2:].split("\t")
+            found[int(number)].append(fields)
+    return [found[number] for number in sorted(found)]
+
+
+def best_texts(output):
+    return [group[0][1] for group in rows(output, "D")]
+
+
+def mmi_nat(*arguments, stdin=""):
+    status, output = _captured(lambda: main(list(map(str, arguments))), stdin)
+    assert status == 0
+    return output
+
+
+def refusal(*arguments, stdin=""):
+    """The one sentence with which mmi-nat fails."""
+    errors = io.StringIO()
+    with contextlib.redirect_stderr(errors):
+        status, _ = _captured(lambda: main(list(map(str, arguments))), stdin)
+    (message,) = [line for line in errors.getvalue().splitlines() if line.startswith("mmi-nat: ")]
+    assert status == 1 and errors.getvalue().endswith(f"{message}\n")
+    return message
+
+
+def system_flags(run, system):
+    return [*mmi_nat("decode", run, "--system", system, "--print-flags").splitlines(), "--cpu"]
+
+
+def generate(run, system, *flags):
+    return fairseq("generate", *system_flags(run, system), *flags)

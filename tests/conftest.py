@@ -1,0 +1,27 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+FROZEN = Path(__file__).parent / "frozen"
+
+
+def copy_frozen_run(folder):
+    return Path(shutil.copytree(FROZEN / "run", folder / "run"))
+
+
+@pytest.fixture
+def run(tmp_path):
+    """The frozen run, in a copy that a test may change."""
+    return copy_frozen_run(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def frozen(tmp_path_factory):
+    """The frozen run, in a copy that no test changes."""
+    return copy_frozen_run(tmp_path_factory.mktemp("frozen"))
+
+
+@pytest.fixture(scope="session")
+def data(frozen):
+    return frozen / "data-bin"

@@ -1,0 +1,54 @@
+"""Untrained models on a few tokens, small enough for brute force."""
+
+from argparse import Namespace
+
+import torch
+from fairseq.data import Dictionary
+from fairseq.sequence_generator import SequenceGenerator
+
+import fairseq_mmi_nat
+from fairseq_mmi_nat.decoding.decoder import Decoder
+from fairseq_mmi_nat.decoding.ensemble import Ensemble
+from fairseq_mmi_nat.models.ar_pair import ArPair
+from fairseq_mmi_nat.models.config import ArConfig, NatConfig
+from fairseq_mmi_nat.models.nat_pair import NatPair
+from fairseq_mmi_nat.tensors import Sentences
+
+fairseq_mmi_nat.register()
+SHAPE = {"embed_dim": 16, "ffn_dim": 32, "attention_heads": 2, "encoder_layers": 1, "dropout": 0.0}
+SHAPE |= {"decoder_layers": 2, "max_positions": 32}
+
+
+def dictionary(words):
+    made = Dictionary()
+    for word in range(words):
+        made.add_symbol(f"w{word}", n=word + 1)
+    return made
+
+
+def nat_pair(words=4, seed=0, **flags):
+    torch.manual_seed(seed)
+    return NatPair(NatConfig(**SHAPE | {"lexical_rank": 8} | flags), dictionary(words)).eval()
+
+
+def ar_pair(words=4, seed=0, **flags):
+    torch.manual_seed(seed)
+    return ArPair(ArConfig(**SHAPE | flags), dictionary(words)).eval()
+
+
+def sentences(*rows):
+    return Sentences.from_lists(rows, torch.device("cpu"))
+
+
+def decoder(*models, words=4):
+    known = dictionary(words)
+
+    def beam_search(forward, options):
+        return SequenceGenerator(forward, known, options.beam, max_len_b=6)
+
+    return Decoder(Ensemble(models), known.symbols, beam_search)
+
+
+def task(words=4):
+    known = dictionary(words)
+    return Namespace(source_dictionary=known, target_dictionary=known)
