@@ -136,7 +136,7 @@ train() {
     --warmup-updates "$((WARMUP && WARMUP < updates ? WARMUP : updates / 10))" \
     --max-tokens "$tokens" --update-freq "$batches" --required-batch-size-multiple 1 \
     --distributed-world-size "$workers" "${device[@]}" --num-workers 0 \
-    --save-interval-updates "$((updates < 400 ? (updates + 1) / 2 : updates / 40))" \
+    --save-interval-updates "$((updates < 400 ? (updates + 1) / 2 : updates / 20))" \
     --keep-interval-updates 5 --no-epoch-checkpoints --log-format simple "$@" |
     tee -a "$folder/train.log" >&2
 }
@@ -224,7 +224,9 @@ run_stages() {
     mmi-nat prepare --out "$RUN" --overwrite "${PREPARE[@]}" ${langs[@]+"${langs[@]}"}
 
   if [[ -z $AR_CHECKPOINT ]]; then
-    train_stage ar prepare "${ar[@]}"
+    if [[ $TEACHER != none ]] || uses 'ar[a-z-]*|nat-npd|nat-mmi|nat-best'; then
+      train_stage ar prepare "${ar[@]}"
+    fi
   elif wanted ar; then
     INPUTS="$SEED $SIZE $(checksums "$AR_CHECKPOINT")" stage ar prepare 'ar ar-backward' \
       adopt_ar "$AR_CHECKPOINT" "${ar[@]}"

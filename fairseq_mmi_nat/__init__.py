@@ -1,6 +1,7 @@
 """Non-autoregressive generation with maximum mutual information, as a fairseq plugin."""
 
 import importlib
+import logging
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,14 +16,19 @@ __all__ = ["load", "register"]
 
 def register() -> None:
     """Mend fairseq and register the task, criterion and models with it. Safe to call again."""
-    importlib.import_module(f"{__name__}.compat").apply()
+    # Importing fairseq would set an unconfigured root logger to print everything.
+    logging.root.addHandler(placeholder := logging.NullHandler())
+    try:
+        importlib.import_module(f"{__name__}.compat").apply()
+    finally:
+        logging.root.removeHandler(placeholder)
     if Path(sys.argv[0]).name.startswith("fairseq-"):
         sys.excepthook = report_briefly
     for module in ("task", "criterion", "models.nat_pair", "models.ar_pair", "models.critic"):
         importlib.import_module(f"{__name__}.{module}")
 
 
-def load(path: str | Path, system: str | None = None, **flags: Any) -> "MmiHub":
+def load(path: str | Path, /, system: str | None = None, **flags: Any) -> "MmiHub":
     """Load a run folder, or a checkpoint that stands in one, ready to generate.
 
     `flags` are generation flags with underscores: `load("runs/demo", mmi_lambda=0.7)`.

@@ -59,6 +59,7 @@ def launch_without_gpus(infer: Callable[[Any], None]) -> Callable[[Any], None]:
         cfg.distributed_init_method = "env://"
         cfg.distributed_world_size = int(os.environ["WORLD_SIZE"])
         cfg.distributed_rank = int(os.environ["RANK"])
+        cfg.device_id = 0  # any other would be made the current GPU
         cfg.distributed_no_spawn = True
 
     return mended

@@ -1,5 +1,6 @@
 """`--task mmi`: fairseq's translation task, with the MMI generator and cut lines."""
 
+import copy
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -104,7 +105,10 @@ class MmiTask(TranslationTask):
         # Imported here so that training does not wait for the compiler of the search.
         from fairseq_mmi_nat.generator import MmiGenerator
 
+        # A copy, since fairseq-generate adds the words that it prints to the task's dictionary.
+        plain = TranslationTask(self.cfg, self.src_dict, copy.deepcopy(self.tgt_dict))
+
         def beam_search(forward: list[nn.Module], settings: Any) -> Any:
-            return TranslationTask.build_generator(self, forward, settings, **kwargs)
+            return plain.build_generator(forward, settings, **kwargs)
 
         return MmiGenerator(self, list(models), args, beam_search)

@@ -7,8 +7,6 @@ import sys
 from collections import defaultdict
 from unittest import mock
 
-from fairseq import checkpoint_utils
-
 import fairseq_mmi_nat
 from fairseq_mmi_nat.cli.main import main
 
@@ -28,6 +26,8 @@ def _captured(call, stdin):
 
 
 def fairseq(command, *arguments, stdin=""):
+    from fairseq import checkpoint_utils
+
     vars(checkpoint_utils.save_checkpoint).pop("best", None)  # left by an earlier training
     with mock.patch.object(sys, "argv", [command, *map(str, arguments)]):
         return _captured(importlib.import_module(f"fairseq_cli.{command}").cli_main, stdin)[1]

@@ -1,5 +1,6 @@
 """What earlier releases stored and offered must keep working."""
 
+import argparse
 import inspect
 import json
 from dataclasses import fields
@@ -30,7 +31,7 @@ CONFIGS = (MmiTaskConfig, JointCriterionConfig, NatConfig, ArConfig, CriticConfi
 
 def options_of(parser):
     for action in parser._actions:
-        if isinstance(action.choices, dict):
+        if isinstance(action, argparse._SubParsersAction):
             for child in action.choices.values():
                 yield from options_of(child)
         else:

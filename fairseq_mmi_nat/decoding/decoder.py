@@ -97,7 +97,7 @@ class Decoder:
             found = [[Candidate(tuple(reply))] for reply in replies]
             return [group[0] for group in self._rerank(source, found, options, {})]
         target = Sentences.from_lists(replies, source.tokens.device)
-        models, lm = self._nat_models(options, source), self.language_model(options)
+        models, lm = self.nat_models(options, source), self.language_model(options)
         lattice = LatticeBuilder(models, source, target.lengths, options.budget).build_for(target)
         # A length that Eq. 8 cannot reach is as unlikely as a float can say, not impossible.
         floor = math.log(np.finfo(np.float32).tiny)
@@ -115,7 +115,7 @@ class Decoder:
         longest = self.ensemble.longest
         return Sentences(source.tokens[:, :longest], source.lengths.clamp_max(longest))
 
-    def _nat_models(self, options: DecodingOptions, source: Sentences) -> NatModels:
+    def nat_models(self, options: DecodingOptions, source: Sentences) -> NatModels:
         pairs, name = self.ensemble.nat, options.backward_model
         return NatModels(
             [pair.forward_model for pair in pairs],
@@ -129,7 +129,7 @@ class Decoder:
             memo,
             ("networks", options.length_beam, options.backward_model),
             lambda: LatticeBuilder(
-                self._nat_models(options, source), source, options.length_beam, options.budget
+                self.nat_models(options, source), source, options.length_beam, options.budget
             ),
         )
         count = options.nbest

@@ -70,11 +70,10 @@ class Run:
         from fairseq.data import Dictionary
 
         try:
-            return Dictionary.load(str(self.data_bin / f"dict.{self.langs[1]}.txt"))
+            _, target = (Dictionary.load(str(self.data_bin / f"dict.{x}.txt")) for x in self.langs)
         except (ValueError, RuntimeError) as error:
-            raise UserError(
-                f"the dictionary in {self.data_bin} is damaged: copy it again"
-            ) from error
+            raise UserError(f"a dictionary in {self.data_bin} is damaged: copy it again") from error
+        return target
 
     def checkpoint(self, *models: str) -> Path | None:
         """From the first of these model folders that has one."""

@@ -139,7 +139,7 @@ def test_the_lookahead_equals_the_critic_on_each_extended_prefix(frozen):
         ("ar", ["--mmi-lambda", 0.5], "add a NAT checkpoint"),
         ("nat", ["--rerank-lambda", 0.5], "needs an AR backward model"),
         ("ar", ["--critic-weight", 1], "needs a critic"),
-        ("nat", ["--sampling"], "cannot serve --sampling"),
+        ("nat", ["--temperature", 2], "cannot serve --temperature"),
         ("nat", ["--backward-model", "other"], "no backward model 'other'"),
     ],
 )

@@ -48,4 +48,5 @@ def test_a_language_model_of_other_text_is_used_in_place_of_the_runs(run, tmp_pa
     (tmp_path / "text").write_text("drum cup\n" * 5)
     mmi_nat("lm", run, "--text", tmp_path / "text", "--order", 2, "--out", tmp_path / "own.arpa.gz")
     flags = ["--ngram-lm", tmp_path / "own.arpa.gz", "--ngram-weight", 50, "--length-beam", 1]
+    flags += ["--top-tokens", 0, "--search-beam", 1000]
     assert mmi_nat("decode", run, "--system", "nat-fast", *flags, stdin="cat dog") == "drum cup\n"

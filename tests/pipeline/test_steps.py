@@ -35,13 +35,13 @@ def test_ascent_finds_the_best_point_of_a_smooth_surface():
 def test_tune_runs_the_network_once_and_decode_uses_its_weights(run, monkeypatch):
     calls, decode = [], NatTransformer.decode
     monkeypatch.setattr(NatTransformer, "decode", lambda *a: calls.append(1) or decode(*a))
-    mmi_nat("tune", run, "--system", "nat-fast", "--length-reward", 6, "--length-beam", 2)
+    mmi_nat("tune", run, "--system", "nat-fast", "--length-reward", 14, "--length-beam", 2)
     assert len(calls) == 1
     stored = json.loads((run / "tuned.json").read_text())["systems"]
     tuned = stored["nat-fast"]
     assert tuned["score"] > tuned["untuned_score"] and "ar-mmi" in stored
     options = fairseq_mmi_nat.load(run, "nat-fast").options()
-    assert (options.length_reward, options.length_beam) == (6, 2)
+    assert (options.length_reward, options.length_beam) == (14, 2)
     assert all(getattr(options, name) == value for name, value in tuned["flags"].items())
 
 

@@ -73,8 +73,9 @@ def test_the_critic_beats_the_mean_on_held_out_pairs(tmp_path):
     """A generic reply explains the source badly, and its first word gives it away."""
     rows = [row for x, y in pairs(330, 4) for row in ((x, y), (x, "i know not"))]
     data = prepare(tmp_path, {"train": rows[60:], "valid": rows[:60]})
-    pair = train(data, tmp_path / "ar", 200, "--arch", "mmi_ar_tiny", *ONE_LAYER)
-    critic = ["--arch", "mmi_critic", "--frozen-pair", pair, "--critic-dim", 16, *decay(100)]
+    pair = train(data, tmp_path / "ar", 150, "--arch", "mmi_ar_tiny", *ONE_LAYER)
+    critic = ["--arch", "mmi_critic", "--frozen-pair", pair, "--critic-dim", 32, *decay(100)]
+    critic += ["--lr", 0.02]
     train(data, tmp_path / "critic", 100, *critic)
     hub = fairseq_mmi_nat.load(tmp_path, "ar-mmi-rl", cpu=True)
     ensemble = hub.generator.decoder.ensemble

@@ -1,0 +1,44 @@
+"""Tune variants of systems on the valid set, and compare them on the test set.
+
+    python benchmarks/ablation.py RUN 'nat-fast' 'nat-fast --mmi-lambda 0' ...
+
+A variant is a system with generation flags, which tuning leaves as given. Nothing is stored.
+"""
+
+import argparse
+import shlex
+from pathlib import Path
+
+from fairseq_mmi_nat.evaluation import evaluate
+from fairseq_mmi_nat.files import write_lines
+from fairseq_mmi_nat.pipeline.loading import open_hub
+from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.pipeline.systems import as_arguments
+from fairseq_mmi_nat.pipeline.tune import tune
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path)
+    parser.add_argument("variants", nargs="+")
+    parser.add_argument("--metric", default="bleu")
+    parser.add_argument("--lines", type=int, default=500, help="valid lines to tune on")
+    parser.add_argument("--split", default="test")
+    parser.add_argument("--texts", type=Path, help="folder for each variant's output")
+    args = parser.parse_args()
+    run, outputs = Run.open(args.run), {}
+    for number, variant in enumerate(args.variants, 1):
+        system, *flags = shlex.split(variant)
+        tuned = tune(run, system, flags, args.metric, args.lines)
+        weights = as_arguments(tuned.flags)
+        print(f"{number}: {variant}: valid {tuned.score:.2f} with", *weights, flush=True)
+        hub = open_hub(run, system, [*flags, *weights], tuned=False)
+        texts = [hub.text(tokens) for tokens in hub.best_tokens(run.sources(args.split))]
+        outputs[str(number)] = [texts]
+        if args.texts:
+            write_lines(args.texts / f"{number}.txt", texts)
+    print(evaluate(outputs, run.lines(args.split, run.langs[1]), baseline="1").table())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,24 @@
+"""Timing for the benchmarks."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+
+def milliseconds(call: Callable[..., Any], *arguments: Any) -> float:
+    start = time.perf_counter()
+    call(*arguments)
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return 1000 * (time.perf_counter() - start)
+
+
+def medians(calls: Mapping[str, Callable[[Any], Any]], inputs: Sequence[Any]) -> dict[str, float]:
+    """Warm, and taking turns on each input, so that a drift in the machine's speed hits all."""
+    for call in calls.values():
+        call(inputs[0])
+    times = [{name: milliseconds(call, item) for name, call in calls.items()} for item in inputs]
+    return {name: statistics.median(row[name] for row in times) for name in calls}
