@@ -98,7 +98,9 @@ class Decoder:
             return [group[0] for group in self._rerank(source, found, options, {})]
         target = Sentences.from_lists(replies, source.tokens.device)
         models, lm = self.nat_models(options, source), self.language_model(options)
-        lattice = LatticeBuilder(models, source, target.lengths, options.budget).build_for(target)
+        lattice = LatticeBuilder(
+            models, source, target.lengths, options.budget, options.length_shift
+        ).build_for(target)
         # A length that Eq. 8 cannot reach is as unlikely as a float can say, not impossible.
         floor = math.log(np.finfo(np.float32).tiny)
         lattice = replace(lattice, length_log_probs=lattice.length_log_probs.clip(floor))
@@ -127,9 +129,13 @@ class Decoder:
     def _nat_paths(self, source: Sentences, options: DecodingOptions, memo: Memo) -> NBest:
         builder = remember(
             memo,
-            ("networks", options.length_beam, options.backward_model),
+            ("networks", options.length_beam, options.length_shift, options.backward_model),
             lambda: LatticeBuilder(
-                self.nat_models(options, source), source, options.length_beam, options.budget
+                self.nat_models(options, source),
+                source,
+                options.length_beam,
+                options.budget,
+                options.length_shift,
             ),
         )
         count = options.nbest

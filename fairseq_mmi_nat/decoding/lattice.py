@@ -56,7 +56,12 @@ class LatticeBuilder:
     """Encodes a batch once, and builds its lattices for any λ and any revealed tokens."""
 
     def __init__(
-        self, models: NatModels, source: Sentences, lengths: int | Tensor, budget: int
+        self,
+        models: NatModels,
+        source: Sentences,
+        lengths: int | Tensor,
+        budget: int,
+        shift: int = 0,
     ) -> None:
         """`lengths` is the width of the beam of lengths, or each sentence's one length [B]."""
         self.models, self.source, self.budget = models, source, budget
@@ -69,6 +74,10 @@ class LatticeBuilder:
         )
         if log_probs.isnan().any():
             raise NotFiniteError
+        if shift:
+            log_probs = log_probs[
+                :, (torch.arange(models.longest) - shift).clamp(0, models.longest - 1)
+            ]
         if isinstance(lengths, int):
             best, classes = log_probs.topk(min(lengths, models.longest))
             self.sentence, rank = best.isfinite().nonzero(as_tuple=True)

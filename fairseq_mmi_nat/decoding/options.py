@@ -14,6 +14,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "rerank_lambda": (0, 1),
     "ngram_weight": (0, 1000),
     "length_beam": (1, 128),
+    "length_shift": (-20, 20),
     "candidates_per_length": (1, MAX_HYPOTHESES),
     "global_candidates": (0, MAX_HYPOTHESES),
     "top_tokens": (0, 2**20),
@@ -37,6 +38,7 @@ class GenerationFlags:
         None, "the NAT checkpoint's backward model to use (default: the first it was trained with)"
     )
     length_beam: int = flag(3, "how many of the likeliest lengths are decoded")
+    length_shift: int = flag(0, "tokens added to every predicted length")
     length_reward: float = flag(0.0, "added to the forward term per token, to compare lengths")
     top_tokens: int = flag(
         16, "tokens kept per position, and all that the backward transformer scores; 0 is all"

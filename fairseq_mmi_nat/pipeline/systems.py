@@ -15,32 +15,15 @@ Flags = dict[str, Any]
 
 # The values that `tune` tries. Eq. 7 divides its backward term by the length, so useful λ is high.
 GRIDS: dict[str, tuple[float, ...]] = {
-    "mmi_lambda": (0.0, 0.3, 0.5, 0.65, 0.75, 0.82, 0.87, 0.9, 0.93, 0.95),
-    "ngram_weight": (0.0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.4, 2.0),
+    "mmi_lambda": (0.0, 0.3, 0.5, 0.65, 0.75, 0.82, 0.87, 0.9, 0.93, 0.95, 0.96, 0.97, 0.98),
+    "ngram_weight": (0.0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.8, 1.0, 1.4, 2.0, 3.0, 4.0),
     "rerank_lambda": (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9),
     "lenpen": (0.0, 0.3, 0.6, 0.8, 1.0, 1.2, 1.5, 2.0),
-    "length_reward": (
-        -1,
-        -0.5,
-        -0.1,
-        -0.03,
-        0,
-        0.01,
-        0.03,
-        0.06,
-        0.1,
-        0.3,
-        0.6,
-        1,
-        1.5,
-        2,
-        3,
-        4,
-        6,
-    ),
+    "length_reward": (-1, -0.5, -0.1, -0.03, 0, 0.03, 0.1, 0.3, 0.6, 1, 1.5, 2, 3, 4, 6, 9, 13),
+    "length_shift": (0, 1, 2, 3, 4),
     "diversity_rate": (0.1, 0.3, 0.6, 1.0, 2.0),
     "critic_weight": (0.3, 1.0, 2.0, 4.0, 8.0),
-    "token_mmi_weight": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0),
+    "token_mmi_weight": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 1.4),
     "order_weight": (0.0, 0.03, 0.1, 0.2, 0.4, 0.8, 1.5, 3.0, 10.0),
 }
 LENGTH = ("length_reward", "lenpen")
@@ -57,6 +40,7 @@ class System:
     lexical: tuple[str, ...] = ()
     lm: bool = False
     refining: Flags = field(default_factory=dict)  # added where the checkpoint can refine
+    dialogue: Flags = field(default_factory=dict)  # where tuning for dialogue starts
 
 
 def _beam(name: str, weights: Flags, **needs: Any) -> System:
@@ -73,6 +57,8 @@ _LM_SEARCH = {
     "repeats": "both",
 }
 _LM_WEIGHTS = ("mmi_lambda", "ngram_weight")
+# λ and the LM's weight gain only together, so steps in one at a time would not get this far.
+_DIALOGUE = {"mmi_lambda": 0.96, "ngram_weight": 2.0, "top_tokens": 32, "length_shift": 3}
 
 SYSTEMS = {
     system.name: system
@@ -100,6 +86,7 @@ SYSTEMS = {
             (*LENGTH, *_LM_WEIGHTS),
             nat=("nat-fast", "nat"),
             lm=True,
+            dialogue=_DIALOGUE,
         ),
         System(
             "nat-best",
@@ -109,6 +96,7 @@ SYSTEMS = {
             ar=True,
             lm=True,
             refining={"refine_passes": 3},
+            dialogue=_DIALOGUE,
         ),
     )
 }

@@ -7,10 +7,10 @@ from fairseq_mmi_nat.decoding.decoder import RANKING_ONLY
 from fairseq_mmi_nat.decoding.options import PATH_FLAGS, DecodingOptions
 from fairseq_mmi_nat.evaluation import Scorer
 from fairseq_mmi_nat.flags import flag_name
-from fairseq_mmi_nat.pipeline.loading import open_hub
+from fairseq_mmi_nat.pipeline.loading import import_plugins, open_hub
 from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES
 from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.systems import GRIDS, Flags, find_system
+from fairseq_mmi_nat.pipeline.systems import GRIDS, Flags, as_arguments, find_system
 from fairseq_mmi_nat.pipeline.trials import Trials
 from fairseq_mmi_nat.progress import progress
 from fairseq_mmi_nat.records import read_record, write_record
@@ -91,14 +91,18 @@ def tune_weights(
 
 def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> Tuned:
     """Generation flags among `flags` stay as given."""
-    hub = open_hub(run, name, flags, tuned=False)
+    import_plugins(flags)
+    system = find_system(name)
+    start = system.dialogue if metric == "dialogue" else {}
+    hub = open_hub(run, name, [*as_arguments(start), *flags], tuned=False)
     options, given = hub.options(), {flag.split("=")[0] for flag in flags}
+    given |= {flag_name(weight) for weight in start if weight not in GRIDS}
     fixed = {
         field.name: getattr(options, field.name)
         for field in fields(DecodingOptions)
         if flag_name(field.name) in given and field.name not in PATH_FLAGS
     }
-    names = find_system(name).tunable + ("order_weight",) * bool(options.source_orders)
+    names = [*system.tunable, *start] + ["order_weight"] * bool(options.source_orders)
     trials = Trials(hub, run.sources("valid")[:lines])
     scorer = Scorer(run.lines("valid", run.langs[1])[:lines])
     return tune_weights(trials, scorer, metric, names, fixed)

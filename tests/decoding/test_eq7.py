@@ -67,6 +67,19 @@ def test_the_n_best_equal_brute_force(name, weight, seeds):
             assert len({c.tokens for c in group}) == count
 
 
+@pytest.mark.parametrize("shift", [-1, 2])
+def test_a_shift_moves_each_length_and_keeps_its_probability(shift):
+    pair, source = nat_pair(), sentences([4, 5, 6, 7] * 2)
+    pair.forward_model.length_classifier.bias.data[19:22] += 20
+    models = decoder(pair).nat_models(options(), source)
+    plain, moved = (LatticeBuilder(models, source, 3, 2**20, by) for by in (0, shift))
+    assert sorted(plain.lengths.tolist()) == [7, 8, 9]
+    assert torch.equal(moved.lengths, plain.lengths + shift)
+    assert torch.equal(moved.length_log_probs, plain.length_log_probs)
+    (best,), *_ = decoder(pair).decode(source, options(length_beam=1, length_shift=shift))
+    assert len(best.tokens) == moved.lengths[0]
+
+
 @torch.no_grad()
 def test_lambda_zero_is_plain_nat_decoding():
     pair = toy()

@@ -45,6 +45,14 @@ def test_tune_runs_the_network_once_and_decode_uses_its_weights(run, monkeypatch
     assert all(getattr(options, name) == value for name, value in tuned["flags"].items())
 
 
+def test_tuning_for_dialogue_stores_its_own_start_where_the_user_gives_none(run):
+    given = ("--ngram-weight", 0.1, "--mmi-lambda", 0.5)
+    mmi_nat("tune", run, "--system", "nat-fast", "--metric", "dialogue", "--lines", 20, *given)
+    options = fairseq_mmi_nat.load(run, "nat-fast").options()
+    assert (options.ngram_weight, options.mmi_lambda, options.top_tokens) == (0.1, 0.5, 32)
+    assert options.length_shift == 0  # from 3: the model has learned this task's lengths
+
+
 def test_dialogue_is_told_from_translation():
     assert is_dialogue(["Do you like it", "I do"], ["I like it a lot", "do you"])
     assert not is_dialogue(*zip(*pairs(20, 1), strict=True))
@@ -107,6 +115,7 @@ def test_the_exported_pair_is_stock_and_gives_the_same_replies(run):
 
     command = [sys.executable, "-m", "fairseq_cli.generate", run / "data-bin", "--path", forward]
     command += ["--cpu", "--beam", "10", "--post-process", "sentencepiece", "--batch-size", "1"]
+    command += ["--required-batch-size-multiple", "1"]  # or stock fairseq loses sentences
     environment = os.environ | {"TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD": "1"}
     without_plugin = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert best_texts(without_plugin.stdout) == best_texts(generate(run, "ar"))

@@ -151,7 +151,7 @@ def test_stock_data_and_a_stock_checkpoint_are_adopted(recipe, tmp_path):
 
 
 def talk(lang, text):
-    return f'<mteval><refset lang="{lang}"><doc docid="1"><seg id="1">{text}</seg></doc></refset></mteval>'
+    return f'<refset lang="{lang}"><doc docid="1"><seg id="1">{text}</seg></doc></refset>'
 
 
 @pytest.mark.parametrize(

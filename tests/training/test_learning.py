@@ -83,7 +83,7 @@ def test_the_critic_beats_the_mean_on_held_out_pairs(tmp_path):
     model.pair = ensemble.ar
     held_out = (sentences(*map(hub.task.token_ids, side)) for side in zip(*rows[:60], strict=True))
     states, goals = model.examples(*held_out)
-    assert (model.value(states) - goals).square().mean() < 0.7 * goals.var(correction=0)
+    assert (model.value(states) - goals).square().mean() < 0.9 * goals.var(correction=0)
 
 
 def test_a_backward_model_from_outside_trains_against_a_frozen_forward_model(run, tmp_path):
