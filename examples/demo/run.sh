@@ -7,14 +7,21 @@ HERE=$(dirname "$0")
 . "$HERE/../stages.sh"
 
 RUN=${1:-runs/demo}
-MINUTES=${DEMO_MINUTES:-4}
+LOG=$RUN/fairseq.log
+MINUTES=${DEMO_MINUTES:-5}
 [[ $MINUTES =~ ^[1-9][0-9]*$ ]] || die "DEMO_MINUTES=$MINUTES: give a whole number from 1 up"
 export OMP_NUM_THREADS=1
+trap '(($? == 0)) || [[ ! -s $LOG ]] || echo "fairseq'\''s messages are in $LOG" >&2' EXIT
+
+PRECISION=() UPDATES_A_MINUTE=125
+if grep -qsE '(avx512|amx)_bf16' /proc/cpuinfo; then
+  PRECISION=(--cpu-autocast) UPDATES_A_MINUTE=175
+fi
 
 prepare() {
   mkdir -p "$RUN/text"
   python "$HERE/chats.py" >"$RUN/text/chats.jsonl"
-  mmi-nat extract --format jsonl "$RUN/text/chats.jsonl" --reply-role any --min-words 2 --max-words 14 \
+  mmi-nat extract --format jsonl "$RUN/text/chats.jsonl" --reply-role any --min-words 2 --max-words 12 \
     --split valid=300,test=200,train=rest --out "$RUN/text/chats" --overwrite
   mmi-nat prepare --train "$RUN/text/chats.train" --valid "$RUN/text/chats.valid" \
     --test "$RUN/text/chats.test" --vocab-size 3000 --out "$RUN" --overwrite
@@ -23,35 +30,42 @@ prepare() {
 
 # train NAME UPDATES FLAGS... The time limit only matters on a slow machine.
 train() {
-  local name=$1 updates=$2
+  local name=$1 updates=$2 line
   shift 2
   fairseq-train "$RUN/data-bin" --user-dir "$PLUGIN" --save-dir "$RUN/$name" --cpu \
     --task mmi --criterion mmi_joint --label-smoothing 0.1 --dropout 0 \
     --optimizer adam --adam-betas '(0.9, 0.98)' --clip-norm 1 --lr 3e-3 \
     --lr-scheduler polynomial_decay --warmup-updates 60 --total-num-update "$updates" \
-    --max-update "$updates" --stop-time-hours "$((MINUTES * 21))e-3" --max-tokens 768 \
+    --max-update "$updates" --stop-time-hours "$((MINUTES * 19))e-3" --max-tokens 768 \
     --required-batch-size-multiple 1 --num-workers 0 --no-epoch-checkpoints \
-    --log-format simple --log-interval 100 "$@" |
-    awk -v name="$name" -v total="$updates" '/train_inner/ {
-      match($0, /forward_loss=[0-9.]*/); loss = substr($0, RSTART, RLENGTH)
-      match($0, /num_updates=[0-9]*/); done = substr($0, RSTART + 12, RLENGTH - 12)
-      print name ": update " done " of " total ", " loss; fflush() }' >&2
+    --log-format simple --log-interval 100 ${PRECISION[@]+"${PRECISION[@]}"} "$@" 2>&1 |
+    tee -a "$LOG" | while read -r line; do
+    if [[ $line =~ train_inner.*forward_loss=([0-9.]+).*num_updates=([0-9]+) ]]; then
+      echo "$name: update ${BASH_REMATCH[2]} of $updates, forward loss ${BASH_REMATCH[1]}" >&2
+    fi
+  done
 }
 
 train_both() {
-  train ar $(($1 * 200)) --arch mmi_ar_tiny &
-  train nat $(($1 * 170)) --arch mmi_nat_tiny --mask-predict 0.7
+  train ar $(($1 * UPDATES_A_MINUTE * 5 / 4)) --arch mmi_ar_tiny &
+  train nat $(($1 * UPDATES_A_MINUTE)) --arch mmi_nat_tiny --mask-predict 0.7
   wait $!
 }
 
 decode() {
-  for system in "$@"; do decode_split test "$system" --cpu; done
+  for system in "$@"; do
+    echo "fairseq-generate: $system" >&2
+    decode_split test "$system" --cpu 2>>"$LOG"
+  done
 }
 
+# After minutes of training the LM knows more English than the network, so it gets much weight.
+# A tuned λ would buy diversity with broken words.
 tune_and_decode() {
-  decode ar ar-mmi nat-mmi &
-  mmi-nat tune "$RUN" --systems nat-fast --lines 200 --cpu >&2
-  decode nat nat-fast nat-best
+  decode ar ar-mmi nat nat-mmi &
+  mmi-nat tune "$RUN" --systems nat-fast,nat-best --lines 200 --cpu \
+    --mmi-lambda 0.97 --ngram-weight 4 --top-tokens 64 --search-beam 32 --length-shift 1 >&2
+  decode nat-fast nat-best
   wait $!
 }
 
