@@ -65,8 +65,8 @@ def fairseq_nat(hub: MmiHub) -> Engine:
     task = Namespace(source_dictionary=words, target_dictionary=words)
     model = NATransformerModel.build_model(args, task).to(next(hub.parameters())).eval()
     predict = model.decoder.forward_length_prediction
-    model.decoder.forward_length_prediction = lambda logits, encoded, **_: predict(
-        logits.index_fill(1, torch.tensor(128, device=hub.device), torch.inf), encoded
+    model.decoder.forward_length_prediction = lambda logits, encoder_out: predict(
+        logits.index_fill(1, torch.tensor(128, device=hub.device), torch.inf), encoder_out
     )  # class 128 is an offset of 0
     generator = IterativeRefinementGenerator(words, [model], max_iter=0)
 

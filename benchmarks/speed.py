@@ -7,6 +7,7 @@ Times are from token ids to token ids.
 """
 
 import argparse
+import logging
 import random
 import shutil
 import subprocess
@@ -130,6 +131,7 @@ def main() -> None:
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU")
     torch.set_num_threads(args.threads)
+    logging.root.setLevel(logging.WARNING)  # importing fairseq sets it to print everything
     with tempfile.TemporaryDirectory() as scratch:
         measure(args, Path(scratch))
 

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
 from fairseq_mmi_nat.models.backward import BackwardModel
@@ -117,7 +116,7 @@ class LatticeBuilder:
         """[P, V] log p(y_t | x)."""
         return mean_probability(
             [
-                linear(state[part], model.embedding.weight).log_softmax(-1, dtype=torch.float)
+                model.logits(state[part]).log_softmax(-1, dtype=torch.float)
                 for model, state in zip(self.models.forward, states, strict=True)
             ]
         )

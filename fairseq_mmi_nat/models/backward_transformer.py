@@ -10,7 +10,7 @@ from torch.nn.functional import embedding
 
 from fairseq_mmi_nat.models.backward import BackwardModel, register_backward_model
 from fairseq_mmi_nat.models.config import NatConfig
-from fairseq_mmi_nat.models.loss import LossTerm, log_normaliser, token_loss
+from fairseq_mmi_nat.models.loss import LossTerm, token_loss
 from fairseq_mmi_nat.models.nat import NatTransformer, vocabulary_attention_layers
 from fairseq_mmi_nat.tensors import PAD, PLACEHOLDER, Sentences, Slots, chunks, length_mask
 
@@ -99,7 +99,9 @@ class BackwardTransformer(BackwardModel):
         table = self.embedding.weight
         if missing := [query for query in dict.fromkeys(queries) if query not in known]:
             states = self.states(*torch.tensor(missing, device=table.device).T)
-            sums = log_normaliser(states.flatten(0, 1), table).view(len(missing), -1).sum(1)
+            logits = self.network.logits(states)
+            # One entry of the log-softmax gives the normaliser, sooner than logsumexp does.
+            sums = (logits[..., 0] - logits.log_softmax(-1, dtype=torch.float)[..., 0]).sum(1)
             # Cloned, or one entry would keep its whole chunk alive.
             known.update(
                 (query, (state.clone(), total))

@@ -9,6 +9,7 @@ from torch.nn.functional import linear
 from torch.utils.checkpoint import checkpoint
 
 from fairseq_mmi_nat.models.config import NatConfig
+from fairseq_mmi_nat.models.packed import Dense
 from fairseq_mmi_nat.tensors import PAD
 
 # Eq. 9 with more logits than this is computed again in the backward pass instead of stored.
@@ -28,7 +29,7 @@ class Dropout(FairseqDropout):
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
+    layer = Dense(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
     return layer

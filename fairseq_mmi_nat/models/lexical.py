@@ -17,6 +17,7 @@ from fairseq_mmi_nat.models.backward import BackwardModel, register_backward_mod
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm, log_normaliser
+from fairseq_mmi_nat.models.packed import PackedProduct
 from fairseq_mmi_nat.tensors import Sentences, Slots, chunks
 
 INITIAL_TENSION = 4.0
@@ -28,6 +29,7 @@ class Tables(NamedTuple):
     keys: Tensor  # [V, rank]
     log_normalisers: Tensor  # [V]
     log_unigram: Tensor  # [V]
+    with_queries: PackedProduct
 
 
 def diagonal_prior(t: Tensor, m: Tensor, j: Tensor, n: Tensor, tension: Tensor) -> Tensor:
@@ -92,7 +94,9 @@ class LexicalModel(BackwardModel):
                 log_unigram = self.unigram.float().log_softmax(0)
                 parts = chunks(len(table), 8 * len(table), TABLE_CHUNK_BYTES)
                 sums = [log_normaliser(queries[part], keys, log_unigram) for part in parts]
-            self.cache["tables"] = Tables(queries, keys, torch.cat(sums), log_unigram)
+            self.cache["tables"] = Tables(
+                queries, keys, torch.cat(sums), log_unigram, PackedProduct()
+            )
         return self.cache["tables"]
 
     def neutral_score(self, source: Sentences) -> Tensor:
@@ -136,7 +140,9 @@ class LexicalModel(BackwardModel):
         with torch.autocast(prior.device.type, enabled=False):
             for part in chunks(len(source), 8 * size * len(tables.keys), budget, prior.device):
                 keys, a = tables.keys[source.tokens[part]], prior[part, :, None]
-                ratio = (keys @ tables.queries.T).sub_(tables.log_normalisers)  # [B, S, V]
+                ratio = tables.with_queries(
+                    keys, tables.queries, -tables.log_normalisers
+                )  # [B, S, V]
                 ratio.clamp_(floor, 60).exp_()
                 gains.append(ratio.mul_(a).add_(1 - a).log_().sum(1))
         return torch.cat(gains)

@@ -17,6 +17,7 @@ from fairseq_mmi_nat.models.layers import (
     learned_positions,
     padding_bias,
 )
+from fairseq_mmi_nat.models.packed import Packing
 from fairseq_mmi_nat.tensors import PAD, Sentences, length_mask
 
 
@@ -48,7 +49,7 @@ def vocabulary_attention_layers(spec: str, layers: int) -> list[str]:
     return chosen
 
 
-class NatTransformer(nn.Module):
+class NatTransformer(Packing):
     def __init__(
         self,
         cfg: NatConfig,
@@ -75,6 +76,9 @@ class NatTransformer(nn.Module):
     def embed(self, tokens: Tensor) -> Tensor:
         return self.embedding(tokens) * math.sqrt(self.cfg.embed_dim)
 
+    def logits(self, states: Tensor) -> Tensor:
+        return self.product(states, self.embedding.weight)
+
     def encode(self, source: Sentences) -> Encoded:
         states = self.embed(source.tokens) + self.encoder_positions[: source.tokens.size(1)]
         states, bias = self.dropout(states), padding_bias(source.mask)
@@ -91,7 +95,7 @@ class NatTransformer(nn.Module):
         revealed: Tensor | None = None,
         hints: Tensor | None = None,
     ) -> Tensor:
-        """States [N, T, D] for targets of `lengths` [N]; their product with W gives the logits.
+        """States [N, T, D] for targets of `lengths` [N].
 
         `revealed` and `hints` are tokens [N, T], padding where there is none. The first replace
         the copied input (glancing, mask-predict), the second Eq. 9 (scheduled sampling).

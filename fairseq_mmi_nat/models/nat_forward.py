@@ -4,7 +4,7 @@ import math
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, linear
+from torch.nn.functional import cross_entropy
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.config import NatConfig
@@ -92,7 +92,7 @@ class NatForward(NatTransformer):
             autocast = torch.is_autocast_enabled(device.type)
             with torch.autocast(device.type, enabled=autocast, cache_enabled=False):
                 states = self.decode(encoded.select(glances), gold.lengths)
-                logits = linear(states, self.embedding.weight)
+                logits = self.logits(states)
             wrong = logits.gather(-1, gold.tokens[..., None])[..., 0] < logits.amax(-1)
             rates[glances] = self.cfg.glancing * (wrong & gold.mask).sum(1) / gold.lengths
         return rates[:, None]

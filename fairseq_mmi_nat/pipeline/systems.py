@@ -56,9 +56,16 @@ _LM_SEARCH = {
     "ngram_weight": 0.45,
     "repeats": "both",
 }
+_NARROW = {"length_beam": 3, "top_tokens": 8, "search_beam": 8}
 _LM_WEIGHTS = ("mmi_lambda", "ngram_weight")
 # λ and the LM's weight gain only together, so steps in one at a time would not get this far.
-_DIALOGUE = {"mmi_lambda": 0.96, "ngram_weight": 2.0, "top_tokens": 32, "length_shift": 3}
+_DIALOGUE = {
+    "mmi_lambda": 0.96,
+    "ngram_weight": 2.0,
+    "top_tokens": 32,
+    "search_beam": 16,
+    "length_shift": 3,
+}
 
 SYSTEMS = {
     system.name: system
@@ -82,7 +89,7 @@ SYSTEMS = {
         ),
         System(
             "nat-fast",
-            {**_LM_SEARCH, "length_beam": 3, "lenpen": 0.0, "length_reward": 1.0},
+            {**_LM_SEARCH, **_NARROW, "lenpen": 0.0, "length_reward": 1.0},
             (*LENGTH, *_LM_WEIGHTS),
             nat=("nat-fast", "nat"),
             lm=True,
