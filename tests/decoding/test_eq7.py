@@ -133,7 +133,7 @@ def test_the_lexical_bound_prunes_a_large_vocabulary_exactly(weight):
 def test_the_lexical_model_holds_no_square_table_at_32000_tokens():
     pair = nat_pair(32000, backward_models="lexical")
     ((best,),) = decoder(pair, words=32000).decode(sentences([9, 31000]), options(top_tokens=4))
-    held = [*pair.parameters(), *pair.backward_models["lexical"].tables()]
+    held = [*pair.parameters(), *filter(torch.is_tensor, pair.backward_models["lexical"].tables())]
     assert best.nat.backward is not None and max(t.numel() for t in held) <= 32004 * 16
 
 

@@ -63,7 +63,10 @@ def test_chat_gives_as_many_earlier_turns_as_training_had(run, monkeypatch, turn
 def test_chat_edits_lines_and_leaves_cleanly(frozen, key):
     ours, theirs = pty.openpty()
     command = [Path(sys.executable).with_name("mmi-nat"), "chat", frozen, "--system", "nat"]
+    # A background job ignores Ctrl-C, and its children would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     chat = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=subprocess.PIPE)
+    signal.signal(signal.SIGINT, before)
     os.close(theirs)
 
     def wait_for_prompt():
@@ -75,10 +78,11 @@ def test_chat_edits_lines_and_leaves_cleanly(frozen, key):
     wait_for_prompt()
     os.write(ours, b"dog\x01cat \n")  # Ctrl-A goes to the line's start
     assert b"cup drum" in wait_for_prompt()
-    while chat.poll() is None:  # readline can miss a key that comes just as it starts to wait
+    for _ in range(4):  # readline can miss a key that comes just as it starts to wait
         chat.send_signal(signal.SIGINT) if key == "ctrl-c" else os.write(ours, b"\x04")
         try:
             chat.wait(20)
+            break
         except subprocess.TimeoutExpired:
             continue
     os.close(ours)
