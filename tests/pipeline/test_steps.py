@@ -15,7 +15,7 @@ from fairseq_mmi_nat.hub import MmiHub
 from fairseq_mmi_nat.models.nat import NatTransformer
 from fairseq_mmi_nat.pipeline.objectives import is_dialogue
 from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.systems import GRIDS
+from fairseq_mmi_nat.pipeline.systems import GRIDS, SYSTEMS
 from fairseq_mmi_nat.pipeline.tune import ascend
 
 from commands import SMALL, best_texts, generate, mmi_nat, refusal, train
@@ -35,13 +35,14 @@ def test_ascent_finds_the_best_point_of_a_smooth_surface():
 def test_tune_runs_the_network_once_and_decode_uses_its_weights(run, monkeypatch):
     calls, decode = [], NatTransformer.decode
     monkeypatch.setattr(NatTransformer, "decode", lambda *a: calls.append(1) or decode(*a))
-    mmi_nat("tune", run, "--system", "nat-fast", "--length-reward", 14, "--length-beam", 2)
+    monkeypatch.setitem(SYSTEMS["nat-fast"].flags, "length_reward", 13)  # a start far too long
+    mmi_nat("tune", run, "--system", "nat-fast", "--lenpen", 0.1, "--length-beam", 2)
     assert len(calls) == 1
     stored = json.loads((run / "tuned.json").read_text())["systems"]
     tuned = stored["nat-fast"]
     assert tuned["score"] > tuned["untuned_score"] and "ar-mmi" in stored
     options = fairseq_mmi_nat.load(run, "nat-fast").options()
-    assert (options.length_reward, options.length_beam) == (14, 2)
+    assert (options.lenpen, options.length_beam) == (0.1, 2) and options.length_reward < 13
     assert all(getattr(options, name) == value for name, value in tuned["flags"].items())
 
 
