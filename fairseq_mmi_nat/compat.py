@@ -3,6 +3,7 @@
 import argparse
 import collections
 import functools
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -77,9 +78,16 @@ def broadcast_without_config(broadcast: Callable[..., Any]) -> Callable[..., Any
     return mended
 
 
+def quiet_the_compiler() -> None:
+    """Importing fairseq turns on debug logging, in which numba prints all that it compiles."""
+    logger = logging.getLogger("numba")
+    logger.setLevel(logger.level or logging.WARNING)
+
+
 @functools.cache
 def apply() -> None:
     allow_checkpoint_types()
+    quiet_the_compiler()
     data_utils.batch_by_size = keep_last_batch(data_utils.batch_by_size)
     distributed_utils.broadcast_object = broadcast_without_config(
         distributed_utils.broadcast_object

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -57,3 +58,9 @@ def test_commands_without_a_model_do_not_wait_for_fairseq():
         "assert not {'fairseq', 'torch'} & set(sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], env=os.environ).returncode == 0
+
+
+def test_compiling_logs_nothing_under_fairseqs_debug_logging(caplog):
+    with caplog.at_level("DEBUG"):
+        assert numba.njit(lambda x: x + 1)(1) == 2
+    assert [record for record in caplog.records if record.name.startswith("numba")] == []
