@@ -6,7 +6,7 @@ Legend of axes, for the whole package:
     K tokens per slot    D model width          H attention heads
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -53,6 +53,24 @@ def chunks(
         budget = min(budget, CPU_CACHE_BYTES)
     step = max(1, budget // max(1, item_bytes))
     return (slice(start, start + step) for start in range(0, count, step))
+
+
+def joined(pieces: Iterable[Tensor], rows: int) -> Tensor:
+    """`torch.cat` of `rows` rows in all, which lets each piece go as it comes.
+
+    Small results kept between the large temporaries of chunks would fragment the heap, which then
+    grows with every chunk.
+    """
+    whole, start = None, 0
+    for piece in pieces:
+        if len(piece) == rows:
+            return piece
+        if whole is None:
+            whole = piece.new_empty(rows, *piece.shape[1:])
+        whole[start : start + len(piece)] = piece
+        start += len(piece)
+    assert whole is not None and start == rows
+    return whole
 
 
 @dataclass(frozen=True)

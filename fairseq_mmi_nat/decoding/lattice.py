@@ -1,6 +1,7 @@
 """From the networks to a lattice: a beam of lengths, and the best tokens of each position."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,8 +11,9 @@ from torch import Tensor
 
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
 from fairseq_mmi_nat.models.backward import BackwardModel
+from fairseq_mmi_nat.models.nat import Encoded
 from fairseq_mmi_nat.models.nat_forward import NatForward
-from fairseq_mmi_nat.tensors import PAD, Sentences, Slots, chunks, length_mask, top_k
+from fairseq_mmi_nat.tensors import PAD, Sentences, Slots, chunks, joined, length_mask, top_k
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class LatticeBuilder:
     ) -> None:
         """`lengths` is the width of the beam of lengths, or each sentence's one length [B]."""
         self.models, self.source, self.budget = models, source, budget
-        self.encoded = [model.encode(source) for model in models.forward]
+        self.encoded = [self._encode(model) for model in models.forward]
         log_probs = mean_probability(
             [
                 model.length_log_probs(encoded, models.longest)
@@ -86,6 +88,16 @@ class LatticeBuilder:
         self.length_log_probs = log_probs[self.sentence, self.lengths - 1]
         self.mask = length_mask(self.lengths, int(self.lengths.max()))
 
+    def _network_chunks(self, model: NatForward, count: int, width: int) -> list[slice]:
+        """A part of the budget, since the allocator holds on to more than is in use."""
+        cost = model.working_bytes(self.source.tokens.size(1), width)
+        return list(chunks(count, cost, self.budget // 4))
+
+    def _encode(self, model: NatForward) -> Encoded:
+        tokens, lengths = self.source.tokens, self.source.lengths
+        parts = self._network_chunks(model, len(tokens), 0)
+        return Encoded.join([model.encode(Sentences(tokens[p], lengths[p])) for p in parts])
+
     def slots(self, mask: Tensor) -> Slots:
         lattice, position = mask.nonzero(as_tuple=True)
         return Slots(self.sentence[lattice], position, self.lengths[lattice])
@@ -101,16 +113,15 @@ class LatticeBuilder:
 
     def _states(self, revealed: Tensor | None, wanted: Tensor) -> list[Tensor]:
         """Per forward model, the decoder's states [P, D] at the `wanted` slots."""
-        states = []
-        for model, encoded in zip(self.models.forward, self.encoded, strict=True):
-            cost = model.working_bytes(self.source.tokens.size(1), self.mask.size(1))
-            parts = []
-            for part in chunks(len(self.lengths), cost, self.budget):
+
+        def pieces(model: NatForward, encoded: Encoded) -> Iterator[Tensor]:
+            for part in self._network_chunks(model, len(self.lengths), self.mask.size(1)):
                 shown = None if revealed is None else revealed[part]
                 out = model.decode(encoded.select(self.sentence[part]), self.lengths[part], shown)
-                parts.append(out[wanted[part, : out.size(1)]])
-            states.append(torch.cat(parts))
-        return states
+                yield out[wanted[part, : out.size(1)]]
+
+        pairs = zip(self.models.forward, self.encoded, strict=True)
+        return [joined(pieces(*pair), int(wanted.sum())) for pair in pairs]
 
     def _forward(self, states: list[Tensor], part: slice) -> Tensor:
         """[P, V] log p(y_t | x)."""
@@ -126,9 +137,10 @@ class LatticeBuilder:
         return torch.stack(scores).float().mean(0)
 
     def _slot_chunks(self, count: int) -> list[slice]:
+        """Half the budget, since the lexical model works while a chunk's scores are held."""
         vocabulary = self.models.forward[0].embedding.num_embeddings
         cost = 4 * vocabulary * (3 + len(self.models.forward))
-        return list(chunks(count, cost, self.budget, self.lengths.device))
+        return list(chunks(count, cost, self.budget // 2, self.lengths.device))
 
     def build(self, mmi_lambda: float, width: int, revealed: Tensor | None = None) -> Lattice:
         """`width` tokens for each slot that `revealed` [N, T] leaves as padding."""
@@ -136,16 +148,19 @@ class LatticeBuilder:
         slots = self.slots(wanted)
         states = self.first_states if revealed is None else self._states(revealed, wanted)
         exact = mmi_lambda > 0 and self.upper_bound is not None
-        pieces: list[tuple[Tensor, ...]] = []
+        tokens = slots.sentence.new_empty(len(slots), width)
+        forward, backward = torch.empty(2, *tokens.shape, device=tokens.device)
         for part in self._slot_chunks(len(slots)):
-            forward = self._forward(states, part)
+            scores = self._forward(states, part)
             if exact:
-                pieces.append(self._best_by_mmi(forward, slots.select(part), mmi_lambda, width))
+                best = self._best_by_mmi(scores, slots.select(part), mmi_lambda, width)
+                forward[part], tokens[part], backward[part] = best
             else:
-                pieces.append(top_k(forward.index_fill_(1, self.models.banned, -math.inf), width))
-        forward, tokens, *rest = (torch.cat(column) for column in zip(*pieces, strict=True))
-        backward = rest[0] if exact else self._backward(slots, tokens) if mmi_lambda else None
-        return self._padded(wanted, slots, tokens, forward, backward)
+                scores.index_fill_(1, self.models.banned, -math.inf)
+                forward[part], tokens[part] = top_k(scores, width)
+        if mmi_lambda and not exact:
+            backward = self._backward(slots, tokens)
+        return self._padded(wanted, slots, tokens, forward, backward if mmi_lambda else None)
 
     def _best_by_mmi(
         self, forward: Tensor, slots: Slots, mmi_lambda: float, width: int
@@ -176,12 +191,11 @@ class LatticeBuilder:
     def build_for(self, target: Sentences) -> Lattice:
         """The lattice whose one path is `target`, to score text from elsewhere."""
         slots, tokens = self.slots(self.mask), target.tokens[target.mask][:, None]
-        forward = torch.cat(
-            [
-                self._forward(self.first_states, part).gather(1, tokens[part])
-                for part in self._slot_chunks(len(slots))
-            ]
+        pieces = (
+            self._forward(self.first_states, part).gather(1, tokens[part])
+            for part in self._slot_chunks(len(slots))
         )
+        forward = joined(pieces, len(slots))
         backward = self._backward(slots, tokens) if self.models.backward else None
         return self._padded(self.mask, slots, tokens, forward, backward)
 

@@ -22,6 +22,7 @@ from fairseq_mmi_nat.tensors import Sentences, Slots, chunks
 
 INITIAL_TENSION = 4.0
 TABLE_CHUNK_BYTES = 16 * 2**20
+PRIOR_BYTES = 64  # of temporaries, for one a(j, t)
 
 
 class Tables(NamedTuple):
@@ -92,11 +93,10 @@ class LexicalModel(BackwardModel):
             with torch.autocast(table.device.type, enabled=False):
                 queries, keys = self.query(table).float(), self.key(table).float()
                 log_unigram = self.unigram.float().log_softmax(0)
-                parts = chunks(len(table), 8 * len(table), TABLE_CHUNK_BYTES)
-                sums = [log_normaliser(queries[part], keys, log_unigram) for part in parts]
-            self.cache["tables"] = Tables(
-                queries, keys, torch.cat(sums), log_unigram, PackedProduct()
-            )
+                sums = torch.empty_like(log_unigram)
+                for part in chunks(len(table), 8 * len(table), TABLE_CHUNK_BYTES):
+                    sums[part] = log_normaliser(queries[part], keys, log_unigram)
+            self.cache["tables"] = Tables(queries, keys, sums, log_unigram, PackedProduct())
         return self.cache["tables"]
 
     def neutral_score(self, source: Sentences) -> Tensor:
@@ -105,24 +105,25 @@ class LexicalModel(BackwardModel):
     def score(self, source: Sentences, slots: Slots, tokens: Tensor, budget: int) -> Tensor:
         tables, size = self.tables(), source.tokens.size(1)
         rank, width = tables.keys.size(1), tokens.size(1)
-        gains = []
+        gains = tables.keys.new_empty(tokens.shape)
         with torch.autocast(tokens.device.type, enabled=False):
-            cost = 4 * (width * (rank + 4 * size) + size * rank)
-            for part in chunks(len(slots), cost, budget, tokens.device):
+            cost = 4 * (width * (rank + 4 * size) + size * rank) + PRIOR_BYTES * size
+            for part in chunks(len(slots), cost, budget // 2, tokens.device):
                 rows, words = slots.select(part), tokens[part]
                 queries = nn.functional.embedding(words, tables.queries)
                 keys = nn.functional.embedding(source.tokens[rows.sentence], tables.keys)
                 log_ratio = queries @ keys.mT - tables.log_normalisers[words][..., None]
                 prior = self._prior(source, rows.sentence, rows.position, rows.length)
-                gains.append(log_mixture(log_ratio, prior[:, None]).sum(-1))
-        return torch.cat(gains) + self.neutral_score(source)[slots.sentence, None]
+                gains[part] = log_mixture(log_ratio, prior[:, None]).sum(-1)
+        return gains + self.neutral_score(source)[slots.sentence, None]
 
     def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
         """log(1 + a (R - 1)) is at most its value at the largest a, with R raised to 1."""
-        prior = self._prior(source, slots.sentence, slots.position, slots.length)
-        largest = prior.new_zeros(source.tokens.shape).scatter_reduce(
-            0, slots.sentence[:, None].expand_as(prior), prior, "amax"
-        )
+        largest = torch.zeros(source.tokens.shape, device=source.tokens.device)
+        for part in chunks(len(slots), PRIOR_BYTES * largest.size(1), budget, largest.device):
+            rows = slots.select(part)
+            prior = self._prior(source, rows.sentence, rows.position, rows.length)
+            largest.scatter_reduce_(0, rows.sentence[:, None].expand_as(prior), prior, "amax")
         return self._gains(source, largest, 0, budget) + self.neutral_score(source)[:, None]
 
     def word_gains(self, source: Sentences, budget: int) -> Tensor:
@@ -136,7 +137,7 @@ class LexicalModel(BackwardModel):
     def _gains(self, source: Sentences, prior: Tensor, floor: float, budget: int) -> Tensor:
         """[B, V] the sum over j of `log_mixture`, with log R no lower than `floor`."""
         tables, size = self.tables(), source.tokens.size(1)
-        gains = []
+        gains = tables.keys.new_empty(len(source), len(tables.keys))
         with torch.autocast(prior.device.type, enabled=False):
             for part in chunks(len(source), 8 * size * len(tables.keys), budget, prior.device):
                 keys, a = tables.keys[source.tokens[part]], prior[part, :, None]
@@ -144,5 +145,5 @@ class LexicalModel(BackwardModel):
                     keys, tables.queries, -tables.log_normalisers
                 )  # [B, S, V]
                 ratio.clamp_(floor, 60).exp_()
-                gains.append(ratio.mul_(a).add_(1 - a).log_().sum(1))
-        return torch.cat(gains)
+                gains[part] = ratio.mul_(a).add_(1 - a).log_().sum(1)
+        return gains

@@ -30,6 +30,16 @@ class Encoded:
     def select(self, rows: Tensor) -> "Encoded":
         return Encoded(self.states[rows], self.lengths[rows], [m[rows] for m in self.memories])
 
+    @classmethod
+    def join(cls, parts: list["Encoded"]) -> "Encoded":
+        """Of batches that are padded alike."""
+        if len(parts) == 1:
+            return parts[0]
+        states = torch.cat([part.states for part in parts])
+        lengths = torch.cat([part.lengths for part in parts])
+        layers = zip(*(part.memories for part in parts), strict=True)
+        return cls(states, lengths, [torch.cat(layer) for layer in layers])
+
 
 def copy_index(source_lengths: Tensor, target_lengths: Tensor, width: int) -> Tensor:
     """[N, width] source positions from 0: round(n * i / m) counted from 1, halves going up."""

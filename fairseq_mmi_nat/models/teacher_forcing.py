@@ -7,7 +7,7 @@ from fairseq.models.transformer import TransformerModelBase
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fairseq_mmi_nat.tensors import EOS, PAD, Sentences, chunks
+from fairseq_mmi_nat.tensors import EOS, PAD, Sentences, chunks, joined
 
 EncoderOutput = dict[str, list[Tensor]]
 
@@ -82,13 +82,13 @@ def token_log_probs(
             encoded = model.encoder.reorder_encoder_out(encode(model, source.select(used)), rows)
             states = decoder_states(model.decoder, inputs, encoded)[mask]
             gold = ended.tokens[mask][:, None]
-            chosen = [
+            chosen = (
                 model.decoder.output_layer(states[some])
                 .log_softmax(-1, dtype=torch.float)
                 .gather(1, gold[some])
                 for some in chunks(len(gold), logit_bytes, budget // 2, gold.device)
-            ]
-            total[index, part, : mask.size(1)][mask] = torch.cat(chosen)[:, 0]
+            )
+            total[index, part, : mask.size(1)][mask] = joined(chosen, len(gold))[:, 0]
     if len(models) == 1:
         return total[0]
     return total.logsumexp(0) - torch.tensor(len(models)).log()
