@@ -15,6 +15,8 @@ from fairseq_mmi_nat.models.nat import Encoded
 from fairseq_mmi_nat.models.nat_forward import NatForward
 from fairseq_mmi_nat.tensors import PAD, Sentences, Slots, chunks, joined, length_mask, top_k
 
+SHORTLIST_SHARE = 1 / 16  # of the vocabulary; a longer shortlist costs more than scoring it all
+
 
 @dataclass(frozen=True)
 class Lattice:
@@ -46,11 +48,13 @@ def mean_probability(log_probs: list[Tensor]) -> Tensor:
     return torch.stack(log_probs).logsumexp(0) - math.log(len(log_probs))
 
 
+def mean(values: list[Tensor]) -> Tensor:
+    return values[0].float() if len(values) == 1 else torch.stack(values).float().mean(0)
+
+
 def mean_if_all(values: list[Tensor | None]) -> Tensor | None:
     present = [value for value in values if value is not None]
-    if len(present) < len(values):
-        return None
-    return present[0] if len(present) == 1 else torch.stack(present).mean(0)
+    return mean(present) if len(present) == len(values) else None
 
 
 class LatticeBuilder:
@@ -133,8 +137,9 @@ class LatticeBuilder:
         )
 
     def _backward(self, slots: Slots, tokens: Tensor) -> Tensor:
-        scores = [m.score(self.source, slots, tokens, self.budget) for m in self.models.backward]
-        return torch.stack(scores).float().mean(0)
+        return mean(
+            [m.score(self.source, slots, tokens, self.budget) for m in self.models.backward]
+        )
 
     def _slot_chunks(self, count: int) -> list[slice]:
         """Half the budget, since the lexical model works while a chunk's scores are held."""
@@ -168,6 +173,7 @@ class LatticeBuilder:
         """The best tokens by Eq. 7 over the whole vocabulary: forward scores, ids, backward scores.
 
         Tokens are scored in the order of their bounds, until no other token's bound can win.
+        Where that would take many, as at a high λ, all are scored at once.
         """
         assert self.upper_bound is not None
         weight = (mmi_lambda / slots.length)[:, None]
@@ -177,15 +183,20 @@ class LatticeBuilder:
         tokens = slots.sentence.new_empty(len(slots), width)
         backward = forward.new_empty(len(slots), width)
         rows, tried = torch.arange(len(slots), device=forward.device), 2 * width + 16
-        while len(rows):
-            tried = min(tried, allowed)
+        while len(rows) and tried <= SHORTLIST_SHARE * allowed:
             limits, shortlist = top_k(bounds, tried)
             scores = self._backward(slots.select(rows), shortlist)
             mixed = (1 - mmi_lambda) * forward[rows[:, None], shortlist] + weight[rows] * scores
             best, places = mixed.topk(width)
             tokens[rows], backward[rows] = shortlist.gather(1, places), scores.gather(1, places)
-            unsure = (best[:, -1] < limits[:, -1]) & (tried < allowed)
+            unsure = best[:, -1] < limits[:, -1]
             rows, bounds, tried = rows[unsure], bounds[unsure], 4 * tried
+        if len(rows):
+            rest, models = slots.select(rows), self.models.backward
+            scores = mean([model.score_all(self.source, rest, self.budget) for model in models])
+            mixed = forward[rows].mul_(1 - mmi_lambda).addcmul_(weight[rows], scores)
+            _, places = top_k(mixed.index_fill_(1, self.models.banned, -math.inf), width)
+            tokens[rows], backward[rows] = places, scores.gather(1, places)
         return forward.gather(1, tokens), tokens, backward
 
     def build_for(self, target: Sentences) -> Lattice:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import torch
 from fairseq.data import Dictionary
 from torch import Tensor, nn
 
@@ -33,6 +34,11 @@ class BackwardModel(nn.Module, ABC):
     @abstractmethod
     def score(self, source: Sentences, slots: Slots, tokens: Tensor, budget: int) -> Tensor:
         """[P, K] log p(x | y_t) of each candidate in `tokens` [P, K], within `budget` bytes."""
+
+    def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
+        """[P, V] `score` of every token, for the slots where `upper_bound` rules out too few."""
+        tokens = torch.arange(self.embedding.num_embeddings, device=slots.sentence.device)
+        return self.score(source, slots, tokens.expand(len(slots), -1), budget)
 
     def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor | None:
         """[B, V] at least each token's score in any of these slots of a sentence.

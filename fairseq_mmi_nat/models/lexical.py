@@ -117,6 +117,21 @@ class LexicalModel(BackwardModel):
                 gains[part] = log_mixture(log_ratio, prior[:, None]).sum(-1)
         return gains + self.neutral_score(source)[slots.sentence, None]
 
+    def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
+        """A sentence's slots share one table of R, so a token costs far less than in `score`."""
+        tables = self.tables()
+        gains = tables.keys.new_empty(len(slots), len(tables.keys))
+        with torch.autocast(gains.device.type, enabled=False):
+            for sentence in slots.sentence.unique().tolist():
+                rows = slots.sentence.eq(sentence).nonzero()[:, 0]
+                alone = source.select(slice(sentence, sentence + 1))
+                ratio = self._ratios(alone.tokens[0], -60)
+                for part in chunks(len(rows), ratio.nbytes, budget // 2, gains.device):
+                    own = slots.select(rows[part])
+                    a = self._prior(alone, own.sentence * 0, own.position, own.length)[..., None]
+                    gains[rows[part]] = (a * ratio).add_(1 - a).log_().sum(1)
+        return gains.add_(self.neutral_score(source)[slots.sentence, None])
+
     def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
         """log(1 + a (R - 1)) is at most its value at the largest a, with R raised to 1."""
         largest = torch.zeros(source.tokens.shape, device=source.tokens.device)
@@ -134,16 +149,18 @@ class LexicalModel(BackwardModel):
         prior = source.mask / source.lengths.clamp_min(2)[:, None]
         return self._gains(source, prior, -60, budget)
 
+    def _ratios(self, tokens: Tensor, floor: float) -> Tensor:
+        """R of each of these source tokens, with y on a new last axis."""
+        tables = self.tables()
+        logs = tables.with_queries(tables.keys[tokens], tables.queries, -tables.log_normalisers)
+        return logs.clamp_(floor, 60).exp_()
+
     def _gains(self, source: Sentences, prior: Tensor, floor: float, budget: int) -> Tensor:
         """[B, V] the sum over j of `log_mixture`, with log R no lower than `floor`."""
         tables, size = self.tables(), source.tokens.size(1)
         gains = tables.keys.new_empty(len(source), len(tables.keys))
         with torch.autocast(prior.device.type, enabled=False):
             for part in chunks(len(source), 8 * size * len(tables.keys), budget, prior.device):
-                keys, a = tables.keys[source.tokens[part]], prior[part, :, None]
-                ratio = tables.with_queries(
-                    keys, tables.queries, -tables.log_normalisers
-                )  # [B, S, V]
-                ratio.clamp_(floor, 60).exp_()
+                ratio, a = self._ratios(source.tokens[part], floor), prior[part, :, None]
                 gains[part] = ratio.mul_(a).add_(1 - a).log_().sum(1)
         return gains

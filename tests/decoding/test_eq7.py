@@ -113,14 +113,15 @@ def test_a_constant_backward_model_never_changes_the_length(lenpen):
     assert others == [plain, plain]
 
 
+@pytest.mark.parametrize("words", [600, 6000])
 @pytest.mark.parametrize("weight", [0.3, 0.9, 1.0])
 @torch.no_grad()
-def test_the_lexical_bound_prunes_a_large_vocabulary_exactly(weight):
-    pair, source = nat_pair(600), sentences([4, 50, 300, 9], [77])
+def test_the_lexical_bound_prunes_a_large_vocabulary_exactly(weight, words):
+    pair, source = nat_pair(words), sentences([4, 50, 300, 9], [77])
     lexical = pair.backward_models["lexical"]
     models = NatModels([pair.forward_model], [lexical], torch.arange(4), 8)
     builder = LatticeBuilder(models, source, 3, 2**28)
-    pruned, whole = builder.build(weight, 2), builder.build(0.0, 600)
+    pruned, whole = builder.build(weight, 2), builder.build(0.0, words)
     mask = builder.mask.numpy()
     slots = builder.slots(builder.mask)
     backward = lexical.score(source, slots, torch.from_numpy(whole.tokens[mask]), 2**28).numpy()

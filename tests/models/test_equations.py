@@ -118,6 +118,7 @@ def test_backward_scores_cold_and_warm(name, budget):
     ]
     for _ in range(2):
         close(model.score(sentences(*SOURCES), slots, tokens, budget), expected)
+        close(model.score_all(sentences(*SOURCES), slots, budget)[:, [4, 7, 5]], expected)
 
 
 @torch.no_grad()
