@@ -6,6 +6,7 @@ Legend of axes, for the whole package:
     K tokens per slot    D model width          H attention heads
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,13 @@ def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     columns = (groups[:, None] + torch.arange(0, size, stride)[:, None]).flatten(1)
     best, places = values.gather(1, columns).topk(k)
     return best, columns.gather(1, places)
+
+
+def mean_probability(log_probs: list[Tensor]) -> Tensor:
+    """An ensemble's log-probabilities, from those of its members."""
+    if len(log_probs) == 1:
+        return log_probs[0]
+    return torch.stack(log_probs).logsumexp(0) - math.log(len(log_probs))
 
 
 def length_mask(lengths: Tensor, width: int) -> Tensor:

@@ -13,7 +13,16 @@ from fairseq_mmi_nat.decoding.candidate import NotFiniteError
 from fairseq_mmi_nat.models.backward import BackwardModel
 from fairseq_mmi_nat.models.nat import Encoded
 from fairseq_mmi_nat.models.nat_forward import NatForward
-from fairseq_mmi_nat.tensors import PAD, Sentences, Slots, chunks, joined, length_mask, top_k
+from fairseq_mmi_nat.tensors import (
+    PAD,
+    Sentences,
+    Slots,
+    chunks,
+    joined,
+    length_mask,
+    mean_probability,
+    top_k,
+)
 
 SHORTLIST_SHARE = 1 / 16  # of the vocabulary; a longer shortlist costs more than scoring it all
 
@@ -40,12 +49,6 @@ class NatModels:
     backward: list[BackwardModel]
     banned: Tensor  # ids that no reply may hold
     longest: int  # target length
-
-
-def mean_probability(log_probs: list[Tensor]) -> Tensor:
-    if len(log_probs) == 1:
-        return log_probs[0]
-    return torch.stack(log_probs).logsumexp(0) - math.log(len(log_probs))
 
 
 def mean(values: list[Tensor]) -> Tensor:

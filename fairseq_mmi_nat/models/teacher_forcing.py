@@ -7,7 +7,7 @@ from fairseq.models.transformer import TransformerModelBase
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fairseq_mmi_nat.tensors import EOS, PAD, Sentences, chunks, joined
+from fairseq_mmi_nat.tensors import EOS, PAD, Sentences, chunks, joined, mean_probability
 
 EncoderOutput = dict[str, list[Tensor]]
 
@@ -89,6 +89,4 @@ def token_log_probs(
                 for some in chunks(len(gold), logit_bytes, budget // 2, gold.device)
             )
             total[index, part, : mask.size(1)][mask] = joined(chosen, len(gold))[:, 0]
-    if len(models) == 1:
-        return total[0]
-    return total.logsumexp(0) - torch.tensor(len(models)).log()
+    return mean_probability(list(total))
