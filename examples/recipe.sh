@@ -3,7 +3,7 @@
 # shellcheck source=examples/stages.sh
 . "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 
-ALL_STAGES=download,extract,prepare,ar,distill,nat,nat-fast,average,lm,critic,tune,decode,report
+ALL_STAGES=download,extract,prepare,ar,lexical,distill,nat,nat-fast,average,lm,critic,tune,decode,report
 OPTIONS="\
   --out RUN            the run folder (required)
   --size SIZE          tiny, small, base or paper (default: tiny)
@@ -20,7 +20,8 @@ OPTIONS="\
   --workers N          training processes on all nodes together (default: this node's GPUs, or 1)
   --downloads DIR      where downloads are kept (default: RUN/downloads)
   --mirror URL         fetch each download's file name from here instead (default: none)
-Other flags go to fairseq-train for each pair. AR_FLAGS and NAT_FLAGS hold those for one kind."
+Other flags go to fairseq-train for each pair. AR_FLAGS and NAT_FLAGS hold those for one kind.
+TEACHER_FLAGS holds decoding flags for the teacher, which is then not tuned first."
 
 RUN='' SIZE=tiny DATA='' SRC='' TGT='' DATA_BIN='' AR_CHECKPOINT='' TEACHER='' STAGES='' FORCE=''
 SEED=1 UPDATES='' WORKERS='' DOWNLOADS='' MIRROR=''
@@ -159,21 +160,21 @@ adopt_ar() {
   fi
 }
 
-# distill TEACHER: one shard for each GPU, then the call that joins them.
+# distill TEACHER [FLAGS...]: one shard for each GPU, then the call that joins them.
 distill() {
   local shard jobs=() devices
   count_gpus
-  mmi-nat tune "$RUN" --system "$1" --lines "${TUNE_LINES:-500}" >&2
+  (($# > 1)) || mmi-nat tune "$RUN" --system "$1" --lines "${TUNE_LINES:-500}" >&2
   if ((GPUS > 1)); then
     IFS=, read -ra devices <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 $((GPUS - 1)))}"
     for ((shard = 0; shard < GPUS; shard++)); do
       CUDA_VISIBLE_DEVICES=${devices[shard]} \
-        mmi-nat distill "$RUN" --system "$1" --num-shards "$GPUS" --shard-id "$shard" &
+        mmi-nat distill "$RUN" --system "$@" --num-shards "$GPUS" --shard-id "$shard" &
       jobs+=($!)
     done
     for shard in "${jobs[@]}"; do wait "$shard"; done
   fi
-  mmi-nat distill "$RUN" --system "$1"
+  mmi-nat distill "$RUN" --system "$@"
 }
 
 train_critic() {
@@ -186,7 +187,7 @@ train_critic() {
 
 average() {
   local model models=()
-  for model in ar ar-backward nat nat-fast; do
+  for model in ar ar-backward lexical nat nat-fast; do
     [[ ! -e $RUN/$model/checkpoint_last.pt ]] || models+=(--model "$model")
   done
   mmi-nat average "$RUN" --overwrite "${models[@]}"
@@ -203,12 +204,15 @@ uses() {
 
 # run_stages TEXT: everything from the folder of {train,valid,test}.LANG to the report.
 run_stages() {
-  local text=${DATA:-$1} nat_data=data-bin sums='' langs=() ar nat pair
+  local text=${DATA:-$1} nat_data=data-bin sums='' langs=() ar nat fast pair teacher
   read -ra ar <<<"${AR_FLAGS:-}"
   read -ra nat <<<"${NAT_FLAGS:-}"
+  read -ra teacher <<<"$TEACHER ${TEACHER_FLAGS:-}"
   pair=(--dropout "$DROPOUT" ${EXTRA[@]+"${EXTRA[@]}"})
   ar=(data-bin "$AR_UPDATES" --arch "mmi_ar$ARCH" --scheduled-sampling "$SAMPLING" "${pair[@]}" ${ar[@]+"${ar[@]}"})
   nat=("${pair[@]}" ${nat[@]+"${nat[@]}"})
+  fast=("$FAST_UPDATES" --arch "mmi_nat$ARCH" --backward-models lexical --vocab-attention-layers none
+    "${FAST[@]}" "${nat[@]}")
 
   [[ -z $SRC ]] || langs+=(-s "$SRC")
   [[ -z $TGT ]] || langs+=(-t "$TGT")
@@ -231,20 +235,25 @@ run_stages() {
     INPUTS="$SEED $SIZE $(checksums "$AR_CHECKPOINT")" stage ar prepare 'ar ar-backward' \
       adopt_ar "$AR_CHECKPOINT" "${ar[@]}"
   fi
+  local fast_users='nat-fast|nat-best|ar-token-mmi'
+  # This teacher cannot borrow its student's lexical model. Once there, its own is kept up to date.
+  if [[ $TEACHER == ar-token-mmi || -e $RUN/stages/lexical.started ]]; then
+    train_stage lexical prepare data-bin "${fast[@]}"
+    fast_users='nat-fast|nat-best'
+  fi
   local reads=prepare
   if [[ $TEACHER != none ]]; then
-    stage distill 'prepare ar' data-bin-distilled distill "$TEACHER"
+    stage distill 'prepare ar lexical' data-bin-distilled distill "${teacher[@]}"
     nat_data=data-bin-distilled reads='prepare distill'
   fi
   if uses 'nat|nat-eq7|nat-npd|nat-mmi'; then
     train_stage nat "$reads" "$nat_data" "$NAT_UPDATES" --arch "mmi_nat$ARCH" \
       --scheduled-sampling "$SAMPLING" "${nat[@]}"
   fi
-  if uses 'nat-fast|nat-best|ar-token-mmi'; then
-    train_stage nat-fast "$reads" "$nat_data" "$FAST_UPDATES" --arch "mmi_nat$ARCH" \
-      --backward-models lexical --vocab-attention-layers none "${FAST[@]}" "${nat[@]}"
+  if uses "$fast_users"; then
+    train_stage nat-fast "$reads" "$nat_data" "${fast[@]}"
   fi
-  stage average 'ar nat nat-fast' '' average
+  stage average 'ar lexical nat nat-fast' '' average
   stage lm prepare 'lm.arpa lm.arpa.cache' mmi-nat lm "$RUN" --overwrite
   if uses ar-mmi-rl; then
     INPUTS="$SEED $SIZE" stage critic 'ar average' critic train_critic "$((AR_UPDATES / 8 + 1))"

@@ -34,7 +34,7 @@ gpu=(--partition "${GPU_PARTITION:-gpu}" --ntasks-per-node 1 --gpus-per-node "$G
 
 submit download --partition "${DOWNLOAD_PARTITION:-${CPU_PARTITION:-cpu}}"
 submit extract,prepare,lm "${cpu[@]}"
-submit ar "${gpu[@]}" --nodes "$NODES"
+submit ar,lexical "${gpu[@]}" --nodes "$NODES"
 submit distill "${gpu[@]}" --nodes 1
 submit nat,nat-fast "${gpu[@]}" --nodes "$NODES"
 submit average "${cpu[@]}"

@@ -74,7 +74,7 @@ SYSTEMS = {
         _beam("ar-mmi", {}),
         _beam("ar-mmi-diverse", {"diversity_rate": 0.3}),
         _beam("ar-mmi-rl", {"critic_weight": 2.0}, critic=True),
-        _beam("ar-token-mmi", {"token_mmi_weight": 0.35}, lexical=("nat-fast", "nat")),
+        _beam("ar-token-mmi", {"token_mmi_weight": 0.35}, lexical=("lexical", "nat-fast", "nat")),
         System("nat", {"mmi_lambda": 0.0, "length_beam": 3}, LENGTH, nat=("nat",)),
         System("nat-eq7", {**_EQ7, "length_beam": 3}, (*LENGTH, "mmi_lambda"), nat=("nat",)),
         System(

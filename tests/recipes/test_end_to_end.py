@@ -60,7 +60,9 @@ def test_dialogue_from_the_downloads_to_table_1(recipe, mirror, tmp_path):
     run = tmp_path / "my run"
     systems = "ar-mmi-rl,ar-token-mmi,nat-mmi"
     command = ["opensubtitles/run.sh", "--out", run, "--mirror", address, "--held-out", 5, *QUICK]
-    done = recipe(*command, "--systems", systems, "--teacher", "ar", ADVERSARIAL_CONTEXTS="20")
+    command += ["--systems", systems, "--teacher", "ar-token-mmi"]
+    done = recipe(*command, ADVERSARIAL_CONTEXTS="20", TEACHER_FLAGS="--beam 2")
+    assert f"{run}/lexical/" in (run / "output/test.ar-token-mmi.flags").read_text()
     assert "tested on Cornell" in done.stdout
     assert list(results(run)) == [*systems.split(","), "human"]
     assert "adversarial_success" in results(run)["nat-mmi"]

@@ -11,7 +11,7 @@ from synthetic import write_corpus
 def dry(recipe, programs, tmp_path):
     """Run the translation recipe, and return the stages that it did."""
     write_corpus(tmp_path / "text")
-    programs("mmi-nat", "")
+    programs("mmi-nat", 'echo "$*" >>commands')
     programs("fairseq-generate", "echo D-0")
     programs("fairseq-train", 'echo "$*" >>calls; [[ ! -e killed ]]')
     programs("torchrun", 'echo "torchrun $*" >>calls')
@@ -32,6 +32,29 @@ def test_a_stage_is_redone_when_its_flags_or_inputs_change(dry, tmp_path):
     assert dry("--stage", "lm", "--force") == ["lm"]
     (tmp_path / "text/valid.src").write_text("other\n")
     assert len(dry()) == 10
+
+
+def test_a_token_mmi_teacher_gets_a_lexical_model_from_the_raw_pairs(dry, tmp_path):
+    flags = ("--teacher", "ar-token-mmi", "--systems", "nat-best")
+    assert dry(*flags)[:5] == ["prepare", "ar", "lexical", "distill", "nat-fast"]
+    calls = [call.split() for call in (tmp_path / "calls").read_text().splitlines()]
+    data = {call[call.index("--save-dir") + 1]: call[0] for call in calls}
+    assert data["run/lexical"] == "run/data-bin"
+    assert data["run/nat-fast"] == "run/data-bin-distilled"
+    # ar-token-mmi prefers that folder, so it must follow the data under any later teacher.
+    (tmp_path / "text/valid.src").write_text("other\n")
+    done = dry("--teacher", "none", "--systems", "ar-token-mmi")
+    assert "lexical" in done and "nat-fast" not in done
+
+
+def test_the_teachers_flags_replace_its_tuning(dry, tmp_path):
+    dry("--stage", "distill", TUNE_LINES="500")
+    assert dry("--stage", "distill", TEACHER_FLAGS="--beam 3") == ["distill"]
+    assert (tmp_path / "commands").read_text().splitlines() == [
+        "tune run --system ar --lines 500",
+        "distill run --system ar",
+        "distill run --system ar --beam 3",
+    ]
 
 
 def test_a_killed_stage_resumes_in_place(dry, tmp_path):
