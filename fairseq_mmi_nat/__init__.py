@@ -15,7 +15,7 @@ __all__ = ["load", "register"]
 
 
 def register() -> None:
-    """Mend fairseq and register the task, criterion and models with it. Safe to call again."""
+    """Mend fairseq and register the plugin's parts with it. Safe to call again."""
     # Importing fairseq would set an unconfigured root logger to print everything.
     logging.root.addHandler(placeholder := logging.NullHandler())
     try:
@@ -24,7 +24,8 @@ def register() -> None:
         logging.root.removeHandler(placeholder)
     if Path(sys.argv[0]).name.startswith("fairseq-"):
         sys.excepthook = report_briefly
-    for module in ("task", "criterion", "models.nat_pair", "models.ar_pair", "models.critic"):
+    models = (f"models.{name}" for name in ("nat_pair", "dag_pair", "ar_pair", "critic"))
+    for module in ("task", "criterion", "muon", *models):
         importlib.import_module(f"{__name__}.{module}")
 
 

@@ -54,11 +54,19 @@ def load_models(paths: str | None, task: Any) -> list[nn.Module]:
             raise UserError(f"{path}: {error}") from error
         except (AssertionError, RuntimeError, LookupError, AttributeError) as error:
             raise UserError(
-                f"{path} holds no model that can be built here: give an mmi_nat, mmi_ar or "
-                "stock transformer checkpoint"
+                f"{path} holds no model that can be built here: give an mmi_dag, mmi_nat, mmi_ar "
+                "or stock transformer checkpoint"
             ) from error
+        for name, module in model.named_modules():
+            if name.endswith("output_projection"):
+                module.register_forward_pre_hook(_plain_strides)
         models.append(model.eval().requires_grad_(False))
     return models
+
+
+def _plain_strides(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
+    """Beam search's [B, 1, D] states are transposed, so torch would multiply them one by one."""
+    return inputs[0].flatten().view(inputs[0].shape)
 
 
 def check_stock_vocabulary(model: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
@@ -78,6 +86,7 @@ class Abilities(NamedTuple):
     backward_models: set[str]  # of a NAT checkpoint
     refines: bool
     has_ar_backward: bool
+    is_graph: bool = False
 
 
 def abilities(path: Path) -> Abilities:
@@ -94,4 +103,5 @@ def _abilities(path: Path, _version: tuple[int, int]) -> Abilities:
         {key.split(".")[1] for key in state if key.startswith("backward_models.")},
         bool(refines),
         any(key.startswith("backward_model.") for key in state),
+        "forward_model.jump_bias" in state,
     )

@@ -1,4 +1,4 @@
-"""Cutting overlong lines, which fairseq would refuse or drop."""
+"""Reading binarised lines, and cutting overlong ones, which fairseq would refuse or drop."""
 
 import logging
 from typing import Any
@@ -6,11 +6,19 @@ from typing import Any
 import numpy as np
 import torch
 from fairseq.data import BaseWrapperDataset, LanguagePairDataset
+from fairseq.data.indexed_dataset import MMapIndexedDataset
 from torch import Tensor
 
 logger = logging.getLogger(__name__)
 
 NAMED_LINES = 10
+
+
+def flat_tokens(dataset: Any) -> np.ndarray:
+    """All lines' ids in a row, each line ending in </s>. The usual format stays on disk."""
+    if isinstance(dataset, MMapIndexedDataset):
+        return np.frombuffer(dataset._bin_buffer, dataset._index.dtype)
+    return np.concatenate([dataset[index].numpy() for index in range(len(dataset))])
 
 
 def cut(tokens: Tensor, limit: int) -> Tensor:

@@ -10,10 +10,11 @@ from torch import nn
 
 from fairseq_mmi_nat.checkpoints import load_models
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
-from fairseq_mmi_nat.decoding.decoder import Decoder, Memo
+from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.ensemble import Ensemble
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS, DecodingOptions
 from fairseq_mmi_nat.decoding.orders import decode_orders
+from fairseq_mmi_nat.decoding.stages import Memo
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.tensors import EOS, Sentences
@@ -29,7 +30,6 @@ BEAM_ONLY = {
     "constraints": None,
     "match_source_len": False,
     "diverse_beam_groups": -1,
-    "min_len": 1,
     "lm_path": None,
 }
 
@@ -56,20 +56,19 @@ class MmiGenerator:
         def fairseq_beam(forward: list[nn.Module], options: DecodingOptions) -> Any:
             beam = {
                 "beam": max(options.beam, options.nbest),
-                "diversity_rate": options.diversity_rate,
-            }
+            } | {name: getattr(options, name) for name in ("diversity_rate", *LENGTH_LIMITS)}
             return beam_search(forward, Namespace(**given | beam))
 
         paths = (self.options.backward_path, self.options.lexical_path)
-        ensemble = Ensemble(models, *(load_models(path, task) for path in paths))
-        for name, default in (UNSERVED | (BEAM_ONLY if ensemble.nat else {})).items():
+        backward, lexical = (load_models(path, task) for path in paths)
+        ensemble = Ensemble(models, backward, lexical, task.counts_path)
+        for name, default in (UNSERVED | ({} if ensemble.kind == "beam" else BEAM_ONLY)).items():
             if given.get(name, default) != default:
                 raise UserError(f"these checkpoints cannot serve {flag_name(name)}: drop the flag")
-        self.task, self.decoder = (
-            task,
-            Decoder(ensemble, task.target_dictionary.symbols, fairseq_beam),
-        )
-        self.decoder.language_model(ensemble.settle(self.options))
+        symbols, settled = task.target_dictionary.symbols, ensemble.settle(self.options)
+        self.task, self.decoder = task, Decoder(ensemble, symbols, fairseq_beam, task.codec.decode)
+        self.decoder.language_model(settled)
+        self.decoder.backward_models(settled)
 
     def candidates(
         self,

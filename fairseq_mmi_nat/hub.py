@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from fairseq_mmi_nat.datasets import warn_of_cuts
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
-from fairseq_mmi_nat.decoding.decoder import Memo
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS, DecodingOptions
+from fairseq_mmi_nat.decoding.stages import Memo
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.tensors import EOS, Sentences
 
@@ -122,7 +122,10 @@ class MmiHub(GeneratorHubInterface):
 
     def options(self, **flags: Any) -> DecodingOptions:
         changeable = {field.name for field in fields(DecodingOptions)}
-        if unknown := set(flags) - (changeable - {"backward_path", "lexical_path"}):
+        changeable -= {"backward_path", "lexical_path"}
+        if self.generator.decoder.ensemble.kind == "chain":
+            changeable -= set(LENGTH_LIMITS)
+        if unknown := set(flags) - changeable:
             raise UserError(
                 f"{', '.join(sorted(unknown))} cannot be set for one call: give it to load()"
             )

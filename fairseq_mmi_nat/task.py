@@ -1,6 +1,7 @@
 """`--task mmi`: fairseq's translation task, with the MMI generator and cut lines."""
 
 import copy
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Any, Optional
 import numpy as np
 import torch
 from fairseq import utils
-from fairseq.data import Dictionary
+from fairseq.data import Dictionary, data_utils
 from fairseq.models.transformer import TransformerModelBase
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
@@ -26,7 +27,7 @@ from fairseq_mmi_nat.flags import flag
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.syntax.orders import Plan, read_orders
 from fairseq_mmi_nat.tensors import UNK
-from fairseq_mmi_nat.text import TextCodec
+from fairseq_mmi_nat.text import COUNTS_FILE, TextCodec
 
 
 @dataclass
@@ -65,6 +66,25 @@ class MmiTask(TranslationTask):
         if self.cfg.source_orders:
             self.orders(self.cfg.source_orders, len(self.datasets[split]))
 
+    def training_shards(self) -> list[tuple[Any, Any]]:
+        """The binarised sources and targets of every part that training will read."""
+        langs, shards = (self.cfg.source_lang, self.cfg.target_lang), []
+        for folder, pair in itertools.product(utils.split_paths(self.cfg.data), (1, -1)):
+            for number in itertools.count():
+                name = f"{folder}/{self.cfg.train_subset}{number or ''}.{'-'.join(langs[::pair])}"
+                source, target = (
+                    data_utils.load_indexed_dataset(
+                        f"{name}.{x}", self.tgt_dict, self.cfg.dataset_impl
+                    )
+                    for x in langs
+                )
+                if source is None or target is None:
+                    break
+                shards.append((source, target))
+        if not shards:
+            raise UserError(f"{self.cfg.data} has no {self.cfg.train_subset} set to train on")
+        return shards
+
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Callable[[str], str]
     ) -> tuple[list[Tensor], list[int]]:
@@ -90,6 +110,12 @@ class MmiTask(TranslationTask):
     @cached_property
     def codec(self) -> TextCodec:
         return TextCodec.of(Path(utils.split_paths(self.cfg.data)[0]))
+
+    @property
+    def counts_path(self) -> str | None:
+        """The counted table of the run that the data stands in, if it has one."""
+        path = Path(utils.split_paths(self.cfg.data)[0]).absolute().parent / COUNTS_FILE
+        return str(path) if path.exists() else None
 
     def orders(self, path: str, expected: int | None = None) -> list[list[Plan]]:
         if path not in self._orders:

@@ -4,6 +4,7 @@ Legend of axes, for the whole package:
     B sentences          S source positions     T target positions    V vocabulary
     N lattices (a sentence at one length)       P slots (real positions of all lattices)
     K tokens per slot    D model width          H attention heads
+    G vertices of a graph                       W tokens that a graph can emit
 """
 
 import math
@@ -36,6 +37,15 @@ def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     columns = (groups[:, None] + torch.arange(0, size, stride)[:, None]).flatten(1)
     best, places = values.gather(1, columns).topk(k)
     return best, columns.gather(1, places)
+
+
+def mean(values: list[Tensor]) -> Tensor:
+    return values[0].float() if len(values) == 1 else torch.stack(values).float().mean(0)
+
+
+def mean_if_all(values: list[Tensor | None]) -> Tensor | None:
+    present = [value for value in values if value is not None]
+    return mean(present) if len(present) == len(values) else None
 
 
 def mean_probability(log_probs: list[Tensor]) -> Tensor:

@@ -11,6 +11,7 @@ from fairseq_mmi_nat.files import UNKNOWN_WORD
 from fairseq_mmi_nat.records import read_record, write_record
 
 CORPUS_FACTS = "corpus.json"
+COUNTS_FILE = "counts.npz"
 SENTENCEPIECE_MODEL = "sentencepiece.model"
 SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
 UNKNOWN_SYMBOL = "<unk>"

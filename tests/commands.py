@@ -7,6 +7,8 @@ import sys
 from collections import defaultdict
 from unittest import mock
 
+import pytest
+
 import fairseq_mmi_nat
 from fairseq_mmi_nat.cli.main import main
 
@@ -88,3 +90,23 @@ def system_flags(run, system):
 
 def generate(run, system, *flags):
     return fairseq("generate", *system_flags(run, system), *flags)
+
+
+def interactive(run, system, lines, *flags):
+    pieces = [
+        "--bpe",
+        "sentencepiece",
+        "--sentencepiece-model",
+        run / "data-bin/sentencepiece.model",
+    ]
+    text = "".join(f"{line}\n" for line in lines)
+    return fairseq("interactive", *system_flags(run, system), *pieces, *flags, stdin=text)
+
+
+def scored(output):
+    return [(text, float(score)) for group in rows(output, "D") for score, text in group]
+
+
+def assert_same(found, expected):
+    assert [text for text, _ in found] == [text for text, _ in expected]
+    assert [s for _, s in found] == pytest.approx([s for _, s in expected], abs=1e-4)

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("commands")
 FROZEN = Path(__file__).parent / "frozen"
 
 
@@ -25,3 +26,19 @@ def frozen(tmp_path_factory):
 @pytest.fixture(scope="session")
 def data(frozen):
     return frozen / "data-bin"
+
+
+def copy_graph_run(folder):
+    return Path(shutil.copytree(FROZEN / "graph", copy_frozen_run(folder), dirs_exist_ok=True))
+
+
+@pytest.fixture
+def graph_run(tmp_path):
+    """The frozen run with the frozen graph and counted table, in a copy that a test may change."""
+    return copy_graph_run(tmp_path / "graph")
+
+
+@pytest.fixture(scope="session")
+def frozen_graph(tmp_path_factory):
+    """The same, in a copy that no test changes."""
+    return copy_graph_run(tmp_path_factory.mktemp("graph"))

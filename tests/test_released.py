@@ -17,16 +17,21 @@ from fairseq_mmi_nat.criterion import JointCriterionConfig
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.hub import MmiHub, Reply, Token
 from fairseq_mmi_nat.models.backward import BACKWARD_MODELS, BackwardModel
-from fairseq_mmi_nat.models.config import ArConfig, NatConfig
+from fairseq_mmi_nat.models.config import ArConfig, DagConfig, NatConfig
 from fairseq_mmi_nat.models.critic import CriticConfig
+from fairseq_mmi_nat.muon import MuonConfig
 from fairseq_mmi_nat.pipeline.systems import SYSTEMS
 from fairseq_mmi_nat.task import MmiTaskConfig
 
 from commands import mmi_nat
 
 FROZEN = Path(__file__).parent / "frozen"
-OUTPUTS = json.loads((FROZEN / "outputs.json").read_text())
+OUTPUTS = {
+    run: json.loads((FROZEN / name).read_text())
+    for run, name in (("frozen", "outputs.json"), ("frozen_graph", "graph-outputs.json"))
+}
 CONFIGS = (MmiTaskConfig, JointCriterionConfig, NatConfig, ArConfig, CriticConfig)
+CONFIGS += (DagConfig, MuonConfig)
 
 
 def options_of(parser):
@@ -63,12 +68,15 @@ def test_no_public_name_is_lost():
         assert set(names) <= set(now[group]), group
 
 
-@pytest.mark.parametrize("system", OUTPUTS["systems"])
-def test_the_frozen_run_gives_its_stored_outputs(frozen, system):
-    lines = "".join(f"{line}\n" for line in OUTPUTS["sources"])
+@pytest.mark.parametrize(
+    ("sample", "system"), [(run, name) for run in OUTPUTS for name in OUTPUTS[run]["systems"]]
+)
+def test_the_frozen_runs_give_their_stored_outputs(request, sample, system):
+    frozen, stored = request.getfixturevalue(sample), OUTPUTS[sample]
+    lines = "".join(f"{line}\n" for line in stored["sources"])
     output = mmi_nat("decode", frozen, "--system", system, "--json", "--cpu", stdin=lines)
     best = [json.loads(line)[0] for line in output.splitlines()]
-    texts, scores = zip(*OUTPUTS["systems"][system], strict=True)
+    texts, scores = zip(*stored["systems"][system], strict=True)
     assert tuple(reply["text"] for reply in best) == texts
     assert [reply["score"] for reply in best] == pytest.approx(scores, abs=1e-3)
 

@@ -10,7 +10,8 @@ import fairseq_mmi_nat
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.ensemble import Ensemble
 from fairseq_mmi_nat.models.ar_pair import ArPair
-from fairseq_mmi_nat.models.config import ArConfig, NatConfig
+from fairseq_mmi_nat.models.config import ArConfig, DagConfig, NatConfig
+from fairseq_mmi_nat.models.dag_pair import DagPair
 from fairseq_mmi_nat.models.nat_pair import NatPair
 from fairseq_mmi_nat.tensors import Sentences
 
@@ -29,6 +30,11 @@ def dictionary(words):
 def nat_pair(words=4, seed=0, **flags):
     torch.manual_seed(seed)
     return NatPair(NatConfig(**SHAPE | {"lexical_rank": 8} | flags), dictionary(words)).eval()
+
+
+def dag_pair(words=4, seed=0, **flags):
+    torch.manual_seed(seed)
+    return DagPair(DagConfig(**SHAPE | {"lexical_rank": 8} | flags), dictionary(words)).eval()
 
 
 def ar_pair(words=4, seed=0, **flags):

@@ -18,6 +18,7 @@ COMMANDS = {
     "extract": "turn a raw corpus into source and target files",
     "prepare": "learn sub-words and binarise a corpus into a run folder",
     "lm": "estimate the run's n-gram language model",
+    "counts": "estimate the run's counted backward table",
     "distill": "rewrite the training targets with an autoregressive teacher",
     "average": "average a model's last checkpoints",
     "tune": "tune each system's weights on the valid set",

@@ -4,7 +4,7 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from fairseq_mmi_nat.cli.arguments import add_run, add_systems, positive
-from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES, is_dialogue
+from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES, READER, is_dialogue
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.pipeline.systems import as_arguments
 
@@ -20,7 +20,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--metric",
         choices=OBJECTIVES,
-        help="what to maximise (default: dialogue if both sides are in one language, else bleu)",
+        help="what to maximise (default: reader if both sides are in one language, else bleu)",
     )
     add("--lines", type=positive, default=1000, help="most valid lines to use")
     add("--dry-run", action="store_true", help="print the weights and store nothing")
@@ -33,7 +33,7 @@ def run(args: Namespace) -> None:
 
     names = chosen_systems(folder, args.systems, args.flags)
     sides = (folder.lines("valid", lang) for lang in folder.langs)
-    metric = args.metric or ("dialogue" if is_dialogue(*sides) else "bleu")
+    metric = args.metric or (READER if is_dialogue(*sides) else "bleu")
     for name in names:
         logger.info(f"tuning {name} for the metric {metric}")
         tuned = tune(folder, name, args.flags, metric, args.lines)

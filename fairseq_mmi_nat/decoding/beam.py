@@ -1,7 +1,7 @@
-"""Candidates from fairseq's beam search, guided by a critic or by the lexical backward model."""
+"""Candidates from fairseq's beam search, guided by a critic or by per-token backward gains."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,12 @@ import torch
 from torch import Tensor
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.proposer import Proposer
+from fairseq_mmi_nat.decoding.stages import Stage, search_options
 from fairseq_mmi_nat.models import teacher_forcing
 from fairseq_mmi_nat.models.critic import Critic
-from fairseq_mmi_nat.tensors import EOS, Sentences
+from fairseq_mmi_nat.tensors import EOS, Sentences, mean_if_all
 
 Expansions = tuple[Tensor, Tensor, Tensor]  # carried scores, tokens, parents: each [B, count]
 
@@ -103,3 +106,31 @@ def beam_candidates(
         ]
         for hypotheses in generator.generate(None, sample, **given)
     ]
+
+
+class BeamProposer(Proposer):
+    def stages(self, options: DecodingOptions, given: dict[str, Any]) -> list[Stage]:
+        return [Stage(lambda source: self._search(source, options, given), search_options(options))]
+
+    def score(
+        self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
+    ) -> list[Candidate]:
+        """The reranker, which is the same model, gives them their scores."""
+        return [Candidate(tuple(reply)) for reply in replies]
+
+    def _search(self, source: Sentences, options: DecodingOptions, given: dict[str, Any]) -> NBest:
+        ensemble, bonus, lookahead = self.ensemble, None, None
+        if options.token_mmi_weight:
+            models = self.resources.backward_models(options)
+            gains = mean_if_all([model.word_gains(source, options.budget) for model in models])
+            assert gains is not None
+            bonus = options.token_mmi_weight * gains
+            bonus[:, EOS] = 0
+        if options.critic_weight:
+            model = ensemble.ar.forward[0]
+            lookahead = Lookahead(ensemble.critics[0], model, source, options.critic_weight)
+        banned = self.resources.banned[self.resources.banned != EOS].to(source.tokens.device)
+        generator = self.resources.beam_search(ensemble.ar.forward, options)
+        generator.max_len = min(generator.max_len, ensemble.longest + 1)
+        pure = bonus is None and options.diversity_rate <= 0
+        return beam_candidates(generator, source, Guidance(banned, bonus, lookahead), pure, **given)

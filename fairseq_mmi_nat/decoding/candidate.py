@@ -23,6 +23,7 @@ class NatScores:
     gain: np.ndarray | None  # [T] the same, above that of a token which says nothing
     lm: np.ndarray | None  # [T + 1] unweighted, with </s>
     total: float  # what the search maximised within this length
+    end: float | None = None  # a graph's log p(</s>); a chain's length says where it ends
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ class Candidate:
         """Each term of the score before weighting, where it was computed."""
         parts = {}
         if (nat := self.nat) is not None:
-            parts = {"forward": nat.forward.sum(), "length": nat.length}
-            if nat.backward is not None:
+            parts = {"forward": nat.forward.sum() + (nat.end or 0.0), "length": nat.length}
+            if nat.backward is not None and len(nat.backward):
                 parts["backward"] = nat.backward.mean()
+            if nat.gain is not None and nat.end is not None:
+                parts["gain"] = nat.gain.sum()
             if nat.lm is not None:
                 parts["lm"] = nat.lm.sum()
         for name, values in (("ar_forward", self.ar_forward), ("ar_backward", self.ar_backward)):
@@ -48,10 +51,12 @@ class Candidate:
         return {name: float(value) for name, value in parts.items()}
 
     def token_log_probs(self) -> np.ndarray:
-        """[T + 1] under the last forward model that scored it. A NAT model gives </s> 0."""
+        """[T + 1] under the last forward model that scored it. A chain gives </s> 0."""
         if self.ar_forward is not None:
             return self.ar_forward
-        return np.append(self.nat.forward if self.nat else np.zeros(len(self.tokens)), 0.0)
+        if self.nat is None:
+            return np.zeros(len(self.tokens) + 1)
+        return np.append(self.nat.forward, self.nat.end or 0.0)
 
 
 NBest = list[list[Candidate]]

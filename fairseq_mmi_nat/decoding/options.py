@@ -8,10 +8,14 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag, flag_name
 
 MAX_HYPOTHESES = 1000
-PATH_FLAGS = ("ngram_lm", "backward_path", "lexical_path", "source_orders")
+PATH_FLAGS = ("ngram_lm", "backward_path", "lexical_path", "source_orders", "counts_path")
+LENGTH_LIMITS = ("min_len", "max_len_a", "max_len_b")
 RANGES: dict[str, tuple[float, float]] = {
     "mmi_lambda": (0, 1),
     "rerank_lambda": (0, 1),
+    "echo_discount": (0, 1),
+    "length_weight": (0, 1000),
+    "proposal_weight": (0, 1000),
     "ngram_weight": (0, 1000),
     "length_beam": (1, 128),
     "length_shift": (-20, 20),
@@ -35,13 +39,14 @@ class GenerationFlags:
         None, "weight of the backward term in Eq. 7 (default: 0.5 with a backward model, else 0)"
     )
     backward_model: Optional[str] = flag(
-        None, "the NAT checkpoint's backward model to use (default: the first it was trained with)"
+        None, "one of the NAT checkpoint's backward models, or counts (default: its first)"
     )
     length_beam: int = flag(3, "how many of the likeliest lengths are decoded")
     length_shift: int = flag(0, "tokens added to every predicted length")
     length_reward: float = flag(0.0, "added to the forward term per token, to compare lengths")
     top_tokens: int = flag(
-        16, "tokens kept per position, and all that the backward transformer scores; 0 is all"
+        16,
+        "tokens kept per position or vertex, and all that a backward transformer sees; 0 is all",
     )
     ngram_lm: Optional[str] = flag(None, "ARPA language model for the lattice search")
     ngram_weight: float = flag(0.5, "weight of that model, beside the forward model's 1")
@@ -69,7 +74,7 @@ class GenerationFlags:
         None, "stock transformer checkpoints, trained from target to source, for Eq. 3"
     )
     critic_weight: float = flag(0.0, "AR search: weight of the critic given in --path")
-    token_mmi_weight: float = flag(0.0, "AR search: weight of each token's lexical backward gain")
+    token_mmi_weight: float = flag(0.0, "AR search: weight of each token's backward gain")
     lexical_path: Optional[str] = flag(None, "NAT checkpoint whose lexical model gives that gain")
     source_orders: Optional[str] = flag(
         None, "side file of `mmi-nat reorder apply`, with the n best orders of each source"
@@ -79,6 +84,14 @@ class GenerationFlags:
     print_score_parts: bool = flag(
         False, "fairseq-generate prints each score's parts, in nats, on an I- line"
     )
+    counts_path: Optional[str] = flag(
+        None, "the table of `mmi-nat counts` (default: counts.npz beside the data's folder)"
+    )
+    echo_discount: float = flag(
+        0.0, "share of its counted gain that a token loses for standing in the source"
+    )
+    length_weight: float = flag(0.0, "graph: weight of log p(length | x), to compare lengths")
+    proposal_weight: float = flag(0.0, "NPD: weight of the lattice search's own score in Eq. 3")
 
 
 @dataclass
@@ -89,6 +102,9 @@ class DecodingOptions(GenerationFlags):
     nbest: int = 1
     lenpen: float = 1.0
     diversity_rate: float = -1.0
+    min_len: int = 1
+    max_len_a: float = 0.0
+    max_len_b: int = 200
 
     def __post_init__(self) -> None:
         for declared in fields(self):
@@ -109,6 +125,15 @@ class DecodingOptions(GenerationFlags):
     @property
     def eq3_lambda(self) -> float:
         return self.rerank_lambda or 0.0
+
+    @property
+    def backward_choice(self) -> tuple[object, ...]:
+        """All that decides the per-token backward scores."""
+        return self.backward_model, self.counts_path, self.echo_discount
+
+    @property
+    def pays_once(self) -> bool:
+        return self.repeats in ("once", "both")
 
     @property
     def budget(self) -> int:

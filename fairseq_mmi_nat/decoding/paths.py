@@ -1,18 +1,32 @@
-"""The best paths of a lattice by Eq. 7 and the language model, and the comparison of lengths."""
+"""Chain lattices without torch: their best paths by Eq. 7 and the LM, and comparing lengths."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
-import torch
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NBest, best_first
-from fairseq_mmi_nat.decoding.lattice import Lattice
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, search
 
 
-def token_scores(lattice: Lattice, mmi_lambda: float) -> tuple[np.ndarray, np.ndarray]:
+@dataclass(frozen=True)
+class ChainLattice:
+    """Fixed-length lattices, one for each sentence and length.
+
+    Scores are unweighted, so that they serve many weights. An unused entry's `forward` is -inf.
+    """
+
+    sentence: np.ndarray  # [N] row of the source batch, ascending
+    lengths: np.ndarray  # [N]
+    length_log_probs: np.ndarray  # [N]
+    tokens: np.ndarray  # [N, T, K]
+    forward: np.ndarray  # [N, T, K] log p(y_t | x)
+    backward: np.ndarray | None  # [N, T, K] log p(x | y_t)
+    gain: np.ndarray | None  # [N, T, K] `backward` above that of a token which says nothing
+
+
+def token_scores(lattice: ChainLattice, mmi_lambda: float) -> tuple[np.ndarray, np.ndarray]:
     """Eq. 7's summand [N, T, K], and the part of it that a repeated token may be denied."""
     usable = np.isfinite(lattice.forward)
     scores = (1 - mmi_lambda) * np.where(usable, lattice.forward, 0).astype(np.float64)
@@ -30,7 +44,11 @@ def lm_weight(options: DecodingOptions, lm: NgramModel | None) -> float:
 
 
 def best_paths(
-    lattice: Lattice, options: DecodingOptions, lm: NgramModel | None, count: int
+    lattice: ChainLattice,
+    options: DecodingOptions,
+    lm: NgramModel | None,
+    count: int,
+    threads: int = 1,
 ) -> Paths:
     """The `count` best of each length, their choices indexing the lattice's K axis."""
     scores, gains = token_scores(lattice, options.eq7_lambda)
@@ -41,7 +59,7 @@ def best_paths(
     settings = SearchOptions(
         options.ngram_search, options.search_beam, count, lm_weight(options, lm), options.repeats
     )
-    found = search(tokens, scores, gains, lattice.lengths, settings, lm, torch.get_num_threads())
+    found = search(tokens, scores, gains, lattice.lengths, settings, lm, threads)
     choices = along(order, found.choices)
     return replace(found, choices=choices)
 
@@ -51,7 +69,7 @@ def along(values: np.ndarray, choices: np.ndarray) -> np.ndarray:
     return np.take_along_axis(values, choices.transpose(0, 2, 1), -1).transpose(0, 2, 1)
 
 
-def read_paths(lattice: Lattice, paths: Paths, with_lm: bool) -> NBest:
+def read_paths(lattice: ChainLattice, paths: Paths, with_lm: bool) -> NBest:
     """Per sentence: length by length, each length's candidates best first."""
     tokens, forward = along(lattice.tokens, paths.choices), along(lattice.forward, paths.choices)
     backward, gain = (

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from fairseq_mmi_nat.decoding.lattice import Lattice, LatticeBuilder
+from fairseq_mmi_nat.decoding.lattice import LatticeBuilder
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.paths import along, best_paths
+from fairseq_mmi_nat.decoding.paths import ChainLattice, along, best_paths
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.tensors import PAD
 
 
-def confidence(lattice: Lattice, choices: np.ndarray, mmi_lambda: float) -> np.ndarray:
+def confidence(lattice: ChainLattice, choices: np.ndarray, mmi_lambda: float) -> np.ndarray:
     """[N, T] Eq. 7's summand along a path, so that telling words are kept and built around.
 
     Of a repeated token's copies only the first is credited with its gain.
@@ -28,7 +28,9 @@ def confidence(lattice: Lattice, choices: np.ndarray, mmi_lambda: float) -> np.n
     return np.where(real, scores, np.inf)
 
 
-def with_kept(fresh: Lattice, old: Lattice, choices: np.ndarray, kept: np.ndarray) -> Lattice:
+def with_kept(
+    fresh: ChainLattice, old: ChainLattice, choices: np.ndarray, kept: np.ndarray
+) -> ChainLattice:
     """Make each kept token its position's only entry, with the scores that it was chosen by."""
     merged = {}
     for name in ("tokens", "forward", "backward", "gain"):
@@ -39,12 +41,12 @@ def with_kept(fresh: Lattice, old: Lattice, choices: np.ndarray, kept: np.ndarra
 
 
 def refine(
-    builder: LatticeBuilder, lattice: Lattice, options: DecodingOptions, lm: NgramModel | None
-) -> Lattice:
+    builder: LatticeBuilder, lattice: ChainLattice, options: DecodingOptions, lm: NgramModel | None
+) -> ChainLattice:
     """The lattice of the last pass. Each pass predicts again a shrinking, least sure part."""
     passes, lengths = options.refine_passes, lattice.lengths[:, None]
     for done in range(1, passes):
-        choices = best_paths(lattice, options, lm, 1).choices
+        choices = best_paths(lattice, options, lm, 1, torch.get_num_threads()).choices
         order = confidence(lattice, choices, options.eq7_lambda).argsort(1, kind="stable")
         masked = np.ceil(lengths * (passes - done) / passes)
         kept = (order.argsort(1) >= masked) & (np.arange(order.shape[1]) < lengths)

@@ -59,14 +59,17 @@ class Rescorer:
 
 
 def mmi_score(candidate: Candidate, options: DecodingOptions) -> float:
-    """(1 - λ) log p(y|x) + λ log p(x|y): of per-token means as in Li et al.'s code, or of sums."""
+    """(1 - λ) log p(y|x) + λ log p(x|y): of per-token means as in Li et al.'s code, or of sums.
+
+    The score by which a lattice search proposed the candidate may keep a say.
+    """
     assert candidate.ar_forward is not None
     weight, length = options.eq3_lambda, len(candidate.ar_forward)
     forward = candidate.ar_forward.sum() / (1 if options.rerank_sums else length**options.lenpen)
     score = (1 - weight) * (forward + options.length_reward * len(candidate.tokens))
     if weight and (backward := candidate.ar_backward) is not None:
         score += weight * backward.sum() / (1 if options.rerank_sums else len(backward))
-    return float(score)
+    return float(score + options.proposal_weight * candidate.score)
 
 
 def rerank(candidates: list[Candidate], options: DecodingOptions) -> list[Candidate]:

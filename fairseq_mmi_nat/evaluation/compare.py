@@ -34,7 +34,7 @@ def evaluate(
     _check_texts(systems, references, sources)
     texts = {**systems, HUMAN: [references]}
     check_baseline(baseline, list(texts))
-    scorer = Scorer(references, options)
+    scorer = Scorer(references, options, sources)
     warnings = _subword_warnings(texts)
     judge = None
     if adversarial is not None:

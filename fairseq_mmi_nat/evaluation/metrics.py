@@ -1,8 +1,10 @@
 """Every measure as a function of sums over lines, which makes tuning and the bootstrap cheap."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, pairwise
 
 import numpy as np
@@ -16,6 +18,13 @@ from fairseq_mmi_nat.evaluation.text import (
 )
 
 Tokens = tuple[str, ...]
+
+_ALPHANUMERIC = re.compile(r"[^\W_]")
+_CONTRACTION = re.compile("(?:n['\u2019]t|['\u2019](?:s|m|d|re|ve|ll))$")
+
+
+def _stem(word: str) -> str:
+    return _CONTRACTION.sub("", word)
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,13 @@ def _bleu2(totals: list[float]) -> float:
 class Scorer:
     """Scores hypotheses against fixed references, and remembers each (line, text) it has seen."""
 
-    def __init__(self, references: Sequence[str], options: ScoringOptions | None = None) -> None:
+    def __init__(
+        self,
+        references: Sequence[str],
+        options: ScoringOptions | None = None,
+        sources: Sequence[str] | None = None,
+    ) -> None:
+        """With the `sources` it measures echo too."""
         if not references:
             raise UserError("the references are empty: give a file with one reference a line")
         self.options = options = options or ScoringOptions()
@@ -105,6 +120,24 @@ class Scorer:
                 tokenized_bleu_preparer(options.tokenized_bleu, options.compound_split),
             )
         self._seen: dict[tuple[int, str], tuple[Tokens, list[np.ndarray]]] = {}
+        self._sources = None if sources is None else [set(self.tokens(x)) for x in sources]
+
+    @cached_property
+    def _stopwords(self) -> frozenset[str]:
+        own = self.options.stopwords
+        return frozenset(word.lower() for word in (english_stopwords() if own is None else own))
+
+    def _echo(self, replies: Sequence[Tokens]) -> dict[str, Statistic]:
+        """Content words have a letter or a digit, and are no stop word, contracted or not."""
+        if self._sources is None:
+            return {}
+        content = [
+            [w for w in reply if _ALPHANUMERIC.search(w) and _stem(w) not in self._stopwords]
+            for reply in replies
+        ]
+        pairs = zip(content, self._sources, strict=True)
+        echoed = [sum(word in source for word in words) for words, source in pairs]
+        return {"echo_rate": ratio(echoed, np.array([len(words) for words in content]))}
 
     def tokens(self, text: str) -> Tokens:
         """The one tokenisation of every measure but BLEU and chrF: BLEU's, in lower case."""
@@ -113,7 +146,8 @@ class Scorer:
     def score(self, hypotheses: Sequence[str]) -> dict[str, float]:
         """The measures that tuning needs.
 
-        They are bleu, bleu2, chrf, distinct1, distinct2, avg_length, repeat_rate and length_ratio.
+        They are bleu, bleu2, chrf, distinct1, distinct2, avg_length, repeat_rate, length_ratio
+        and, with sources, echo_rate.
         """
         statistics, _ = self._measure(hypotheses)
         scores = {name: statistic.value() for name, statistic in statistics.items()}
@@ -124,14 +158,10 @@ class Scorer:
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistic]:
         """Every measure of the table that needs no training, line by line."""
         statistics, replies = self._measure(hypotheses)
-        stopwords = self.options.stopwords
-        if stopwords is None:
-            stopwords = english_stopwords()
-        stopwords = frozenset(word.lower() for word in stopwords)
         [(commonest, _)] = Counter(replies).most_common(1)
         return statistics | {
             "stopword_rate": ratio(
-                [sum(token in stopwords for token in reply) for reply in replies],
+                [sum(token in self._stopwords for token in reply) for reply in replies],
                 np.array([len(reply) for reply in replies]),
             ),
             "commonest_rate": ratio([reply == commonest for reply in replies], np.ones(self._size)),
@@ -168,7 +198,7 @@ class Scorer:
             name: Statistic(np.array([counts[i] for _, counts in lines]), overlap.from_totals)
             for i, (name, overlap) in enumerate(self._overlaps.items())
         }
-        return overlaps | {
+        return overlaps | self._echo(replies) | {
             "distinct1": distinct(replies),
             "distinct2": distinct(bigrams),
             "avg_length": ratio([len(reply) for reply in replies], np.ones(self._size)),

@@ -41,6 +41,7 @@ MEASURES = (
     Measure("avg_length", "Length", "tokens in a reply", 1),
     Measure("stopword_rate", "Stop %", "tokens that are stop words"),
     Measure("repeat_rate", "Repeat %", "adjacent tokens that are equal"),
+    Measure("echo_rate", "Echo %", "content words that stand in the source"),
     Measure("commonest_rate", "Commonest %", "replies equal to the commonest one"),
     Measure("adversarial_success", "Adv. success %", "machine replies taken for human"),
     Measure("adversarial_error", "Adv. error %", "1 - the evaluator's accuracy"),

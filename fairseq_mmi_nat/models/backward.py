@@ -13,9 +13,51 @@ from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.loss import LossTerm
 from fairseq_mmi_nat.tensors import Sentences, Slots
 
+COUNTS = "counts"
+"""The name of the counted table, which is a file of the run and no part of a checkpoint."""
 
-class BackwardModel(nn.Module, ABC):
-    """Implement `loss` and `score`. The other methods are optional.
+
+class BackwardScorer(ABC):
+    """What decoding asks of a backward model."""
+
+    @abstractmethod
+    def score(self, source: Sentences, slots: Slots, tokens: Tensor, budget: int) -> Tensor:
+        """[P, K] log p(x | y_t) of each candidate in `tokens` [P, K], within `budget` bytes."""
+
+    @abstractmethod
+    def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
+        """[P, V] `score` of every token, for the slots where `upper_bound` rules out too few."""
+
+    @property
+    def has_bound(self) -> bool:
+        return type(self).upper_bound is not BackwardScorer.upper_bound
+
+    def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor | None:
+        """[B, V] at least each token's score in any of these slots of a sentence.
+
+        With it the search is exact over the whole vocabulary. Without it only the forward
+        model's top tokens are scored.
+        """
+        return None
+
+    def neutral_score(self, source: Sentences) -> Tensor | None:
+        """[B] the score of a token that says nothing about x. A token's gain is its excess.
+
+        Without it, the lowest score among a slot's candidates serves, or in a graph that of
+        the placeholder.
+        """
+        return None
+
+    def word_gains(self, source: Sentences, budget: int) -> Tensor | None:
+        """[B, V] each token's gain when its position and L_y are unknown, as in a graph's search.
+
+        Without it, the model only rescores the texts that the search has found.
+        """
+        return None
+
+
+class BackwardModel(nn.Module, BackwardScorer):
+    """A trained one. Implement `loss` and `score`.
 
     `self.embedding` is shared with the forward model. `self.cache` may hold whatever is derived
     from the weights: it is emptied when training goes on or the model changes device or type.
@@ -33,27 +75,11 @@ class BackwardModel(nn.Module, ABC):
 
     @abstractmethod
     def score(self, source: Sentences, slots: Slots, tokens: Tensor, budget: int) -> Tensor:
-        """[P, K] log p(x | y_t) of each candidate in `tokens` [P, K], within `budget` bytes."""
+        """See `BackwardScorer`, which also has the optional methods."""
 
     def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
-        """[P, V] `score` of every token, for the slots where `upper_bound` rules out too few."""
         tokens = torch.arange(self.embedding.num_embeddings, device=slots.sentence.device)
         return self.score(source, slots, tokens.expand(len(slots), -1), budget)
-
-    def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor | None:
-        """[B, V] at least each token's score in any of these slots of a sentence.
-
-        With it the search is exact over the whole vocabulary. Without it only the forward
-        model's top tokens are scored.
-        """
-        return None
-
-    def neutral_score(self, source: Sentences) -> Tensor | None:
-        """[B] the score of a token that says nothing about x. A token's gain is its excess.
-
-        Without it, the lowest score among a slot's candidates serves.
-        """
-        return None
 
     def train(self, mode: bool = True) -> "BackwardModel":
         if mode:
@@ -82,6 +108,11 @@ def register_backward_model(name: str) -> Callable[[Registered], Registered]:
 
 
 def backward_model_type(name: str) -> type[BackwardModel]:
+    if name == COUNTS and name not in BACKWARD_MODELS:
+        raise UserError(
+            "the counted table is not trained: take it out of --backward-models, and run "
+            "`mmi-nat counts` on the run"
+        )
     if name not in BACKWARD_MODELS:
         raise UserError(
             f"no backward model {name!r} is registered: choose from "

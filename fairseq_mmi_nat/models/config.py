@@ -85,6 +85,40 @@ class NatConfig(PairConfig):
 
 
 @dataclass
+class DagConfig(NatConfig):
+    vertices_per_token: int = flag(
+        2, "vertices for each source token; with 0, as for dialogue, none is fed a copy of it"
+    )
+    extra_vertices: int = flag(4, "vertices beside those; a target needs its length + 2 in all")
+    vocab_attention_layers: str = flag(
+        "none", "decoder layers followed by Eq. 9: all, none, or numbers from 1 such as 2,4"
+    )
+    backward_models: str = flag(
+        "lexical", "registered backward models to train, with commas, or 'none'"
+    )
+    glancing: float = flag(
+        0.5, "glancing training: gold tokens revealed per token that a first pass got wrong"
+    )
+    glancing_updates: int = flag(10000, "updates over which that falls to a fifth")
+
+    def check(self) -> None:
+        super().check()
+        for name in ("absolute_length", "mask_predict", "scheduled_sampling"):
+            if getattr(self, name):
+                raise UserError(f"{flag_name(name)} does not apply to a graph: drop the flag")
+        if min(self.vertices_per_token, self.extra_vertices) < 0 or self.graph_size(1) < 3:
+            raise UserError(
+                "--vertices-per-token and --extra-vertices must be 0 or more, and add up to 3"
+            )
+
+    def graph_size(self, source_length: Any) -> Any:
+        return self.vertices_per_token * source_length + self.extra_vertices
+
+    def glancing_rate(self, updates: int) -> float:
+        return self.glancing * (1 - 0.8 * min(1.0, updates / max(1, self.glancing_updates)))
+
+
+@dataclass
 class ArConfig(PairConfig):
     direction: str = flag("both", "what to train", ("both", "forward", "backward"))
     sampling_sharpness: float = flag(

@@ -142,10 +142,7 @@ class LexicalModel(BackwardModel):
         return self._gains(source, largest, 0, budget) + self.neutral_score(source)[:, None]
 
     def word_gains(self, source: Sentences, budget: int) -> Tensor:
-        """[B, V] each token's gain when its position and L_y are unknown, as in AR search.
-
-        The prior is then flat, with L_y taken as L_x, and 2 at the least.
-        """
+        """The prior is flat, with L_y taken as L_x, and 2 at the least."""
         prior = source.mask / source.lengths.clamp_min(2)[:, None]
         return self._gains(source, prior, -60, budget)
 

@@ -67,6 +67,7 @@ class NatTransformer(Packing):
         encoder_layers: int,
         decoder_layers: int,
         vocabulary_layers: list[str],
+        decoder_positions: int = 0,
     ) -> None:
         super().__init__()
         width = cfg.embed_dim
@@ -76,7 +77,7 @@ class NatTransformer(Packing):
         self.encoder_positions = learned_positions(cfg.max_positions, width)
         self.encoder: Any = nn.ModuleList(EncoderLayer(cfg) for _ in range(encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
-        self.decoder_positions = learned_positions(cfg.max_positions, width)
+        self.decoder_positions = learned_positions(decoder_positions or cfg.max_positions, width)
         self.decoder: Any = nn.ModuleList(DecoderLayer(cfg) for _ in range(decoder_layers))
         self.decoder_norm = nn.LayerNorm(width)
         self.vocabulary_attention = nn.ModuleDict(
@@ -98,6 +99,10 @@ class NatTransformer(Packing):
         memories = [layer.source_attention.memory(states) for layer in self.decoder]
         return Encoded(states, source.lengths, memories)
 
+    def decoder_input(self, encoded: Encoded, lengths: Tensor, width: int) -> Tensor:
+        copied = copy_index(encoded.lengths, lengths, width)
+        return encoded.states.gather(1, copied[..., None].expand(-1, -1, self.cfg.embed_dim))
+
     def decode(
         self,
         encoded: Encoded,
@@ -112,8 +117,7 @@ class NatTransformer(Packing):
         """
         width = int(lengths.max())
         mask = length_mask(lengths, width)
-        copied = copy_index(encoded.lengths, lengths, width)
-        states = encoded.states.gather(1, copied[..., None].expand(-1, -1, self.cfg.embed_dim))
+        states = self.decoder_input(encoded, lengths, width)
         if revealed is not None:
             revealed = revealed[:, :width]
             states = torch.where(revealed.ne(PAD)[..., None], self.embed(revealed), states)

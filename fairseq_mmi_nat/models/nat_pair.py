@@ -18,15 +18,16 @@ from fairseq_mmi_nat.models.nat_forward import NatForward
 from fairseq_mmi_nat.tensors import Sentences
 
 
-@register_model("mmi_nat", dataclass=NatConfig)
-class NatPair(StampedModel):
-    config_type = NatConfig
+class ParallelPair(StampedModel):
+    """A forward model that decodes all positions at once, and backward models of single tokens."""
+
+    forward_type: Any
 
     def __init__(self, cfg: NatConfig, dictionary: Dictionary) -> None:
         cfg.check()
         super().__init__(cfg, dictionary)
         embedding = token_embedding(len(dictionary), cfg.embed_dim)
-        self.forward_model = NatForward(cfg, embedding)
+        self.forward_model = self.forward_type(cfg, embedding)
         names = [] if cfg.backward_models == "none" else cfg.backward_models.split(",")
         self.backward_models: Any = nn.ModuleDict(
             {name: backward_model_type(name)(cfg, embedding, dictionary) for name in names}
@@ -61,6 +62,12 @@ class NatPair(StampedModel):
             key = "backward_loss" if name == "transformer" else f"backward_{name}_loss"
             terms[key] = model.loss(source, target, smoothing)
         return terms
+
+
+@register_model("mmi_nat", dataclass=NatConfig)
+class NatPair(ParallelPair):
+    config_type = NatConfig
+    forward_type = NatForward
 
 
 register_sizes("mmi_nat")

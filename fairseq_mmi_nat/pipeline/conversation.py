@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.decoding.graph_paths import kept_candidates
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.results import align
 from fairseq_mmi_nat.hub import Reply
@@ -55,13 +56,18 @@ class Conversation:
             del turns[0]
         # No more than the system weighs anyway, so that the winner is the one `decode` gives.
         options = self.hub.options()
-        most = options.candidates_per_length if self._is_nat() else options.beam
+        most = {
+            "graph": min(options.search_beam, kept_candidates(options)),
+            "chain": options.candidates_per_length,
+            "beam": options.beam,
+        }[self._kind]
         self.last = self.hub.generate(join(turns), nbest=min(RIVALS, most), **self.weights)
         self.turns.append(self.last[0].text)
         return self.last[0].text
 
-    def _is_nat(self) -> bool:
-        return bool(self.hub.generator.decoder.ensemble.nat)
+    @property
+    def _kind(self) -> str:
+        return self.hub.generator.decoder.ensemble.kind
 
     def switch(self, name: str) -> str:
         if name:
@@ -69,7 +75,7 @@ class Conversation:
         return f"system {self.system}; the run has {', '.join(available_systems(self.run))}"
 
     def weigh(self, value: str) -> str:
-        name = "mmi_lambda" if self._is_nat() else "rerank_lambda"
+        name = "rerank_lambda" if self._kind == "beam" else "mmi_lambda"
         if value:
             try:
                 weights = {name: float(value.replace(",", "."))}

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from fairseq.data import indexed_dataset
 
-from fairseq_mmi_nat.decoding.options import PATH_FLAGS
+from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS, PATH_FLAGS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import read_lines, refuse_overwrite, staged, write_lines
 from fairseq_mmi_nat.hub import MmiHub
@@ -23,6 +23,8 @@ from fairseq_mmi_nat.tensors import EOS
 logger = logging.getLogger(__name__)
 
 TEACHER_RECORD = "teacher.json"
+# Left out of a stamp while they are unused, so that stamps of earlier releases still match.
+LATER_FLAGS = ("echo_discount", "length_weight", "proposal_weight", *LENGTH_LIMITS)
 
 
 class Distillation:
@@ -36,6 +38,11 @@ class Distillation:
     def _stamp(self) -> str:
         """Of the teacher's weights, its flags and the sources: blocks of another are not reused."""
         options, cfg = asdict(self.hub.options()), self.hub.cfg
+        settled = self.hub.generator.decoder.ensemble.settle(self.hub.options())
+        options["counts_path"] = settled.counts_path
+        for name in LATER_FLAGS:
+            if name in LENGTH_LIMITS or not options[name]:  # the limits stand in cfg.generation
+                del options[name]
         lists = [cfg.common_eval.path, *(options.pop(name) for name in PATH_FLAGS)]
         source = self.run.binarised_prefix("train", self.run.langs[0])
         files = [path for paths in lists if paths for path in paths.split(os.pathsep)]

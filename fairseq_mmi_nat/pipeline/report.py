@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 SWEEPS = {
     "ar-mmi": ("rerank_lambda", (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)),
     "nat-fast": ("mmi_lambda", (0.0, 0.5, 0.75, 0.85, 0.9, 0.95)),
+    "dag-mmi": ("mmi_lambda", (0.0, 0.15, 0.3, 0.47, 0.6, 0.72)),
 }
 SWEEP_LINES = 300
 EXPLAINED_LINES = 4

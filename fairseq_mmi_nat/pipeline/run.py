@@ -9,7 +9,7 @@ import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import read_lines
-from fairseq_mmi_nat.text import CorpusFacts, TextCodec
+from fairseq_mmi_nat.text import COUNTS_FILE, CorpusFacts, TextCodec
 
 TEXT_FOLDER = "text"
 AVERAGE = "checkpoint_average.pt"
@@ -42,6 +42,10 @@ class Run:
     @property
     def tuned(self) -> Path:
         return self.folder / "tuned.json"
+
+    @property
+    def counts(self) -> Path:
+        return self.data_bin.parent / COUNTS_FILE
 
     @property
     def language_model(self) -> Path:
@@ -102,6 +106,9 @@ class Run:
         """The token ids of the valid or test set's sources, without </s>."""
         return self._token_ids(split, self.langs[0])
 
+    def targets(self, split: str) -> list[list[int]]:
+        return self._token_ids(split, self.langs[1])
+
     def lines(self, split: str, lang: str) -> list[str]:
         """One side of the valid or test set: as it came, or else rebuilt from its tokens."""
         path = self.data_bin / TEXT_FOLDER / f"{split}.{lang}"
@@ -112,11 +119,9 @@ class Run:
 
     def training_targets(self, distilled: bool) -> np.ndarray:
         """All their token ids in a row, each sentence ending in </s>."""
+        from fairseq_mmi_nat.datasets import flat_tokens
+
         if distilled and not self.distilled_bin.is_dir():
             raise UserError(f"there is no {self.distilled_bin}: run `mmi-nat distill` first")
         dataset = self.binarised("train", self.langs[1], self.distilled_bin if distilled else None)
-        ends = np.cumsum(dataset.sizes, dtype=np.int64)
-        tokens = np.empty(ends[-1], np.int32)
-        for index, end in enumerate(ends):
-            tokens[end - dataset.sizes[index] : end] = dataset[index].numpy()
-        return tokens
+        return flat_tokens(dataset).astype(np.int32)

@@ -24,7 +24,15 @@ GRIDS: dict[str, tuple[float, ...]] = {
     "diversity_rate": (0.1, 0.3, 0.6, 1.0, 2.0),
     "critic_weight": (0.3, 1.0, 2.0, 4.0, 8.0),
     "token_mmi_weight": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 1.4),
+    "length_weight": (0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.4, 0.8, 1.5),
+    "proposal_weight": (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5, 2.5, 4.0),
+    "echo_discount": (0.0, 0.25, 0.5, 0.75, 1.0),
     "order_weight": (0.0, 0.03, 0.1, 0.2, 0.4, 0.8, 1.5, 3.0, 10.0),
+}
+# A graph's gains are summed like its other terms, and all are compared per token.
+GRAPH_GRIDS = GRIDS | {
+    "mmi_lambda": (0.0, 0.05, 0.1, 0.15, 0.22, 0.3, 0.4, 0.47, 0.54, 0.6, 0.66, 0.72, 0.8),
+    "length_reward": (-0.1, -0.06, -0.03, -0.015, 0, 0.008, 0.015, 0.03, 0.05, 0.08, 0.12, 0.2),
 }
 LENGTH = ("length_reward", "lenpen")
 
@@ -41,6 +49,12 @@ class System:
     lm: bool = False
     refining: Flags = field(default_factory=dict)  # added where the checkpoint can refine
     dialogue: Flags = field(default_factory=dict)  # where tuning for dialogue starts
+    graph: bool = False  # whether `nat` names graph models
+    counted: bool = False  # takes the counted table where the run has one, else a lexical model
+
+    @property
+    def grids(self) -> dict[str, tuple[float, ...]]:
+        return GRAPH_GRIDS if self.graph else GRIDS
 
 
 def _beam(name: str, weights: Flags, **needs: Any) -> System:
@@ -67,6 +81,16 @@ _DIALOGUE = {
     "length_shift": 3,
 }
 
+_GRAPH = {"ngram_weight": 0.3, "repeats": "both", "top_tokens": 8, "search_beam": 8}
+_GRAPH_DIALOGUE = {"ngram_weight": 0.8, "length_weight": 0.2, "length_reward": 0.05}
+_GRAPH_MMI_DIALOGUE = _GRAPH_DIALOGUE | {"mmi_lambda": 0.54}
+
+
+def _graph(name: str, flags: Flags, tunable: tuple[str, ...], **needs: Any) -> System:
+    tunable = (*tunable, "ngram_weight", "length_reward", "length_weight")
+    return System(name, _GRAPH | flags, tunable, ("dag",), lm=True, graph=True, **needs)
+
+
 SYSTEMS = {
     system.name: system
     for system in (
@@ -74,7 +98,12 @@ SYSTEMS = {
         _beam("ar-mmi", {}),
         _beam("ar-mmi-diverse", {"diversity_rate": 0.3}),
         _beam("ar-mmi-rl", {"critic_weight": 2.0}, critic=True),
-        _beam("ar-token-mmi", {"token_mmi_weight": 0.35}, lexical=("lexical", "nat-fast", "nat")),
+        _beam(
+            "ar-token-mmi",
+            {"token_mmi_weight": 0.35},
+            lexical=("lexical", "nat-fast", "dag", "nat"),
+            counted=True,
+        ),
         System("nat", {"mmi_lambda": 0.0, "length_beam": 3}, LENGTH, nat=("nat",)),
         System("nat-eq7", {**_EQ7, "length_beam": 3}, (*LENGTH, "mmi_lambda"), nat=("nat",)),
         System(
@@ -105,9 +134,25 @@ SYSTEMS = {
             refining={"refine_passes": 3},
             dialogue=_DIALOGUE,
         ),
+        _graph("dag", {"mmi_lambda": 0.0}, (), dialogue=_GRAPH_DIALOGUE),
+        _graph(
+            "dag-mmi",
+            {"mmi_lambda": 0.1},
+            ("mmi_lambda",),
+            counted=True,
+            dialogue=_GRAPH_MMI_DIALOGUE,
+        ),
+        _graph(
+            "dag-best",
+            {"mmi_lambda": 0.1, "search_beam": 16, "rerank_lambda": 0.3, "proposal_weight": 0.5},
+            ("rerank_lambda", "proposal_weight", "mmi_lambda"),
+            counted=True,
+            ar=True,
+            dialogue=_GRAPH_MMI_DIALOGUE,
+        ),
     )
 }
-BY_PREFERENCE = ("nat-best", "nat-fast", "nat-mmi", "nat", "ar-mmi", "ar")
+BY_PREFERENCE = ("dag-mmi", "nat-best", "nat-fast", "dag", "nat-mmi", "nat", "ar-mmi", "ar")
 
 
 class MissingPart(UserError):
@@ -116,10 +161,10 @@ class MissingPart(UserError):
 
 def find_system(name: str) -> System:
     """A registered backward model NAME adds `nat-NAME`, which is `nat-fast` with that model."""
-    from fairseq_mmi_nat.models.backward import BACKWARD_MODELS
+    from fairseq_mmi_nat.models.backward import BACKWARD_MODELS, COUNTS
 
     fast, known = SYSTEMS["nat-fast"], dict(SYSTEMS)
-    for model in BACKWARD_MODELS:
+    for model in (*BACKWARD_MODELS, COUNTS):
         own = f"nat-{model}"
         flags = fast.flags | {"backward_model": model}
         known.setdefault(own, replace(fast, name=own, flags=flags, nat=(own, *fast.nat)))
@@ -134,6 +179,7 @@ def find_system(name: str) -> System:
 def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
     """All that fairseq-generate needs beside the data: paths, fixed flags and tuned weights."""
     from fairseq_mmi_nat.checkpoints import abilities
+    from fairseq_mmi_nat.models.backward import COUNTS
 
     def missing(what: str, remedy: str) -> MissingPart:
         return MissingPart(f"{system.name} needs {what}: {remedy}, or choose another system")
@@ -145,27 +191,40 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
             )
         return path
 
-    def with_backward(folders: tuple[str, ...], model: str | None) -> tuple[Path, bool]:
-        path = checkpoint(folders)
-        able = abilities(path)
-        if not able.is_nat:
-            raise UserError(f"{path} is not a NAT checkpoint: train --arch mmi_nat there")
-        if model is not None and model not in able.backward_models:
-            raise missing(
-                f"the backward model {model!r} in {path}", "train it with --backward-models"
-            )
-        return path, able.refines
+    def check_backward(path: Path | None, model: str | None) -> None:
+        if model is None or (path is not None and model in abilities(path).backward_models):
+            return
+        if model == COUNTS and not run.counts.exists():
+            raise missing(str(run.counts), f"run `mmi-nat counts {run.folder}`")
+        if model != COUNTS:
+            counting = f"run `mmi-nat counts {run.folder}`, or " * system.counted
+            remedy = f"{counting}train it with --backward-models"
+            raise missing(f"the backward model {model!r} in {path}", remedy)
 
+    stored = read_record(run.tuned).get("systems", {}).get(system.name, {}).get("flags", {})
     flags, paths = dict(system.flags), []
+    if system.counted:
+        # Weights fit the model that they were tuned with. Those that name none had the lexical one.
+        untuned = COUNTS if run.counts.exists() and not (tuned and stored) else "lexical"
+        flags["backward_model"] = stored.get("backward_model", untuned) if tuned else untuned
     if system.nat:
-        path, refines = with_backward(system.nat, flags.get("backward_model"))
-        paths.append(path)
-        flags |= system.refining if refines else {}
-    if system.lexical:
-        flags["lexical_path"] = with_backward(system.lexical, "lexical")[0]
+        paths.append(checkpoint(system.nat))
+        able, arch = abilities(paths[0]), "mmi_dag" if system.graph else "mmi_nat"
+        if not (able.is_graph if system.graph else able.is_nat):
+            kind = "graph" if system.graph else "NAT"
+            raise UserError(f"{paths[0]} is not a {kind} checkpoint: train --arch {arch} there")
+        check_backward(paths[0], flags.get("backward_model"))
+        flags |= system.refining if able.refines else {}
+    if system.lexical and flags["backward_model"] == COUNTS:
+        check_backward(None, COUNTS)
+    elif system.lexical:
+        held = (path for folder in system.lexical if (path := run.checkpoint(folder)))
+        able_path = next((p for p in held if "lexical" in abilities(p).backward_models), None)
+        flags["lexical_path"] = able_path or checkpoint(system.lexical)
+        check_backward(flags["lexical_path"], flags.pop("backward_model"))
     if system.ar:
         paths.append(checkpoint(("ar",)))
-        if abilities(paths[-1]).is_nat:
+        if abilities(paths[-1]).is_nat or abilities(paths[-1]).is_graph:
             raise UserError(f"{paths[-1]} is not an AR checkpoint: train --arch mmi_ar there")
         if flags["rerank_lambda"] and not abilities(paths[-1]).has_ar_backward:
             flags["backward_path"] = checkpoint(("ar-backward",))
@@ -173,9 +232,7 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
         paths.append(checkpoint(("critic",)))
     if system.lm:
         flags["ngram_lm"] = run.language_model
-    if tuned:
-        flags |= read_record(run.tuned).get("systems", {}).get(system.name, {}).get("flags", {})
-    return {"path": os.pathsep.join(map(str, paths)), **flags}
+    return {"path": os.pathsep.join(map(str, paths)), **flags, **(stored if tuned else {})}
 
 
 def check_language_model(run: Run, path: str | Path | None) -> None:
@@ -193,7 +250,10 @@ def available_systems(run: Run, names: tuple[str, ...] = tuple(SYSTEMS)) -> list
         except MissingPart:
             continue
     if not found:
-        raise UserError(f"{run.folder} has no checkpoint in nat/ or ar/: train with fairseq-train")
+        raise UserError(
+            f"{run.folder} has no checkpoint in nat/ or ar/, nor dag/ with an LM: "
+            "train with fairseq-train, then run `mmi-nat lm`"
+        )
     return found
 
 

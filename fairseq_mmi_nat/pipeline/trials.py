@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairseq_mmi_nat.decoding.decoder import Memo
+from fairseq_mmi_nat.decoding.stages import Memo
 from fairseq_mmi_nat.hub import MmiHub
 
 
@@ -13,10 +13,14 @@ class Trials:
         self.batches = list(hub.batches(sources))
         self.memos: list[Memo] = [{} for _ in self.batches]
 
-    def texts(self, **flags: Any) -> list[str]:
+    def tokens(self, **flags: Any) -> list[tuple[int, ...]]:
         """The best reply to each source."""
-        options, texts = self.hub.options(**flags), [""] * self.size
+        options = self.hub.options(**flags)
+        best: list[tuple[int, ...]] = [()] * self.size
         for batch, memo in zip(self.batches, self.memos, strict=True):
             for row, group in zip(batch.rows, self.hub.search(batch, options, memo), strict=True):
-                texts[row] = self.hub.text(group[0].tokens)
-        return texts
+                best[row] = group[0].tokens
+        return best
+
+    def texts(self, **flags: Any) -> list[str]:
+        return [self.hub.text(tokens) for tokens in self.tokens(**flags)]

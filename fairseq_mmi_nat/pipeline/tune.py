@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 
-from fairseq_mmi_nat.decoding.decoder import RANKING_ONLY
 from fairseq_mmi_nat.decoding.options import PATH_FLAGS, DecodingOptions
+from fairseq_mmi_nat.decoding.stages import RANKING_ONLY
 from fairseq_mmi_nat.evaluation import Scorer
 from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.models.backward import COUNTS
+from fairseq_mmi_nat.pipeline.fluency import Fluency, find_judge
 from fairseq_mmi_nat.pipeline.loading import import_plugins, open_hub
-from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES
+from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES, READER
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.pipeline.systems import GRIDS, Flags, as_arguments, find_system
 from fairseq_mmi_nat.pipeline.trials import Trials
@@ -19,12 +22,17 @@ ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
 
 Trial = tuple[float, Flags]
+Replies = Sequence[Sequence[int]]
+MoreScores = Callable[[Replies], dict[str, float]]
+Grids = Mapping[str, tuple[float, ...]]
 
 
-def climb(start: Trial, name: str, attempt: Callable[[Flags], Trial], patience: int) -> Trial:
+def climb(
+    start: Trial, name: str, attempt: Callable[[Flags], Trial], patience: int, grids: Grids = GRIDS
+) -> Trial:
     """Walk one weight's grid up and then down from where it stands."""
     best, here = start, start[1][name]
-    above, below = [v for v in GRIDS[name] if v > here], [v for v in GRIDS[name] if v < here]
+    above, below = [v for v in grids[name] if v > here], [v for v in grids[name] if v < here]
     for values in (above, below[::-1]):
         misses = 0
         for value in values:
@@ -35,7 +43,7 @@ def climb(start: Trial, name: str, attempt: Callable[[Flags], Trial], patience: 
     return best
 
 
-def ascend(start: Flags, measure: Callable[[Flags], float]) -> Trial:
+def ascend(start: Flags, measure: Callable[[Flags], float], grids: Grids = GRIDS) -> Trial:
     """The best score found, and its weights. `measure` is asked once for each point."""
     scores: dict[tuple[float, ...], float] = {}
 
@@ -47,16 +55,20 @@ def ascend(start: Flags, measure: Callable[[Flags], float]) -> Trial:
     def attempt_at_best_length(weights: Flags) -> Trial:
         # A weight of the search also moves the output's length, which would hide its own effect.
         trial = attempt(weights)
-        return climb(trial, "length_reward", attempt, 1) if "length_reward" in weights else trial
+        return (
+            climb(trial, "length_reward", attempt, 1, grids)
+            if "length_reward" in weights
+            else trial
+        )
 
     best = attempt(start)
     for _ in range(ROUNDS):
         before = best
         for name in start:
             if name in RANKING_ONLY:
-                best = climb(best, name, attempt, len(GRIDS[name]))
+                best = climb(best, name, attempt, len(grids[name]), grids)
             else:
-                best = climb(best, name, attempt_at_best_length, PATIENCE)
+                best = climb(best, name, attempt_at_best_length, PATIENCE, grids)
         if best is before:
             break
     return best
@@ -72,7 +84,13 @@ class Tuned:
 
 
 def tune_weights(
-    trials: Trials, scorer: Scorer, metric: str, names: Sequence[str], fixed: Mapping[str, object]
+    trials: Trials,
+    scorer: Scorer,
+    metric: str,
+    names: Sequence[str],
+    fixed: Mapping[str, object],
+    grids: Grids = GRIDS,
+    more_scores: MoreScores | None = None,
 ) -> Tuned:
     """Move the weights in `names` but for those in `fixed`, which are kept with the result."""
     options = trials.hub.options()
@@ -81,11 +99,15 @@ def tune_weights(
     with progress(None, "tuning", "trials") as bar:
 
         def measure(weights: Flags) -> float:
-            history.append(OBJECTIVES[metric](scorer.score(trials.texts(**fixed, **weights))))
+            replies = trials.tokens(**fixed, **weights)
+            scores = scorer.score([trials.hub.text(reply) for reply in replies])
+            history.append(
+                OBJECTIVES[metric](scores | (more_scores(replies) if more_scores else {}))
+            )
             bar.update()
             return history[-1]
 
-        score, weights = ascend(start, measure)
+        score, weights = ascend(start, measure, grids)
     return Tuned({**fixed, **weights}, metric, trials.size, history[0], score)
 
 
@@ -93,19 +115,36 @@ def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> 
     """Generation flags among `flags` stay as given."""
     import_plugins(flags)
     system = find_system(name)
-    start = system.dialogue if metric == "dialogue" else {}
+    start = system.dialogue if metric in ("dialogue", READER) else {}
     hub = open_hub(run, name, [*as_arguments(start), *flags], tuned=False)
     options, given = hub.options(), {flag.split("=")[0] for flag in flags}
     given |= {flag_name(weight) for weight in start if weight not in GRIDS}
+    if system.counted and options.backward_model:
+        given.add("--backward-model")
     fixed = {
         field.name: getattr(options, field.name)
         for field in fields(DecodingOptions)
         if flag_name(field.name) in given and field.name not in PATH_FLAGS
     }
     names = [*system.tunable, *start] + ["order_weight"] * bool(options.source_orders)
-    trials = Trials(hub, run.sources("valid")[:lines])
-    scorer = Scorer(run.lines("valid", run.langs[1])[:lines])
-    return tune_weights(trials, scorer, metric, names, fixed)
+    sources, rows = run.sources("valid"), slice(lines)
+    if metric == READER and not options.source_orders:
+        # Neighbouring lines are of one conversation, and so of one topic.
+        step = max(1, len(sources) // lines)
+        rows = slice(0, step * lines, step)
+    turns, references = (run.lines("valid", lang)[rows] for lang in run.langs)
+    scorer, more = Scorer(references, sources=turns if metric == READER else None), None
+    if metric == READER:
+        names += ["echo_discount"] * (options.backward_model == COUNTS)
+        fluency = Fluency(find_judge(run, hub), sources[rows], run.targets("valid")[rows])
+        more = partial(_reader_scores, fluency, scorer.score(references)["echo_rate"])
+    return tune_weights(
+        Trials(hub, sources[rows]), scorer, metric, names, fixed, system.grids, more
+    )
+
+
+def _reader_scores(fluency: Fluency, human_echo: float, replies: Replies) -> dict[str, float]:
+    return {"fluency": fluency(replies), "human_echo_rate": human_echo}
 
 
 def store(run: Run, name: str, tuned: Tuned) -> None:

@@ -15,7 +15,7 @@ from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import ARC, STATE, Automaton
 from fairseq_mmi_nat.search.cube_growing import cube_growing
 from fairseq_mmi_nat.search.cube_pruning import cube_pruning
-from fairseq_mmi_nat.search.lattice import Lattice, Settings, rank_paths
+from fairseq_mmi_nat.search.lattice import Columns, Settings, rank_paths
 from fairseq_mmi_nat.search.ngram_model import NgramModel
 from fairseq_mmi_nat.search.two_pass import two_pass
 
@@ -76,7 +76,7 @@ def search(
     batch = _clean(tokens, scores, gains, lengths)
     if lm is not None:
         lm.check_tokens(batch.tokens)
-    automaton = lm.automaton if lm is not None else _flat_automaton(batch.tokens)
+    automaton = lm.automaton if lm is not None else flat_automaton(batch.tokens)
     propose = _proposer(options.method, batch, lengths, settings, lm, automaton)
 
     count, width, _ = batch.tokens.shape
@@ -89,7 +89,7 @@ def search(
     def search_share(first: int) -> None:
         for index in range(first, count, threads):
             rows = (index, slice(lengths[index]))
-            lattice = Lattice(batch.tokens[rows], batch.scores[rows], batch.gains[rows])
+            lattice = Columns(batch.tokens[rows], batch.scores[rows], batch.gains[rows])
             results = (paths.choices[index], paths.scores[index], paths.lm[index])
             rank_paths(lattice, settings, automaton, propose(lattice, rows), *results)
 
@@ -119,7 +119,7 @@ def _settle(options: SearchOptions, lm: NgramModel | None) -> Settings:
 
 def _clean(
     tokens: np.ndarray, scores: np.ndarray, gains: np.ndarray, lengths: np.ndarray
-) -> Lattice:
+) -> Columns:
     """Copy the batch into the types that are compiled, with zeros wherever nothing is chosen."""
     if not (tokens.shape == scores.shape == gains.shape and tokens.shape[:1] == lengths.shape):
         raise ValueError("tokens, scores and gains must be [N, T, K], and lengths [N]")
@@ -131,10 +131,10 @@ def _clean(
     gains = np.ascontiguousarray(np.where(allowed, gains, 0), np.float64)
     if not (np.isfinite(scores[:, :, 0]).all() and (scores + gains < np.inf).all()):
         raise ValueError("the lattice holds NaN, +inf, or a position with no token to choose")
-    return Lattice(np.ascontiguousarray(np.where(allowed, tokens, 0), np.int64), scores, gains)
+    return Columns(np.ascontiguousarray(np.where(allowed, tokens, 0), np.int64), scores, gains)
 
 
-def _flat_automaton(tokens: np.ndarray) -> Automaton:
+def flat_automaton(tokens: np.ndarray) -> Automaton:
     """Stands in for a missing language model: one state, in which every token scores 0."""
     words = np.zeros(tokens.max(initial=EOS) + 1, np.int32)
     return Automaton(np.zeros(1, ARC), np.zeros(1, STATE), words)
@@ -142,12 +142,12 @@ def _flat_automaton(tokens: np.ndarray) -> Automaton:
 
 def _proposer(
     method: str,
-    batch: Lattice,
+    batch: Columns,
     lengths: np.ndarray,
     settings: Settings,
     lm: NgramModel | None,
     automaton: Automaton,
-) -> Callable[[Lattice, tuple[int, slice]], np.ndarray]:
+) -> Callable[[Columns, tuple[int, slice]], np.ndarray]:
     """A method's search of one lattice, given also its place in the batch."""
     if settings.history == 0 or method == "rescore":
         # With nothing but the scores the cube is monotone, and pruning it is the exact k best.

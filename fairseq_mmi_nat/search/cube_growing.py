@@ -7,7 +7,7 @@ from numba import njit
 
 from fairseq_mmi_nat.search.automaton import Automaton
 from fairseq_mmi_nat.search.lattice import (
-    Lattice,
+    Columns,
     Settings,
     extend,
     is_blocked,
@@ -19,7 +19,7 @@ from fairseq_mmi_nat.search.lattice import (
 
 @njit(cache=True, nogil=True)
 def cube_growing(
-    lattice: Lattice, settings: Settings, lm: Automaton, order: np.ndarray, bounds: np.ndarray
+    lattice: Columns, settings: Settings, lm: Automaton, order: np.ndarray, bounds: np.ndarray
 ) -> np.ndarray:
     """The best paths [R, T]. `order` [T, K] has each position's choices, likeliest first.
 

@@ -7,8 +7,8 @@ from numba import njit
 
 from fairseq_mmi_nat.search.automaton import Automaton
 from fairseq_mmi_nat.search.lattice import (
+    Columns,
     Item,
-    Lattice,
     Settings,
     extend,
     is_blocked,
@@ -20,7 +20,7 @@ from fairseq_mmi_nat.search.substitution import substitute
 
 @njit(cache=True, nogil=True)
 def cube_pruning(
-    lattice: Lattice, settings: Settings, lm: Automaton, order: np.ndarray
+    lattice: Columns, settings: Settings, lm: Automaton, order: np.ndarray
 ) -> np.ndarray:
     """The best paths [R, T]. `order` [T, K] has each position's choices, likeliest first."""
     items = [root_item(lm)]
@@ -33,7 +33,7 @@ def cube_pruning(
 
 @njit(cache=True, nogil=True)
 def fill_cell(
-    lattice: Lattice,
+    lattice: Columns,
     settings: Settings,
     lm: Automaton,
     items: list[Item],

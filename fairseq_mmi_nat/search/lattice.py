@@ -17,10 +17,15 @@ BLOCK_PENALTY = 1e4
 _MIXER = 0x2545F4914F6CDD1D
 
 
-class Lattice(NamedTuple):
+class Columns(NamedTuple):
+    """One chain lattice, weighted."""
+
     tokens: np.ndarray  # int64 [T, K]
     scores: np.ndarray  # float64 [T, K]
     gains: np.ndarray  # float64 [T, K]
+
+
+Lattice = Columns  # its released name
 
 
 class Settings(NamedTuple):
@@ -62,7 +67,7 @@ def _is_fixed(scores: np.ndarray, position: int) -> bool:
 
 @njit(cache=True, nogil=True, forceinline=True)
 def extend(
-    lattice: Lattice,
+    lattice: Columns,
     settings: Settings,
     lm: Automaton,
     items: list[Item],
@@ -120,7 +125,7 @@ def trace(items: list[Item], ends: np.ndarray, length: int) -> np.ndarray:
 
 @njit(cache=True, nogil=True)
 def rank_paths(
-    lattice: Lattice,
+    lattice: Columns,
     settings: Settings,
     lm: Automaton,
     paths: np.ndarray,

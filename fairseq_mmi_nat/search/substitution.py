@@ -7,12 +7,12 @@ from numba import njit
 
 from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import Automaton, advance
-from fairseq_mmi_nat.search.lattice import BLOCK_PENALTY, Item, Lattice, Settings, mix
+from fairseq_mmi_nat.search.lattice import BLOCK_PENALTY, Columns, Item, Settings, mix
 
 
 @njit(cache=True, nogil=True, forceinline=True)
 def substitute(
-    lattice: Lattice,
+    lattice: Columns,
     settings: Settings,
     lm: Automaton,
     items: list[Item],
@@ -41,7 +41,7 @@ def substitute(
 
 @njit(cache=True, nogil=True, forceinline=True)
 def local_score(
-    lattice: Lattice,
+    lattice: Columns,
     settings: Settings,
     lm: Automaton,
     items: list[Item],

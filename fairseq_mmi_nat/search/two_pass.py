@@ -7,12 +7,12 @@ from numba import njit
 
 from fairseq_mmi_nat.search.automaton import Automaton
 from fairseq_mmi_nat.search.cube_pruning import fill_cell
-from fairseq_mmi_nat.search.lattice import Lattice, Settings, extend, root_item, trace
+from fairseq_mmi_nat.search.lattice import Columns, Settings, extend, root_item, trace
 from fairseq_mmi_nat.search.substitution import local_score
 
 
 @njit(cache=True, nogil=True)
-def two_pass(lattice: Lattice, settings: Settings, lm: Automaton) -> np.ndarray:
+def two_pass(lattice: Columns, settings: Settings, lm: Automaton) -> np.ndarray:
     """The best paths [R, T]."""
     length, columns = lattice.tokens.shape
     # First pass: one item per cell, and the alternatives to it in the order of their scores.

@@ -20,12 +20,15 @@ from fairseq_mmi_nat.syntax.trees import Node
 logger = logging.getLogger(__name__)
 
 
-class Run(NamedTuple):
+class Siblings(NamedTuple):
     """The children first to last - 1 of a node, grouped by binarization."""
 
     origin: Node
     first: int
     last: int
+
+
+Run = Siblings  # its released name
 
 
 class Hypergraph(NamedTuple):
@@ -43,7 +46,7 @@ class Hypergraph(NamedTuple):
 class PackedCorpus:
     graph: Hypergraph
     rules: list[Rule]
-    runs: dict[int, Run]
+    runs: dict[int, Siblings]
     """The graph's nodes that binarization added."""
 
 
@@ -79,7 +82,7 @@ def pack(forests: Iterable[DerivationForest]) -> PackedCorpus:
         ids = {node: i for i, node in enumerate(forest, roots[-1] + 1 if roots else 0)}
         for node, applications in forest.items():
             if node.last - node.first < len(node.origin.children):
-                runs[ids[node]] = Run(node.origin, node.first, node.last)
+                runs[ids[node]] = Siblings(node.origin, node.first, node.last)
             for application in applications:
                 heads.append(ids[node])
                 rules.append(rule_ids.setdefault(application.rule, len(rule_ids)))
@@ -123,7 +126,7 @@ def expected_counts(graph: Hypergraph, log_probs: np.ndarray) -> tuple[np.ndarra
     return counts, log_likelihood
 
 
-def best_runs(corpus: PackedCorpus, log_probs: np.ndarray) -> list[Run]:
+def best_runs(corpus: PackedCorpus, log_probs: np.ndarray) -> list[Siblings]:
     """Return the added nodes of each forest's Viterbi derivation."""
     graph = corpus.graph
     inside, edge_scores = _inside(graph, log_probs, True)
@@ -156,7 +159,7 @@ def _inside(
     return inside, edge_scores
 
 
-def _count_steps(binarizer: Binarizer, node: Node, runs: list[Run]) -> None:
+def _count_steps(binarizer: Binarizer, node: Node, runs: list[Siblings]) -> None:
     """Count the steps that lead from all of a node's children down through its nested runs."""
     first, last = 0, len(node.children)
     for run in sorted(runs, key=lambda run: run.first - run.last):

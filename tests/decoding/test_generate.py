@@ -9,30 +9,10 @@ import fairseq_mmi_nat
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search import METHODS
 
-from commands import best_texts, fairseq, generate, rows, system_flags
+from commands import assert_same, best_texts, generate, interactive, rows, scored
 from synthetic import pairs
 
 SOURCES, TARGETS = map(list, zip(*pairs(13, 3), strict=True))
-
-
-def interactive(run, system, lines, *flags):
-    pieces = [
-        "--bpe",
-        "sentencepiece",
-        "--sentencepiece-model",
-        run / "data-bin/sentencepiece.model",
-    ]
-    text = "".join(f"{line}\n" for line in lines)
-    return fairseq("interactive", *system_flags(run, system), *pieces, *flags, stdin=text)
-
-
-def scored(output):
-    return [(text, float(score)) for group in rows(output, "D") for score, text in group]
-
-
-def assert_same(found, expected):
-    assert [text for text, _ in found] == [text for text, _ in expected]
-    assert [s for _, s in found] == pytest.approx([s for _, s in expected], abs=1e-4)
 
 
 @pytest.mark.parametrize("system", ["nat-mmi", "nat-best", "ar-mmi-rl", "ar-token-mmi"])
@@ -159,3 +139,11 @@ def test_a_gpu_gives_the_cpus_answers(frozen, system):
         for (found,), (wanted,) in zip(hub.generate(SOURCES), expected, strict=True):
             assert found.text == wanted.text
             assert found.score == pytest.approx(wanted.score, abs=tolerance)
+
+
+def test_beam_search_projects_to_the_vocabulary_in_one_product(frozen):
+    hub = fairseq_mmi_nat.load(frozen, "ar", cpu=True)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        hub.translate(SOURCES)
+    widths = {e.input_shapes[1][-1] for e in profile.events() if e.name == "aten::bmm"}
+    assert widths and len(hub.tgt_dict) not in widths

@@ -8,7 +8,7 @@ import torch
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.tensors import joined
 
-from toys import ar_pair, decoder, nat_pair, sentences
+from toys import ar_pair, dag_pair, decoder, nat_pair, sentences
 
 BUDGET_MB = 8
 
@@ -29,6 +29,15 @@ def test_long_lines_in_a_large_batch_stay_within_the_budget():
             backward_model="lexical", candidates_per_length=1, memory_budget=budget
         )
         return peak_megabytes(lambda: models.decode(source, options))
+
+    assert peak(BUDGET_MB) < BUDGET_MB < peak(1024) / 2
+
+
+def test_a_batch_of_large_graphs_stays_within_the_budget():
+    models, source = decoder(dag_pair(max_positions=256)), sentences(*[[4, 5, 6, 7] * 20] * 24)
+
+    def peak(budget):
+        return peak_megabytes(lambda: models.decode(source, DecodingOptions(memory_budget=budget)))
 
     assert peak(BUDGET_MB) < BUDGET_MB < peak(1024) / 2
 

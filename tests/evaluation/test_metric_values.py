@@ -102,3 +102,10 @@ def test_subword_marks():
 def test_unequal_lengths_are_refused():
     with pytest.raises(UserError, match="1 hypotheses and 2 references"):
         Scorer(["a", "b"]).score(["a"])
+
+
+def test_echo_is_the_share_of_content_words_that_stand_in_the_source():
+    sources = ["I don't like Han Solo, it's sad.", "Любишь кино?", "Yes."]
+    replies = ["Yeah, it's han Solo! Don't.", "Кино хорошее.", "It is ..."]
+    assert Scorer(replies, sources=sources).score(replies)["echo_rate"] == pytest.approx(3 / 5)
+    assert "echo_rate" not in Scorer(replies).score(replies)

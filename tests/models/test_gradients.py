@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from toys import ar_pair, nat_pair, sentences
+from toys import ar_pair, dag_pair, nat_pair, sentences
 
 MODES = [
     (nat_pair, {}),
@@ -10,6 +10,8 @@ MODES = [
     (nat_pair, {"glancing": 1.0}),
     (nat_pair, {"mask_predict": 1.0}),
     (nat_pair, {"scheduled_sampling": 1.0, "backward_positions": 0}),
+    (dag_pair, {}),
+    (dag_pair, {"backward_models": "transformer", "vertices_per_token": 0, "extra_vertices": 7}),
     (ar_pair, {}),
     (ar_pair, {"direction": "forward"}),
     (ar_pair, {"direction": "backward"}),

@@ -187,11 +187,13 @@ def test_inside_outside_and_viterbi_equal_enumeration():
         every = derivations(forest)
         weights = [math.prod(weight[rule] for _, rule in steps) for steps in every]
         log_likelihood += math.log(sum(weights))
-        own = chosen & {em.Run(node.origin, node.first, node.last) for node in forest}
+        own = chosen & {em.Siblings(node.origin, node.first, node.last) for node in forest}
         for steps, value in zip(every, weights, strict=True):
             for _, rule in steps:
                 expected[rule] += value / sum(weights)
-            if own == {em.Run(n.origin, n.first, n.last) for n, _ in steps if n.label[0] == "@"}:
+            if own == {
+                em.Siblings(n.origin, n.first, n.last) for n, _ in steps if n.label[0] == "@"
+            }:
                 best += math.isclose(value, max(weights))
     assert best == len(forests)
     assert total == pytest.approx(log_likelihood)

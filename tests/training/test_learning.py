@@ -21,7 +21,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/backward_model/bag_of_words"
 ONE_LAYER = [*SMALL, "--encoder-layers", 1, "--decoder-layers", 1]
 
 
-@pytest.mark.parametrize("system", ["nat", "ar"])
+@pytest.mark.parametrize("system", ["nat", "ar", "dag"])
 def test_a_pair_learns_to_translate(tmp_path, system):
     data = prepare(tmp_path)
     flags = ["--arch", f"mmi_{system}_tiny", *ONE_LAYER, *decay(400), "--label-smoothing", 0.1]
@@ -29,6 +29,7 @@ def test_a_pair_learns_to_translate(tmp_path, system):
     flags += ["--best-checkpoint-metric", "bleu", "--maximize-best-checkpoint-metric"]
     state = read_checkpoint(train(data, tmp_path / system, 400, *flags))
     assert state["extra_state"]["best"] > 70
+    mmi_nat("lm", tmp_path)
     found = best_texts(generate(tmp_path, system))
     assert sum(text == y for text, (_, y) in zip(found, pairs(13, 3), strict=True)) >= 9
 

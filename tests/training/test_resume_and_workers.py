@@ -18,10 +18,20 @@ def weights(path):
     return read_checkpoint(path)["model"]
 
 
-@pytest.mark.parametrize("arch", ["mmi_nat_tiny", "mmi_ar_tiny"])
-def test_twenty_updates_equal_ten_and_ten(data, tmp_path, arch):
-    flags = ["--arch", arch, *SMALL, "--dropout", 0.1]
-    flags += ["--scheduled-sampling", 0.5, "--scheduled-sampling-updates", 15]
+SAMPLING = ["--scheduled-sampling", 0.5, "--scheduled-sampling-updates", 15]
+GRAPH = ["--optimizer", "muon", "--backward-models", "transformer,lexical"]
+
+
+@pytest.mark.parametrize(
+    ("arch", "more"),
+    [
+        ("mmi_nat_tiny", SAMPLING),
+        ("mmi_ar_tiny", SAMPLING),
+        ("mmi_dag_tiny", [*GRAPH, "--glancing-updates", 15]),
+    ],
+)
+def test_twenty_updates_equal_ten_and_ten(data, tmp_path, arch, more):
+    flags = ["--arch", arch, *SMALL, "--dropout", 0.1, *more]
     whole = train(data, tmp_path / "whole", 20, *flags)
     train(data, tmp_path / "parts", 10, *flags)
     resumed = weights(train(data, tmp_path / "parts", 20, *flags))
@@ -37,8 +47,15 @@ def logged(text):
     return [{k: float(v) for k, v in r.items() if "loss" in k or k == "gnorm"} for r in records]
 
 
-def test_two_workers_equal_update_freq_two_and_resume(data, tmp_path, caplog):
-    flags = ["--arch", "mmi_nat_tiny", *SMALL, "--backward-positions", 0, "--adam-eps", 1e-3]
+@pytest.mark.parametrize(
+    ("model", "term"),
+    [
+        (["--arch", "mmi_nat_tiny"], "length_loss"),
+        (["--arch", "mmi_dag_tiny", *GRAPH, "--glancing", 0], "backward_lexical_loss"),
+    ],
+)
+def test_two_workers_equal_update_freq_two_and_resume(data, tmp_path, caplog, model, term):
+    flags = [*model, *SMALL, "--backward-positions", 0, "--adam-eps", 1e-3]
     flags += ["--log-format", "json", "--log-interval", 1, "--disable-validation"]
     with caplog.at_level(logging.INFO):
         single = train(data, tmp_path / "one", 4, *flags, "--update-freq", 2)
@@ -56,7 +73,7 @@ def test_two_workers_equal_update_freq_two_and_resume(data, tmp_path, caplog):
     shared = weights(tmp_path / "two/checkpoint_last.pt")
     torch.testing.assert_close(shared, weights(single), rtol=0, atol=1e-5)
     expected = logged(caplog.text)
-    assert len(expected) == 4 and {"length_loss", "backward_loss"} < set(expected[0])
+    assert len(expected) == 4 and {term, "backward_loss"} < set(expected[0])
     assert logged(output) == [pytest.approx(record, abs=2e-3) for record in expected]
 
 
@@ -96,3 +113,24 @@ def test_bfloat16_training_learns_as_single_precision_does(data, tmp_path):
         for name, more in (("plain", []), ("fast", ["--cpu-autocast"]))
     )
     assert fast == pytest.approx(plain, rel=0.03)
+
+
+def test_a_graph_trains_in_half_precision_with_muon_and_reports_long_pairs(tmp_path, caplog):
+    longest = " ".join(ANIMALS * 3)
+    rows = [("ant", "arch"), (longest, longest), ("bee", longest), *pairs(20, 1)]
+    data = prepare(tmp_path, {"train": rows, "valid": [("cat", "cup"), ("cat", longest)]})
+    flags = ["--arch", "mmi_dag_tiny", *SMALL, "--max-positions", 32, "--optimizer", "muon"]
+    flags += ["--fp16", "--fp16-init-scale", 4, "--log-format", "json", "--log-interval", 1]
+    with caplog.at_level(logging.INFO):
+        train(data, tmp_path / "dag", 2, *flags)
+        state = read_checkpoint(train(data, tmp_path / "dag", 4, *flags))
+    assert "1 of 23 training targets are too long" in caplog.text
+    assert '"too_long": "0.043"' in caplog.text and '"valid_too_long": "0.5"' in caplog.text
+    assert all(value.isfinite().all() for value in state["model"].values())
+    kinds = {tuple(sorted(own)) for own in state["last_optimizer_state"]["state"].values()}
+    assert kinds == {("momentum",), ("exp_avg", "exp_avg_sq", "step")}
+    mmi_nat("lm", tmp_path)
+    hub = fairseq_mmi_nat.load(tmp_path, "dag-mmi", fp16=True, cpu=True)
+    for weight in (0.0, 1.0):
+        found = hub.generate(["ant", longest], mmi_lambda=weight)
+        assert all(best.text and abs(best.score) < 1e5 for (best,) in found)

@@ -1,0 +1,98 @@
+"""Candidates from fixed-length NAT models: lengths, lattices, refinement and search."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from fairseq_mmi_nat.decoding import paths
+from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
+from fairseq_mmi_nat.decoding.chain_pass import NatModels
+from fairseq_mmi_nat.decoding.lattice import LatticeBuilder
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.paths import ChainLattice
+from fairseq_mmi_nat.decoding.proposer import Proposer, Resources
+from fairseq_mmi_nat.decoding.refine import refine
+from fairseq_mmi_nat.decoding.stages import Stage, search_options
+from fairseq_mmi_nat.tensors import Sentences
+
+
+def chain_models(resources: Resources, options: DecodingOptions, source: Sentences) -> NatModels:
+    return NatModels(
+        [pair.forward_model for pair in resources.ensemble.nat],
+        resources.backward_models(options),
+        resources.banned.to(source.tokens.device),
+        resources.ensemble.longest,
+    )
+
+
+class ChainProposer(Proposer):
+    def stages(self, options: DecodingOptions, given: dict[str, Any]) -> list[Stage]:
+        o, weight = options, options.eq7_lambda
+        bounded = weight > 0 and all(m.has_bound for m in self.resources.backward_models(o))
+        # The k best paths use only each position's k best tokens, if nothing ties positions.
+        independent = not o.ngram_lm and o.repeats == "allow" and (bounded or not weight)
+        counts = (o.nbest, o.candidates_per_length, o.global_candidates, o.top_tokens, independent)
+
+        def build(builder: LatticeBuilder) -> tuple[LatticeBuilder, ChainLattice]:
+            count = self._paths_per_length(builder, o)
+            allowed = len(self.resources.symbols) - len(self.resources.banned)
+            exact = independent and (not weight or builder.upper_bound is not None)
+            width = count if exact else max(o.top_tokens or allowed, count)
+            return builder, builder.build(weight, min(width, allowed))
+
+        return [
+            Stage(
+                lambda source: self._builder(source, o.length_beam, o),
+                (o.length_beam, o.length_shift, o.backward_choice),
+            ),
+            # Without a bound the lattice holds the forward model's top tokens, whatever λ is.
+            Stage(build, (counts, weight if bounded else None, weight > 0)),
+            Stage(lambda built: self._search(built[0], built[1], o), search_options(o)),
+            Stage(lambda found: [self._rank(group, o) for group in found]),
+        ]
+
+    def score(
+        self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
+    ) -> list[Candidate]:
+        target = Sentences.from_lists(replies, source.tokens.device)
+        lattice = self._builder(source, target.lengths, options).build_for(target)
+        # A length that Eq. 8 cannot reach is as unlikely as a float can say, not impossible.
+        floor = math.log(np.finfo(np.float32).tiny)
+        lattice = replace(lattice, length_log_probs=lattice.length_log_probs.clip(floor))
+        found = self._best_paths(lattice, replace(options, repeats="allow"), 1)
+        return [paths.compare_lengths(group, options)[0] for group in found]
+
+    def _builder(
+        self, source: Sentences, lengths: int | torch.Tensor, options: DecodingOptions
+    ) -> LatticeBuilder:
+        models = chain_models(self.resources, options, source)
+        return LatticeBuilder(models, source, lengths, options.budget, options.length_shift)
+
+    def _paths_per_length(self, builder: LatticeBuilder, options: DecodingOptions) -> int:
+        if not self.ensemble.ar.forward:
+            return options.nbest
+        if options.global_candidates:
+            return max(options.global_candidates, options.nbest)
+        fewest_lengths = int(builder.sentence.bincount().min())
+        return max(options.candidates_per_length, math.ceil(options.nbest / fewest_lengths))
+
+    def _search(
+        self, builder: LatticeBuilder, lattice: ChainLattice, options: DecodingOptions
+    ) -> NBest:
+        lattice = refine(builder, lattice, options, self.resources.language_model(options))
+        return self._best_paths(lattice, options, self._paths_per_length(builder, options))
+
+    def _best_paths(self, lattice: ChainLattice, options: DecodingOptions, count: int) -> NBest:
+        lm = self.resources.language_model(options)
+        found = paths.best_paths(lattice, options, lm, count, torch.get_num_threads())
+        return paths.read_paths(lattice, found, lm is not None)
+
+    def _rank(self, candidates: list[Candidate], options: DecodingOptions) -> list[Candidate]:
+        ranked = paths.compare_lengths(candidates, options)
+        if options.global_candidates:
+            return ranked[: max(options.global_candidates, options.nbest)]
+        return ranked

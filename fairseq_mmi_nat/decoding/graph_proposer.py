@@ -1,0 +1,166 @@
+"""Candidates from graph models: one pass of the network, a lattice, and a search."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_mmi_nat.decoding import graph_paths
+from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, NotFiniteError, best_first
+from fairseq_mmi_nat.decoding.graph_paths import Hypotheses
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.proposer import Proposer
+from fairseq_mmi_nat.decoding.stages import Stage, search_options
+from fairseq_mmi_nat.models.dag_forward import DagForward, Vertices
+from fairseq_mmi_nat.search.graph import GraphLattice, mixture
+from fairseq_mmi_nat.tensors import (
+    EOS,
+    PLACEHOLDER,
+    Sentences,
+    Slots,
+    chunks,
+    mean,
+    mean_if_all,
+    top_k,
+)
+
+
+class Pass(NamedTuple):
+    """As many sources as fit the budget, with each model's vertices."""
+
+    source: Sentences
+    graphs: list[Vertices]
+
+
+class Emitter(NamedTuple):
+    """One model's graph of one source."""
+
+    model: DagForward
+    links: Tensor  # [G, G]
+    log_probs: Tensor  # [G, W]
+
+    def best_tokens(self, bias: Tensor, count: int) -> Tensor:
+        """The `count` best of each vertex once `bias` [V] is added, without those it bans."""
+        ids = self.model.output_layer()[0]
+        scores, columns = top_k(self.log_probs[1:] + bias[ids], min(count, len(ids)))
+        return ids[columns[scores > -math.inf]]
+
+    def lattice(self, tokens: np.ndarray, gains: np.ndarray) -> GraphLattice:
+        ids = self.model.output_layer()[0]
+        wanted = self.model.known(torch.from_numpy(np.append(tokens, EOS)).to(ids.device))
+        emitted = self.log_probs.index_select(1, torch.searchsorted(ids, wanted))
+        links, probs = (values.cpu().double().exp_().numpy() for values in (self.links, emitted))
+        if np.isnan(links.sum() + probs.sum()):
+            raise NotFiniteError
+        return GraphLattice(links, probs[:, :-1].copy(), probs[:, -1].copy(), tokens, gains)
+
+
+class GraphProposer(Proposer):
+    def stages(self, options: DecodingOptions, given: dict[str, Any]) -> list[Stage]:
+        o = options
+        return [
+            Stage(lambda source: self._passes(source, o.budget), "networks"),
+            Stage(
+                lambda passes: ((part.source, self._lattices(part, o)) for part in passes),
+                (o.top_tokens, o.eq7_lambda, o.backward_choice),
+            ),
+            Stage(
+                lambda parts: ((x, self._search(x, own, o)) for x, own in parts), search_options(o)
+            ),
+            Stage(lambda parts: [group for x, own in parts for group in self._rank(x, own, o)]),
+        ]
+
+    def score(
+        self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
+    ) -> list[Candidate]:
+        lm, found = self.resources.language_model(options), []
+        graphs = (row for part in self._passes(source, options.budget) for row in self._rows(part))
+        for emitters, reply in zip(graphs, replies, strict=True):
+            tokens = np.unique(np.array(reply, np.int64))
+            lattice = mixture([e.lattice(tokens, np.zeros(len(tokens))) for e in emitters])
+            found.append([graph_paths.given_text(lattice, reply, options, lm)])
+        return [group[0] for group in self._with_backward(source, found, options)]
+
+    @property
+    def _models(self) -> list[DagForward]:
+        return [pair.forward_model for pair in self.ensemble.graphs]
+
+    def _passes(self, source: Sentences, budget: int) -> Iterator[Pass]:
+        longest = source.tokens.size(1)
+        cost = sum(model.working_bytes(longest, model.sizes(longest)) for model in self._models)
+        # A part of the budget, since the allocator holds on to more than is in use.
+        for rows in chunks(len(source), cost, budget // 4):
+            part = source.select(rows)
+            yield Pass(part, [model.vertices(model.encode(part)) for model in self._models])
+
+    def _rows(self, part: Pass) -> Iterator[list[Emitter]]:
+        """A source at a time, so that only one's [G, W] scores exist, and stay in the cache."""
+        sizes = [graph.sizes.tolist() for graph in part.graphs]
+        for row, own in enumerate(zip(*sizes, strict=True)):
+            yield [
+                Emitter(model, graph.links[row, :g, :g], model.log_probs(graph.states[row, :g]))
+                for model, graph, g in zip(self._models, part.graphs, own, strict=True)
+            ]
+
+    def _lattices(self, part: Pass, options: DecodingOptions) -> list[GraphLattice]:
+        """The candidates are the union of each vertex's best tokens, gains included."""
+        weight, size, device = (
+            options.eq7_lambda,
+            len(self.resources.symbols),
+            part.source.tokens.device,
+        )
+        gains = None
+        if weight:
+            models = self.resources.backward_models(options)
+            gains = mean_if_all([model.word_gains(part.source, options.budget) for model in models])
+        if gains is None:
+            gains = torch.zeros(size, device=device).expand(len(part.source), -1)
+        biases = weight / max(1 - weight, 1e-6) * gains
+        biases.index_fill_(1, self.resources.banned.to(device), -math.inf)
+        lattices = []
+        for emitters, bias, gain in zip(self._rows(part), biases, gains.cpu().numpy(), strict=True):
+            best = [e.best_tokens(bias, options.top_tokens or size) for e in emitters]
+            tokens = np.unique(torch.cat(best).cpu().numpy())
+            own = gain[tokens].astype(np.float64)
+            lattices.append(mixture([emitter.lattice(tokens, own) for emitter in emitters]))
+        return lattices
+
+    def _search(
+        self, source: Sentences, lattices: Iterable[GraphLattice], options: DecodingOptions
+    ) -> list[Hypotheses]:
+        lm, found = self.resources.language_model(options), []
+        for lattice, length in zip(lattices, source.lengths.tolist(), strict=True):
+            limit = min(int(options.max_len_a * length + options.max_len_b), self.ensemble.longest)
+            found.append(graph_paths.search_graph(lattice, options, lm, max(limit, 1)))
+        return found
+
+    def _rank(self, source: Sentences, found: list[Hypotheses], options: DecodingOptions) -> NBest:
+        best = [graph_paths.best_texts(own, options, self.resources.text) for own in found]
+        return self._with_backward(source, best, options)
+
+    def _with_backward(self, source: Sentences, found: NBest, options: DecodingOptions) -> NBest:
+        """Score every candidate's tokens where they stand, and sort again."""
+        texts = [(row, c.tokens) for row, group in enumerate(found) for c in group]
+        if not options.eq7_lambda or not any(tokens for _, tokens in texts):
+            return found
+        rows = [(row, t, len(y), token) for row, y in texts for t, token in enumerate(y)]
+        columns = torch.from_numpy(np.array(rows).T.copy()).to(source.tokens.device)
+        slots, tokens = Slots(*columns[:3]), columns[3, :, None]
+        models = self.resources.backward_models(options)
+
+        def score(tokens: Tensor) -> Tensor:
+            return mean([m.score(source, slots, tokens, options.budget) for m in models])[:, 0]
+
+        backward, neutral = score(tokens), mean_if_all([m.neutral_score(source) for m in models])
+        silent = score(tokens * 0 + PLACEHOLDER) if neutral is None else neutral[slots.sentence]
+        values = torch.stack([backward, backward - silent]).cpu().numpy()
+        if np.isnan(values).any():
+            raise NotFiniteError
+        pieces = iter(np.split(values, np.cumsum([len(y) for _, y in texts]), 1))
+        return [
+            best_first([graph_paths.rescored(c, options, *next(pieces)) for c in group])
+            for group in found
+        ]

@@ -1,0 +1,78 @@
+"""What each kind of model implements in order to decode: from sources to candidates."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.decoding.candidate import Candidate
+from fairseq_mmi_nat.decoding.ensemble import Ensemble
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.stages import Stage
+from fairseq_mmi_nat.models.backward import COUNTS, BackwardScorer
+from fairseq_mmi_nat.models.counted import CountedModel
+from fairseq_mmi_nat.search import CountTable, NgramModel
+from fairseq_mmi_nat.tensors import UNK, Sentences
+
+BeamSearch = Callable[[list[Any], DecodingOptions], Any]
+"""Makes fairseq's generator for the given AR forward models."""
+Spell = Callable[[list[str]], str]
+
+
+def is_special(index: int, symbol: str) -> bool:
+    """fairseq's symbols, its fillers that pad a dictionary, and the mark between turns."""
+    return index <= UNK or symbol.startswith("madeupword") or TURN_SEPARATOR in symbol
+
+
+class Resources:
+    """The models, the vocabulary, and the files that flags name, each of them read once."""
+
+    def __init__(
+        self, ensemble: Ensemble, symbols: Sequence[str], beam_search: BeamSearch, spell: Spell
+    ) -> None:
+        self.ensemble, self.beam_search, self.spell = ensemble, beam_search, spell
+        self.symbols = list(symbols)  # a copy: fairseq-generate adds words to its dictionary
+        self.banned = torch.tensor([i for i, s in enumerate(symbols) if is_special(i, s)])
+        self._language_models: dict[str, NgramModel] = {}
+        self._tables: dict[str, CountTable] = {}
+
+    def text(self, tokens: Sequence[int]) -> str:
+        return self.spell([self.symbols[token] for token in tokens])
+
+    def language_model(self, options: DecodingOptions) -> NgramModel | None:
+        if not (path := options.ngram_lm):
+            return None
+        if path not in self._language_models:
+            self._language_models[path] = NgramModel.load(Path(path), self.symbols)
+        return self._language_models[path]
+
+    def backward_models(self, options: DecodingOptions) -> list[BackwardScorer]:
+        """Those of single tokens that the settled options choose."""
+        trained = self.ensemble.trained_backward_models(options.backward_model)
+        if trained or options.backward_model != COUNTS:
+            return trained
+        path = str(options.counts_path)
+        if path not in self._tables:
+            self._tables[path] = CountTable.load(Path(path), self.symbols)
+        return [CountedModel(self._tables[path], options.echo_discount)]
+
+
+class Proposer(ABC):
+    def __init__(self, resources: Resources) -> None:
+        self.resources, self.ensemble = resources, resources.ensemble
+
+    @abstractmethod
+    def stages(self, options: DecodingOptions, given: dict[str, Any]) -> list[Stage]:
+        """From `Sentences` to an `NBest`: the final one, or what the reranker is to weigh.
+
+        `given` holds the keywords of fairseq's call to the generator.
+        """
+
+    @abstractmethod
+    def score(
+        self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
+    ) -> list[Candidate]:
+        """One given reply for each source, scored as if the search had found it."""

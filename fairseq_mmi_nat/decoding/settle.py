@@ -1,0 +1,141 @@
+"""Which flags a set of checkpoints can serve, and the defaults that depend on it."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.models.backward import COUNTS
+
+if TYPE_CHECKING:
+    from fairseq_mmi_nat.decoding.ensemble import Ensemble
+
+DEFAULT_LAMBDA = 0.5
+DEFAULTS = DecodingOptions()
+
+# For each kind of proposer, the flags of other kinds, with what to use in their place.
+FOREIGN_FLAGS = {
+    "graph": {
+        "length_beam": "a graph holds every length: use --min-len and --max-len-b",
+        "length_shift": "use --length-reward",
+        "ngram_search": "a graph has one search: use --search-beam",
+        "refine_passes": "a graph is decoded in one pass: drop the flag",
+        "candidates_per_length": "use --global-candidates",
+    },
+    "chain": {"length_weight": "use --length-reward", "min_len": "drop the flag"},
+    "beam": {"length_weight": "use --length-reward", "proposal_weight": "drop the flag"},
+}
+
+
+def settle(ensemble: "Ensemble", options: DecodingOptions) -> DecodingOptions:
+    for foreign, remedy in FOREIGN_FLAGS[ensemble.kind].items():
+        if getattr(options, foreign) != getattr(DEFAULTS, foreign):
+            raise UserError(f"these checkpoints cannot serve {flag_name(foreign)}: {remedy}")
+    if ensemble.kind == "beam":
+        _check_beam_search(ensemble, options)
+    else:
+        _check_lattice_search(ensemble, options)
+    _check_reranking(ensemble, options)
+    name, counts_path = _backward_model(ensemble, options)
+    has_eq7 = name is not None and ensemble.kind != "beam"
+    return replace(
+        options,
+        backward_model=name,
+        counts_path=counts_path,
+        mmi_lambda=_default(options.mmi_lambda, has_eq7),
+        rerank_lambda=_default(options.rerank_lambda, bool(ensemble.ar.backward)),
+    )
+
+
+def _default(given: float | None, available: bool) -> float:
+    return given if given is not None else DEFAULT_LAMBDA * available
+
+
+def _check_beam_search(ensemble: "Ensemble", options: DecodingOptions) -> None:
+    if options.mmi_lambda:
+        raise UserError(
+            "--mmi-lambda is the NAT model's weight and --path has none: "
+            "add a NAT checkpoint, or use --rerank-lambda"
+        )
+    guides = (None, COUNTS, *ensemble.backward_names)
+    if options.ngram_lm or options.refine_passes > 1 or options.backward_model not in guides:
+        raise UserError(
+            "--ngram-lm, --refine-passes and --backward-model act on a NAT model: add one to "
+            "--path, or drop them"
+        )
+    if options.critic_weight and not ensemble.critics:
+        raise UserError("--critic-weight needs a critic: add an mmi_critic checkpoint to --path")
+    if options.critic_weight and options.diversity_rate > 0:
+        raise UserError(
+            "--critic-weight and --diversity-rate both choose the beam: give one of them"
+        )
+
+
+def _check_lattice_search(ensemble: "Ensemble", options: DecodingOptions) -> None:
+    if options.critic_weight or options.token_mmi_weight or options.diversity_rate > 0:
+        raise UserError(
+            "--critic-weight, --token-mmi-weight and --diversity-rate act on beam search: take "
+            "the NAT checkpoint out of --path, or drop them"
+        )
+    refines = all(pair.forward_model.trained_to_refine for pair in ensemble.nat)
+    if options.refine_passes > 1 and not refines:
+        raise UserError(
+            "--refine-passes needs a model that has seen target tokens: train it with "
+            "--mask-predict, or drop the flag"
+        )
+    shortest = max(options.min_len, 1)
+    if ensemble.graphs and options.max_len_a <= 0 and options.max_len_b < shortest:
+        raise UserError(
+            f"--max-len-b {options.max_len_b} allows no reply of {shortest} tokens: "
+            "raise it, or lower --min-len"
+        )
+
+
+def _check_reranking(ensemble: "Ensemble", options: DecodingOptions) -> None:
+    if options.rerank_lambda and not ensemble.ar.backward:
+        raise UserError(
+            "--rerank-lambda needs an AR backward model: add an mmi_ar checkpoint to --path or a "
+            "stock one to --backward-path, or give 0"
+        )
+    if options.proposal_weight and not ensemble.ar.forward:
+        raise UserError("--proposal-weight acts on reranking: add an AR checkpoint to --path")
+    if options.source_orders and options.nbest > 1:
+        raise UserError("--source-orders gives one output per line: drop --nbest")
+
+
+def _backward_model(
+    ensemble: "Ensemble", options: DecodingOptions
+) -> tuple[str | None, str | None]:
+    """The name of the per-token backward model, and the table's file if it is the counted one."""
+    trained, table = ensemble.backward_names, options.counts_path or ensemble.counts_path
+    name = options.backward_model or (COUNTS if options.counts_path else next(iter(trained), None))
+    if (
+        name is None
+        and table
+        and (options.mmi_lambda or options.token_mmi_weight or ensemble.graphs)
+    ):
+        name = COUNTS
+    counted = name == COUNTS and name not in trained
+    if counted and not table:
+        raise UserError(
+            "--backward-model counts needs its table: run `mmi-nat counts`, or give --counts-path"
+        )
+    if not counted and (options.counts_path or options.echo_discount):
+        raise UserError("--counts-path and --echo-discount need --backward-model counts")
+    if name is None and options.mmi_lambda:
+        raise UserError(
+            "the NAT checkpoint has no backward model: give --mmi-lambda 0, "
+            "run `mmi-nat counts`, or train one with --frozen-forward"
+        )
+    if name is None and options.token_mmi_weight:
+        raise UserError(
+            "--token-mmi-weight needs a lexical backward model: give a NAT checkpoint as "
+            "--lexical-path, or run `mmi-nat counts`"
+        )
+    if name not in (None, COUNTS, *trained):
+        raise UserError(
+            f"the NAT checkpoint has no backward model {name!r}: choose from "
+            f"{[*trained, COUNTS]}, or train it with --backward-models"
+        )
+    return name, table if counted else None

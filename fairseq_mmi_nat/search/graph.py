@@ -1,0 +1,223 @@
+"""A graph lattice, and the prefix beam search over it.
+
+A hypothesis is a text with its distribution over the vertices where it may stand, so all paths
+that spell one text are merged exactly. Axes: G vertices, C candidate tokens, H hypotheses.
+"""
+
+import heapq
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from fairseq_mmi_nat.search.arpa import EOS
+from fairseq_mmi_nat.search.automaton import Automaton, advance, start_state
+from fairseq_mmi_nat.search.batch import flat_automaton
+from fairseq_mmi_nat.search.ngram_model import NgramModel
+
+TINY = 1e-300
+"""The probability of what a graph cannot spell: as unlikely as a float can say, not impossible."""
+UNLIKELY_TAIL = 1e-3
+_VECTORISED = {"reassoc", "contract"}
+
+# A hypothesis, with the unweighted scores of its last token and of </s> after it.
+PREFIX = np.dtype(
+    [(name, "i4") for name in ("parent", "choice", "length", "state")]
+    + [(name, "f4") for name in ("forward", "lm", "gain", "end", "end_lm")]
+    + [("total", "f8")],  # weighted, and with </s> once the search has left it
+    align=True,
+)
+
+
+class GraphLattice(NamedTuple):
+    """Probabilities, as contiguous doubles. Vertex 0 starts every path and emits nothing."""
+
+    links: np.ndarray  # [G, G] from a vertex to each later one
+    emissions: np.ndarray  # [G, C]
+    ends: np.ndarray  # [G] of </s>, which ends a path
+    tokens: np.ndarray  # int64 [C], distinct
+    gains: np.ndarray  # [C] in nats: what a token tells about the source, wherever it stands
+
+
+def mixture(lattices: Sequence[GraphLattice]) -> GraphLattice:
+    """Graphs over the same tokens, side by side: a text gets the mean of its probabilities."""
+    if len(lattices) == 1:
+        return lattices[0]
+    starts = np.cumsum([0, *(len(lattice.ends) for lattice in lattices)])
+    links = np.zeros((starts[-1], starts[-1]))
+    for lattice, start, stop in zip(lattices, starts, starts[1:], strict=False):
+        links[start + 1 : stop, start:stop] = lattice.links[1:]
+        links[0, start:stop] = lattice.links[0] / len(lattices)
+    return lattices[0]._replace(
+        links=links,
+        emissions=np.concatenate([lattice.emissions for lattice in lattices]),
+        ends=np.concatenate([lattice.ends for lattice in lattices]),
+    )
+
+
+@dataclass(frozen=True)
+class GraphSearch:
+    """Maximises forward_weight * log p(y|x) + lm_weight * LM + gain_weight * gains, per length."""
+
+    beam: int = 8
+    forward_weight: float = 1.0
+    lm_weight: float = 0.0
+    gain_weight: float = 0.0
+    once: bool = False
+    """A token's later copies keep a loss, but no gain."""
+    block: bool = False
+    """No token follows itself, and no three tokens stand twice."""
+
+    def run(
+        self, lattice: GraphLattice, lm: NgramModel | None, shortest: int, longest: int
+    ) -> np.ndarray:
+        """PREFIX [H]: all that was ever in the beam, as a tree whose root, the empty text, is 0.
+
+        Each is also a finished text, whose `total` is -inf where it may not or cannot end.
+        """
+        if lm is not None:
+            lm.check_tokens(lattice.tokens)
+        automaton = flat_automaton(lattice.tokens) if lm is None else lm.automaton
+        ceilings = np.zeros(len(lattice.tokens), np.float32)
+        if lm is not None:
+            ceilings = lm.ceilings[lattice.tokens].astype(np.float32)
+        weights = (float(self.forward_weight), float(self.lm_weight), float(self.gain_weight))
+        limits = (int(self.beam), int(shortest), int(longest))
+        return _search(lattice, automaton, ceilings, weights, limits, self.once, self.block)
+
+
+@njit(cache=True, nogil=True, fastmath=_VECTORISED, forceinline=True)
+def _spread(weights: np.ndarray, matrix: np.ndarray, first: int, out: np.ndarray) -> None:
+    """out = weights @ matrix, where the weights before `first` are 0."""
+    out[:] = 0
+    for row in range(first, len(weights)):
+        weight = weights[row]
+        for column in range(len(out)):
+            out[column] += weight * matrix[row, column]
+
+
+@njit(cache=True, nogil=True)
+def _history(
+    tree: np.ndarray, node: int, paid: np.ndarray, blocked: np.ndarray, once: bool, block: bool
+) -> None:
+    """Mark the choices whose gain this hypothesis has had, and those that may not follow it."""
+    paid[:], blocked[:] = False, False
+    last, before = tree[node].choice, tree[tree[node].parent].choice
+    if block and node:
+        blocked[last] = True
+    while node:
+        here, previous = tree[node], tree[tree[node].parent]
+        paid[here.choice] = once
+        if block and previous.choice == last and tree[previous.parent].choice == before:
+            blocked[here.choice] = True
+        node = here.parent
+
+
+@njit(cache=True, nogil=True)
+def _search(
+    lattice: GraphLattice,
+    lm: Automaton,
+    ceilings: np.ndarray,
+    weights: tuple[float, float, float],
+    limits: tuple[int, int, int],
+    once: bool,
+    block: bool,
+) -> np.ndarray:
+    links, emissions, ends, tokens, gains = lattice
+    (forward_weight, lm_weight, gain_weight), (beam, shortest, longest) = weights, limits
+    size, width = emissions.shape
+    capacity, widest = 1, 1
+    for _ in range(longest):
+        widest = min(beam, widest * width)
+        capacity += widest
+    tree = np.zeros(capacity, PREFIX)
+    tree[0].choice, tree[0].state = -1, start_state(lm)
+    places, reached = np.zeros((max(widest, 1), size)), np.zeros((max(widest, 1), size))
+    places[0, 0] = 1
+    probs, paid, blocked = np.empty(width), np.empty(width, np.bool_), np.empty(width, np.bool_)
+    first, used = 0, 1  # the beam is tree[first:used]
+    for length in range(longest + 1):
+        best = [(0.0, 0, 0, 0, 0.0, 0.0, 0.0) for _ in range(0)]  # a heap, the worst on top
+        for node in range(first, used):
+            prefix, onward = tree[node], reached[node - first]
+            _spread(places[node - first], links, length, onward)
+            if length < longest:
+                _spread(onward, emissions, length + 1, probs)
+                _history(tree, node, paid, blocked, once, block)
+            for choice in range(width if length < longest else 0):
+                if blocked[choice] or probs[choice] < TINY:
+                    continue
+                forward = np.log(probs[choice])
+                gain = min(gains[choice], 0.0) if paid[choice] else gains[choice]
+                total = prefix.total + forward_weight * forward + gain_weight * gain
+                # Asking the LM is the cost, so first see whether its best answer would do.
+                if len(best) == beam and total + lm_weight * ceilings[choice] < best[0][0]:
+                    continue
+                logprob, state = advance(lm, np.int64(prefix.state), tokens[choice])  # type: ignore[arg-type]
+                entry = (total + lm_weight * logprob, -node, -choice, state, forward, logprob, gain)
+                if len(best) < beam:
+                    heapq.heappush(best, entry)
+                elif entry > best[0]:
+                    heapq.heapreplace(best, entry)
+            end = 0.0
+            for vertex in range(size):
+                end += onward[vertex] * ends[vertex]
+            if length < shortest or end < TINY:
+                prefix.total = -np.inf
+            else:
+                prefix.end = np.log(end)
+                prefix.end_lm = advance(lm, np.int64(prefix.state), np.int64(EOS))[0]  # type: ignore[arg-type]
+                prefix.total += forward_weight * np.log(end) + lm_weight * prefix.end_lm
+        for rank in range(len(best) - 1, -1, -1):  # best first, which prunes the others soonest
+            total, parent, choice, state, forward, logprob, gain = heapq.heappop(best)
+            new, scale = tree[used + rank], np.exp(-forward)
+            new.parent, new.choice, new.length, new.state = -parent, -choice, length + 1, state
+            new.forward, new.lm, new.gain, new.total = forward, logprob, gain, total
+            for vertex in range(size):
+                arriving = reached[new.parent - first, vertex]
+                places[rank, vertex] = arriving * emissions[vertex, new.choice] * scale
+        first = used
+        while used < capacity and tree[used].length:
+            used += 1
+    return tree[:used]
+
+
+@njit(cache=True, nogil=True)
+def lineage(tree: np.ndarray, node: int) -> np.ndarray:
+    """PREFIX [T]: a hypothesis after all its prefixes."""
+    steps = np.empty(tree[node].length, PREFIX)
+    while node:
+        steps[tree[node].length - 1] = tree[node]
+        node = tree[node].parent
+    return steps
+
+
+@njit(cache=True, nogil=True)
+def length_probs(lattice: GraphLattice) -> np.ndarray:
+    """[G - 1] the probability that the graph writes 0, 1, ... tokens, of any kind."""
+    size = len(lattice.ends)
+    probs, place, onward = np.zeros(size - 1), np.zeros(size), np.zeros(size)
+    place[0] = 1
+    for length in range(size - 1):
+        _spread(place, lattice.links, length, onward)
+        probs[length] = (onward * lattice.ends).sum()
+        place = onward * (1 - lattice.ends)
+    return probs
+
+
+def longest_likely(probs: np.ndarray, shortest: int) -> int:
+    """The length past which lies only a negligible share of the texts from `shortest` up."""
+    longer = np.cumsum(probs[:shortest:-1])[::-1]
+    return shortest + int((longer > UNLIKELY_TAIL * probs[shortest:].sum()).sum())
+
+
+def text_log_probs(lattice: GraphLattice, choices: Sequence[int]) -> np.ndarray:
+    """[T + 1] log p of each of these candidates after those before it, then of </s>."""
+    place, probs = np.eye(1, len(lattice.ends))[0], []
+    for column in (*lattice.emissions.T[list(choices)], lattice.ends):
+        place = place @ lattice.links * column
+        probs.append(max(place.sum(), TINY))
+        place /= probs[-1]
+    return np.log(probs)

@@ -1,0 +1,112 @@
+"""The search over a graph against the enumeration of all paths and texts."""
+
+import subprocess
+import sys
+from itertools import combinations, pairwise, product
+
+import numpy as np
+import pytest
+
+from fairseq_mmi_nat.search import GraphLattice, GraphSearch, NgramModel, estimate_arpa, graph
+
+VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
+SIZE, WIDTH = 8, 3
+
+
+@pytest.fixture(scope="module")
+def lm(tmp_path_factory):
+    path = tmp_path_factory.mktemp("lm") / "lm.arpa"
+    corpus = np.append(np.random.default_rng(0).choice([2, 4, 4, 5, 5, 6, 7], 150), 2)
+    estimate_arpa(corpus, VOCABULARY, 3, path)
+    return NgramModel.load(path, VOCABULARY)
+
+
+def random_graph(seed, size=SIZE):
+    rng = np.random.default_rng(seed)
+    links = np.triu(rng.exponential(size=(size, size)), 1)
+    links[:-1] /= links[:-1].sum(1, keepdims=True)
+    probs = rng.dirichlet([0.5] * (WIDTH + 1), size)
+    tokens = np.array([4, 6, 7])
+    return GraphLattice(links, probs[:, 1:].copy(), probs[:, 0].copy(), tokens, rng.normal(size=3))
+
+
+def probability(lattice, choices, ended=True):
+    columns = [lattice.emissions[:, choice] for choice in choices] + [lattice.ends] * ended
+    return sum(
+        np.prod([lattice.links[u, v] * columns[t][v] for t, (u, v) in enumerate(pairwise((0, *p)))])
+        for p in combinations(range(1, len(lattice.ends)), len(columns))
+    )
+
+
+def total(lattice, choices, search, lm, ended=True):
+    trigrams = list(zip(choices, choices[1:], choices[2:], strict=False))
+    if search.block and (
+        any(a == b for a, b in pairwise(choices)) or len(set(trigrams)) < len(trigrams)
+    ):
+        return -np.inf
+    gains = [
+        min(lattice.gains[c], 0) if search.once and c in choices[:t] else lattice.gains[c]
+        for t, c in enumerate(choices)
+    ]
+    fluency = lm.score(lattice.tokens[list(choices)])[: len(choices) + ended].sum()
+    forward = np.log(probability(lattice, choices, ended))
+    return (
+        search.forward_weight * forward
+        + search.lm_weight * fluency
+        + search.gain_weight * sum(gains)
+    )
+
+
+def texts(tree):
+    return [tuple(graph.lineage(tree, node)["choice"].tolist()) for node in range(len(tree))]
+
+
+@pytest.mark.parametrize(("once", "block"), list(product([False, True], repeat=2)))
+def test_a_wide_beam_scores_every_text_as_brute_force_does(lm, once, block):
+    lattice, search = random_graph(once + 2 * block), GraphSearch(10**6, 0.7, 0.4, 0.3, once, block)
+    tree = search.run(lattice, lm, 2, 5)
+    found = {y: t for y, t in zip(texts(tree), tree["total"], strict=True) if t > -np.inf}
+    every = (y for length in range(2, 6) for y in product(range(WIDTH), repeat=length))
+    truth = {y: t for y in every if (t := total(lattice, y, search, lm)) > -np.inf}
+    assert found == pytest.approx(truth, abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_narrow_beam_keeps_what_a_plain_beam_search_keeps(lm, seed):
+    lattice, search = random_graph(seed), GraphSearch(3, 0.6, 0.8, 0.4, True, seed % 2 == 0)
+    beam, kept = [()], [()]
+    for _ in range(6):
+        longer = [(*y, c) for y in beam for c in range(WIDTH)]
+        scores = {y: total(lattice, y, search, lm, ended=False) for y in longer}
+        beam = sorted((y for y in longer if scores[y] > -np.inf), key=scores.get, reverse=True)[:3]
+        kept += beam
+    assert texts(search.run(lattice, lm, 1, 6)) == kept
+
+
+def test_lengths_and_given_texts_have_their_exact_probabilities():
+    lattice = random_graph(0, 6)
+    truth = [sum(probability(lattice, y) for y in product(range(3), repeat=n)) for n in range(5)]
+    np.testing.assert_allclose(graph.length_probs(lattice), truth)
+    prefixes = [probability(lattice, y, False) for y in ((2,), (2, 0))]
+    found = np.exp(graph.text_log_probs(lattice, (2, 0)).cumsum())
+    np.testing.assert_allclose(found, [*prefixes, probability(lattice, (2, 0))])
+    assert -np.inf < graph.text_log_probs(lattice, (1,) * 9).sum() < -600
+
+
+def test_the_search_stops_where_longer_texts_are_negligible():
+    probs = np.array([0, 0.5, 0.49, 0.0095, 0.0004, 0.0001])
+    assert [graph.longest_likely(probs, shortest) for shortest in (1, 3, 5)] == [3, 5, 5]
+
+
+def test_a_mixture_averages_the_probabilities_of_whole_texts():
+    parts = [random_graph(1, 5), random_graph(2, 6)]
+    for y in ((0,), (2, 1), (1, 1, 0, 2)):
+        mean = np.mean([probability(part, y) for part in parts])
+        assert probability(graph.mixture(parts), y) == pytest.approx(mean)
+
+
+def test_lattices_and_searches_need_neither_torch_nor_fairseq():
+    modules = ("search", "search.model_one", "decoding.graph_paths", "decoding.paths")
+    code = "".join(f"import fairseq_mmi_nat.{name};" for name in modules)
+    code += "import sys; print({'torch', 'fairseq'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
