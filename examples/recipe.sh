@@ -3,7 +3,7 @@
 # shellcheck source=examples/stages.sh
 . "$(dirname "${BASH_SOURCE[0]}")/stages.sh"
 
-ALL_STAGES=download,extract,prepare,ar,lexical,distill,nat,nat-fast,average,lm,critic,tune,decode,report
+ALL_STAGES=download,extract,prepare,counts,ar,lexical,distill,dag,nat,nat-fast,average,lm,critic,tune,decode,report
 OPTIONS="\
   --out RUN            the run folder (required)
   --size SIZE          tiny, small, base or paper (default: tiny)
@@ -11,7 +11,7 @@ OPTIONS="\
   -s LANG, -t LANG     their suffixes (default: src, tgt)
   --data-bin DIR       adopt the output of fairseq-preprocess --joined-dictionary
   --ar-checkpoint PT   adopt this AR model, which was trained on that data-bin
-  --teacher SYSTEM     who distils, or none (default: ar, for dialogue ar-mmi; with --data-bin none)
+  --teacher SYSTEM     who distils, or none (default: ar, for dialogue ar-token-mmi; with --data-bin none)
   --systems A,B        systems to tune and report (default: those of the recipe's table)
   --stage A,B          run only these of $ALL_STAGES (default: all)
   --force              redo the stages even if they are done (default: off)
@@ -20,12 +20,12 @@ OPTIONS="\
   --workers N          training processes on all nodes together (default: this node's GPUs, or 1)
   --downloads DIR      where downloads are kept (default: RUN/downloads)
   --mirror URL         fetch each download's file name from here instead (default: none)
-Other flags go to fairseq-train for each pair. AR_FLAGS and NAT_FLAGS hold those for one kind.
+Other flags go to fairseq-train for each pair. AR_FLAGS, DAG_FLAGS and NAT_FLAGS hold one kind's.
 TEACHER_FLAGS holds decoding flags for the teacher, which is then not tuned first."
 
 RUN='' SIZE=tiny DATA='' SRC='' TGT='' DATA_BIN='' AR_CHECKPOINT='' TEACHER='' STAGES='' FORCE=''
-SEED=1 UPDATES='' WORKERS='' DOWNLOADS='' MIRROR=''
-EXTRA=() PREPARE=() REPORT=() FAST=()
+SEED=1 UPDATES='' WORKERS='' SYSTEMS='' DOWNLOADS='' MIRROR=''
+EXTRA=() PREPARE=() REPORT=() FAST=() GRAPH=()
 
 # A recipe defines USAGE, and `recipe_option NAME VALUE`, which fails for a name not its own.
 parse_options() {
@@ -67,23 +67,43 @@ parse_options() {
   done
   DOWNLOADS=${DOWNLOADS:-$RUN/downloads}
   [[ -z $DATA_BIN ]] || TEACHER=${TEACHER:-none}
+  choose_edition
   choose_size
 }
 
+# A run keeps the defaults that it was started with, or finished stages would be redone. The first
+# edition trained with Adam, and had no graph and no counted table.
+choose_edition() {
+  local mark=$RUN/stages/edition
+  if [[ ! -e $mark && -e $RUN/stages/prepare.started ]]; then
+    EDITION=1
+  else
+    EDITION=2
+    mkdir -p "$RUN/stages" && echo "$EDITION" >"$mark"
+  fi
+}
+
+# by_edition FIRST NOW
+by_edition() {
+  if ((EDITION == 1)); then echo "$1"; else echo "$2"; fi
+}
+
 choose_size() {
-  # Updates: of the AR pair, the paper's NAT pair and the fast one. Tokens: of one update.
+  # Updates: of the AR pair, the paper's NAT pair, the fast one and the graph. Tokens: of one update.
   local row
   case $SIZE in
     #            arch   vocab  tokens  lr    warm-up dropout sampling  updates
-    tiny) row=(  _tiny  6000   1024    3e-3  0       0       0         2200 1200 3500) ;;
-    small) row=( _small 8000   8192    1e-3  2000    0.1     0         30000 30000 60000) ;;
-    base) row=(  _base  32000  65536   7e-4  4000    0.1     0         100000 200000 200000) ;;
-    paper) row=( ''     32000  100000  5e-4  10000   0.2     0.25      100000 200000 200000) ;;
+    tiny) row=(  _tiny  6000   1024    4e-3  0       0       0         5400 1200 3500 3000) ;;
+    small) row=( _small 8000   8192    1e-3  2000    0.1     0         30000 30000 60000 30000) ;;
+    base) row=(  _base  32000  65536   7e-4  4000    0.1     0         100000 200000 200000 100000) ;;
+    paper) row=( ''     32000  100000  5e-4  10000   0.2     0.25      100000 200000 200000 100000) ;;
     *) die "--size $SIZE: give tiny, small, base or paper" ;;
   esac
+  [[ $EDITION$SIZE != 1tiny ]] || row[3]=3e-3 row[7]=2200
   ARCH=${row[0]} VOCAB=${VOCAB_SIZE:-${row[1]}} TOKENS=${row[2]} LR=${row[3]} WARMUP=${row[4]}
-  DROPOUT=${row[5]} SAMPLING=${row[6]}
-  AR_UPDATES=${UPDATES:-${row[7]}} NAT_UPDATES=${UPDATES:-${row[8]}} FAST_UPDATES=${UPDATES:-${row[9]}}
+  DROPOUT=${row[5]} SAMPLING=${row[6]} OPTIMIZER=$(by_edition adam muon)
+  AR_UPDATES=${UPDATES:-${row[7]}} NAT_UPDATES=${UPDATES:-${row[8]}}
+  FAST_UPDATES=${UPDATES:-${row[9]}} DAG_UPDATES=${UPDATES:-${row[10]}}
 }
 
 # fetch URL...: into $DOWNLOADS, resuming, and unpacking tar files.
@@ -132,7 +152,7 @@ train() {
   mkdir -p "$folder"
   ${launcher[@]+"${launcher[@]}"} fairseq-train "$data" --user-dir "$PLUGIN" --save-dir "$folder" \
     --task mmi --criterion mmi_joint --label-smoothing 0.1 --seed "$SEED" \
-    --optimizer adam --adam-betas '(0.9, 0.98)' --adam-eps 1e-8 --weight-decay 0.05 --clip-norm 1 \
+    --optimizer "$OPTIMIZER" --adam-betas '(0.9, 0.98)' --adam-eps 1e-8 --weight-decay 0.05 --clip-norm 1 \
     --lr "$LR" --lr-scheduler polynomial_decay --total-num-update "$updates" --max-update "$updates" \
     --warmup-updates "$((WARMUP && WARMUP < updates ? WARMUP : updates / 10))" \
     --max-tokens "$tokens" --update-freq "$batches" --required-batch-size-multiple 1 \
@@ -181,13 +201,13 @@ train_critic() {
   local pair=$RUN/ar/checkpoint_average.pt backward=()
   [[ -e $pair ]] || pair=$RUN/ar/checkpoint_best.pt
   [[ ! -d $RUN/ar-backward ]] || backward=(--backward-path "$RUN/ar-backward/checkpoint_average.pt")
-  train critic data-bin "$1" --arch mmi_critic --frozen-pair "$pair" --lr 1e-3 \
+  train critic data-bin "$1" --arch mmi_critic --frozen-pair "$pair" --optimizer adam --lr 1e-3 \
     --keep-interval-updates 1 ${backward[@]+"${backward[@]}"}
 }
 
 average() {
   local model models=()
-  for model in ar ar-backward lexical nat nat-fast; do
+  for model in ar ar-backward lexical dag nat nat-fast; do
     [[ ! -e $RUN/$model/checkpoint_last.pt ]] || models+=(--model "$model")
   done
   mmi-nat average "$RUN" --overwrite "${models[@]}"
@@ -204,8 +224,9 @@ uses() {
 
 # run_stages TEXT: everything from the folder of {train,valid,test}.LANG to the report.
 run_stages() {
-  local text=${DATA:-$1} nat_data=data-bin sums='' langs=() ar nat fast pair teacher
+  local text=${DATA:-$1} nat_data=data-bin sums='' langs=() ar dag nat fast pair teacher
   read -ra ar <<<"${AR_FLAGS:-}"
+  read -ra dag <<<"${DAG_FLAGS:-}"
   read -ra nat <<<"${NAT_FLAGS:-}"
   read -ra teacher <<<"$TEACHER ${TEACHER_FLAGS:-}"
   pair=(--dropout "$DROPOUT" ${EXTRA[@]+"${EXTRA[@]}"})
@@ -227,24 +248,37 @@ run_stages() {
   INPUTS=$sums stage prepare '' data-bin \
     mmi-nat prepare --out "$RUN" --overwrite "${PREPARE[@]}" ${langs[@]+"${langs[@]}"}
 
+  local teacher_reads='prepare ar lexical'
+  if uses 'dag-mmi|dag-best|nat-counts' ||
+    { ((EDITION > 1)) && { uses ar-token-mmi || [[ $TEACHER == ar-token-mmi ]]; }; }; then
+    stage counts prepare counts.npz mmi-nat counts "$RUN" --overwrite
+    [[ $EDITION$TEACHER != 2ar-token-mmi ]] || teacher_reads+=' counts'
+  fi
+  stage lm prepare 'lm.arpa lm.arpa.cache' mmi-nat lm "$RUN" --overwrite
+
   if [[ -z $AR_CHECKPOINT ]]; then
-    if [[ $TEACHER != none ]] || uses 'ar[a-z-]*|nat-npd|nat-mmi|nat-best'; then
+    if [[ $TEACHER != none ]] || uses 'ar[a-z-]*|nat-npd|nat-mmi|nat-best|dag-best'; then
       train_stage ar prepare "${ar[@]}"
     fi
   elif wanted ar; then
     INPUTS="$SEED $SIZE $(checksums "$AR_CHECKPOINT")" stage ar prepare 'ar ar-backward' \
       adopt_ar "$AR_CHECKPOINT" "${ar[@]}"
   fi
-  local fast_users='nat-fast|nat-best|ar-token-mmi'
-  # This teacher cannot borrow its student's lexical model. Once there, its own is kept up to date.
-  if [[ $TEACHER == ar-token-mmi || -e $RUN/stages/lexical.started ]]; then
+  local fast_users='nat-fast|nat-best|nat-counts'
+  # Without the counted table, ar-token-mmi needs a lexical model, and as a teacher one of its own.
+  if [[ $EDITION$TEACHER == 1ar-token-mmi || -e $RUN/stages/lexical.started ]]; then
     train_stage lexical prepare data-bin "${fast[@]}"
-    fast_users='nat-fast|nat-best'
+  elif ((EDITION == 1)); then
+    fast_users+='|ar-token-mmi'
   fi
   local reads=prepare
   if [[ $TEACHER != none ]]; then
-    stage distill 'prepare ar lexical' data-bin-distilled distill "${teacher[@]}"
+    stage distill "$teacher_reads" data-bin-distilled distill "${teacher[@]}"
     nat_data=data-bin-distilled reads='prepare distill'
+  fi
+  if uses 'dag|dag-mmi|dag-best'; then
+    train_stage dag "$reads" "$nat_data" "$DAG_UPDATES" --arch "mmi_dag$ARCH" --backward-models none \
+      --glancing-updates "$DAG_UPDATES" ${GRAPH[@]+"${GRAPH[@]}"} "${pair[@]}" ${dag[@]+"${dag[@]}"}
   fi
   if uses 'nat|nat-eq7|nat-npd|nat-mmi'; then
     train_stage nat "$reads" "$nat_data" "$NAT_UPDATES" --arch "mmi_nat$ARCH" \
@@ -253,12 +287,11 @@ run_stages() {
   if uses "$fast_users"; then
     train_stage nat-fast "$reads" "$nat_data" "${fast[@]}"
   fi
-  stage average 'ar lexical nat nat-fast' '' average
-  stage lm prepare 'lm.arpa lm.arpa.cache' mmi-nat lm "$RUN" --overwrite
+  stage average 'ar lexical nat nat-fast dag' '' average
   if uses ar-mmi-rl; then
     INPUTS="$SEED $SIZE" stage critic 'ar average' critic train_critic "$((AR_UPDATES / 8 + 1))"
   fi
-  stage tune 'average lm critic' '' \
+  stage tune 'average lm critic counts' '' \
     mmi-nat tune "$RUN" --systems "$SYSTEMS" --lines "${TUNE_LINES:-500}"
   stage decode tune output decode "$SYSTEMS"
   stage report decode '' mmi-nat report "$RUN" --systems "$SYSTEMS" --reuse ${REPORT[@]+"${REPORT[@]}"}

@@ -33,9 +33,9 @@ cpu=(--partition "${CPU_PARTITION:-cpu}" --cpus-per-task 8 --mem 64G)
 gpu=(--partition "${GPU_PARTITION:-gpu}" --ntasks-per-node 1 --gpus-per-node "$GPUS_PER_NODE" --exclusive)
 
 submit download --partition "${DOWNLOAD_PARTITION:-${CPU_PARTITION:-cpu}}"
-submit extract,prepare,lm "${cpu[@]}"
+submit extract,prepare,counts,lm "${cpu[@]}"
 submit ar,lexical "${gpu[@]}" --nodes "$NODES"
 submit distill "${gpu[@]}" --nodes 1
-submit nat,nat-fast "${gpu[@]}" --nodes "$NODES"
+submit dag,nat,nat-fast "${gpu[@]}" --nodes "$NODES"
 submit average "${cpu[@]}"
 submit critic,tune,decode,report "${gpu[@]}" --nodes 1

@@ -9,7 +9,6 @@ USAGE="usage: $0 --out RUN [options] [fairseq-train flags]
   --scripts DIR        film scripts for valid and test (default: the Cornell corpus)
   --held-out N         pairs in each of valid and test (default: 2000)"
 CORPUS=li2016 SCRIPTS='' HELD_OUT=2000
-SYSTEMS=ar,ar-mmi,ar-mmi-diverse,ar-mmi-rl,ar-token-mmi,nat,nat-npd,nat-mmi,nat-fast,nat-best
 
 recipe_option() {
   case $1 in
@@ -50,7 +49,10 @@ extract() {
 }
 
 parse_options "$@"
-TEACHER=${TEACHER:-ar-mmi} # a plain teacher would teach dull replies
+TABLE=ar,ar-mmi,ar-mmi-diverse,ar-mmi-rl,ar-token-mmi,nat,nat-npd,nat-mmi
+SYSTEMS=${SYSTEMS:-$TABLE,$(by_edition nat-fast,nat-best dag,dag-mmi,dag-best)}
+TEACHER=${TEACHER:-$(by_edition ar-mmi ar-token-mmi)} # a plain teacher would teach dull replies
+GRAPH=(--vertices-per-token 0 --extra-vertices 48) # a reply's length does not follow its turn's
 FAST=(--mask-predict 1 --absolute-length)
 REPORT=(--adversarial "${ADVERSARIAL_CONTEXTS:-2000}")
 

@@ -8,7 +8,6 @@ USAGE="usage: $0 --out RUN [options] [fairseq-train flags]
   --corpus NAME        wmt14-en-de, wmt14-de-en, wmt16-ro-en, iwslt14-de-en or multi30k-de-en
                        (default: multi30k-de-en)"
 CORPUS=multi30k-de-en
-SYSTEMS=ar,ar-mmi,nat,nat-eq7,nat-npd,nat-mmi,nat-fast,nat-best
 
 recipe_option() {
   [[ $1 == --corpus ]] && CORPUS=$2
@@ -74,6 +73,8 @@ extract() {
 }
 
 parse_options "$@"
+TABLE=ar,ar-mmi,nat,nat-eq7,nat-npd,nat-mmi
+SYSTEMS=${SYSTEMS:-$TABLE,$(by_edition nat-fast,nat-best dag,dag-mmi,dag-best)}
 TEACHER=${TEACHER:-ar}
 FAST=(--glancing 0.5 --mask-predict 0.3)
 

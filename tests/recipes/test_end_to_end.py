@@ -58,11 +58,11 @@ def test_dialogue_from_the_downloads_to_table_1(recipe, mirror, tmp_path):
     )
 
     run = tmp_path / "my run"
-    systems = "ar-mmi-rl,ar-token-mmi,nat-mmi"
+    systems = "ar-mmi-rl,ar-token-mmi,nat-mmi,dag-mmi"
     command = ["opensubtitles/run.sh", "--out", run, "--mirror", address, "--held-out", 5, *QUICK]
     command += ["--systems", systems, "--teacher", "ar-token-mmi"]
     done = recipe(*command, ADVERSARIAL_CONTEXTS="20", TEACHER_FLAGS="--beam 2")
-    assert f"{run}/lexical/" in (run / "output/test.ar-token-mmi.flags").read_text()
+    assert "--backward-model=counts" in (run / "output/test.ar-token-mmi.flags").read_text()
     assert "tested on Cornell" in done.stdout
     assert list(results(run)) == [*systems.split(","), "human"]
     assert "adversarial_success" in results(run)["nat-mmi"]
@@ -80,10 +80,10 @@ def test_translation_from_the_downloads_and_again(recipe, mirror, tmp_path):
         for index, lang in enumerate(("de", "en")):
             (folder / f"{name}.{lang}.gz").write_bytes(gzip.compress(side(rows, index).encode()))
     run = tmp_path / "run"
-    command = ["wmt/run.sh", "--out", run, "--mirror", address, "--systems", "nat-best", *QUICK]
+    command = ["wmt/run.sh", "--out", run, "--mirror", address, "--systems", "dag-best", *QUICK]
     recipe(*command)
-    assert "tokenized_bleu" in results(run)["nat-best"]
-    assert len((run / "output/test.nat-best.txt").read_text().splitlines()) == 7
+    assert "tokenized_bleu" in results(run)["dag-best"]
+    assert len((run / "output/test.dag-best.txt").read_text().splitlines()) == 7
     assert all(line.endswith("done already") for line in recipe(*command).stderr.splitlines())
 
 

@@ -25,18 +25,41 @@ def dry(recipe, programs, tmp_path):
 
 def test_a_stage_is_redone_when_its_flags_or_inputs_change(dry, tmp_path):
     later = ["average", "tune", "decode", "report"]
-    assert dry() == ["prepare", "ar", "distill", "nat", "nat-fast", "average", "lm", *later[1:]]
+    first = ["prepare", "counts", "lm", "ar", "distill"]
+    assert dry() == [*first, "dag", "nat", *later]
     assert dry() == dry("--workers", 2) == []
-    assert dry(NAT_FLAGS="--relative-clip 2") == ["nat", "nat-fast", *later]
+    assert dry(DAG_FLAGS="--extra-vertices 8") == ["dag", *later]
+    assert dry(NAT_FLAGS="--relative-clip 2") == ["dag", "nat", *later]
     assert len(list(tmp_path.glob("run/superseded/nat.*/nat/train.log"))) == 1
     assert dry("--stage", "lm", "--force") == ["lm"]
     (tmp_path / "text/valid.src").write_text("other\n")
-    assert len(dry()) == 10
+    assert len(dry()) == 11
 
 
-def test_a_token_mmi_teacher_gets_a_lexical_model_from_the_raw_pairs(dry, tmp_path):
+def start_as_the_first_edition(dry, tmp_path):
+    dry("--stage", "prepare")
+    (tmp_path / "run/stages/edition").unlink()
+
+
+def test_a_token_mmi_teacher_uses_the_counted_table(dry, tmp_path):
+    done = dry("--teacher", "ar-token-mmi", "--systems", "dag")
+    assert done[:6] == ["prepare", "counts", "lm", "ar", "distill", "dag"]
+    calls = (tmp_path / "calls").read_text().splitlines()
+    assert all("--optimizer muon" in call for call in calls)
+    assert calls[1].startswith("run/data-bin-distilled ") and "--arch mmi_dag_tiny" in calls[1]
+
+
+def test_a_run_of_the_first_edition_keeps_its_optimiser_and_systems(dry, tmp_path):
+    start_as_the_first_edition(dry, tmp_path)
+    assert dry()[:5] == ["lm", "ar", "distill", "nat", "nat-fast"]
+    calls = (tmp_path / "calls").read_text()
+    assert "muon" not in calls and "--lr 3e-3" in calls and "--max-update 2200" in calls
+
+
+def test_there_a_token_mmi_teacher_gets_a_lexical_model_from_the_raw_pairs(dry, tmp_path):
+    start_as_the_first_edition(dry, tmp_path)
     flags = ("--teacher", "ar-token-mmi", "--systems", "nat-best")
-    assert dry(*flags)[:5] == ["prepare", "ar", "lexical", "distill", "nat-fast"]
+    assert dry(*flags)[:5] == ["lm", "ar", "lexical", "distill", "nat-fast"]
     calls = [call.split() for call in (tmp_path / "calls").read_text().splitlines()]
     data = {call[call.index("--save-dir") + 1]: call[0] for call in calls}
     assert data["run/lexical"] == "run/data-bin"
@@ -59,7 +82,7 @@ def test_the_teachers_flags_replace_its_tuning(dry, tmp_path):
 
 def test_a_killed_stage_resumes_in_place(dry, tmp_path):
     (tmp_path / "killed").touch()
-    assert dry(status=1) == ["prepare", "ar"]
+    assert dry(status=1) == ["prepare", "counts", "lm", "ar"]
     (tmp_path / "killed").unlink()
     assert dry()[0] == "ar" and not (tmp_path / "run/superseded").exists()
 
