@@ -58,6 +58,8 @@ def _check_beam_search(ensemble: "Ensemble", options: DecodingOptions) -> None:
             "--mmi-lambda is the NAT model's weight and --path has none: "
             "add a NAT checkpoint, or use --rerank-lambda"
         )
+    if options.backward_model == "lexical" and not ensemble.lexical:
+        raise UserError("--backward-model lexical needs a NAT checkpoint as --lexical-path")
     guides = (None, COUNTS, *ensemble.backward_names)
     if options.ngram_lm or options.refine_passes > 1 or options.backward_model not in guides:
         raise UserError(
@@ -110,11 +112,8 @@ def _backward_model(
     """The name of the per-token backward model, and the table's file if it is the counted one."""
     trained, table = ensemble.backward_names, options.counts_path or ensemble.counts_path
     name = options.backward_model or (COUNTS if options.counts_path else next(iter(trained), None))
-    if (
-        name is None
-        and table
-        and (options.mmi_lambda or options.token_mmi_weight or ensemble.graphs)
-    ):
+    wanted = options.mmi_lambda or options.token_mmi_weight or options.echo_discount
+    if name is None and table and (wanted or ensemble.graphs):
         name = COUNTS
     counted = name == COUNTS and name not in trained
     if counted and not table:

@@ -201,12 +201,13 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
             remedy = f"{counting}train it with --backward-models"
             raise missing(f"the backward model {model!r} in {path}", remedy)
 
-    stored = read_record(run.tuned).get("systems", {}).get(system.name, {}).get("flags", {})
+    record = read_record(run.tuned) if tuned else {}
+    stored = record.get("systems", {}).get(system.name, {}).get("flags", {})
     flags, paths = dict(system.flags), []
     if system.counted:
         # Weights fit the model that they were tuned with. Those that name none had the lexical one.
-        untuned = COUNTS if run.counts.exists() and not (tuned and stored) else "lexical"
-        flags["backward_model"] = stored.get("backward_model", untuned) if tuned else untuned
+        untuned = COUNTS if run.counts.exists() and not stored else "lexical"
+        flags["backward_model"] = stored.get("backward_model", untuned)
     if system.nat:
         paths.append(checkpoint(system.nat))
         able, arch = abilities(paths[0]), "mmi_dag" if system.graph else "mmi_nat"
@@ -221,7 +222,7 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
         held = (path for folder in system.lexical if (path := run.checkpoint(folder)))
         able_path = next((p for p in held if "lexical" in abilities(p).backward_models), None)
         flags["lexical_path"] = able_path or checkpoint(system.lexical)
-        check_backward(flags["lexical_path"], flags.pop("backward_model"))
+        check_backward(flags["lexical_path"], "lexical")
     if system.ar:
         paths.append(checkpoint(("ar",)))
         if abilities(paths[-1]).is_nat or abilities(paths[-1]).is_graph:
@@ -232,7 +233,10 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
         paths.append(checkpoint(("critic",)))
     if system.lm:
         flags["ngram_lm"] = run.language_model
-    return {"path": os.pathsep.join(map(str, paths)), **flags, **(stored if tuned else {})}
+    flags |= stored
+    if system.lexical:  # a --lexical-path decides it, so that the user's own is never passed over
+        del flags["backward_model"]
+    return {"path": os.pathsep.join(map(str, paths)), **flags}
 
 
 def check_language_model(run: Run, path: str | Path | None) -> None:

@@ -119,13 +119,14 @@ def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> 
     hub = open_hub(run, name, [*as_arguments(start), *flags], tuned=False)
     options, given = hub.options(), {flag.split("=")[0] for flag in flags}
     given |= {flag_name(weight) for weight in start if weight not in GRIDS}
-    if system.counted and options.backward_model:
-        given.add("--backward-model")
     fixed = {
         field.name: getattr(options, field.name)
         for field in fields(DecodingOptions)
         if flag_name(field.name) in given and field.name not in PATH_FLAGS
     }
+    backward_model = hub.generator.decoder.ensemble.settle(options).backward_model
+    if system.counted and backward_model:
+        fixed["backward_model"] = backward_model
     names = [*system.tunable, *start] + ["order_weight"] * bool(options.source_orders)
     sources, rows = run.sources("valid"), slice(lines)
     if metric == READER and not options.source_orders:
@@ -135,7 +136,7 @@ def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> 
     turns, references = (run.lines("valid", lang)[rows] for lang in run.langs)
     scorer, more = Scorer(references, sources=turns if metric == READER else None), None
     if metric == READER:
-        names += ["echo_discount"] * (options.backward_model == COUNTS)
+        names += ["echo_discount"] * (backward_model == COUNTS)
         fluency = Fluency(find_judge(run, hub), sources[rows], run.targets("valid")[rows])
         more = partial(_reader_scores, fluency, scorer.score(references)["echo_rate"])
     return tune_weights(

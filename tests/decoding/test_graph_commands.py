@@ -93,11 +93,12 @@ def test_a_system_takes_the_table_unless_it_was_tuned_without(graph_run):
     def flags(system):
         return mmi_nat("decode", graph_run, "--system", system, "--print-flags")
 
-    assert "--lexical-path" in flags("ar-token-mmi") and "counts" not in flags("ar-token-mmi")
+    assert "--lexical-path" in flags("ar-token-mmi")
     mmi_nat("tune", graph_run, "--systems", "ar-token-mmi,dag-mmi", "--lines", 4, "--beam", 2)
-    assert "--backward-model=counts" in flags("ar-token-mmi") and "--lexical-path" not in flags(
-        "ar-token-mmi"
-    )
+    assert "--lexical-path" not in flags("ar-token-mmi") and "=counts" in flags("dag-mmi")
+    for name, own in (("counts", None), ("lexical", graph_run / "nat/checkpoint_best.pt")):
+        hub = fairseq_mmi_nat.load(graph_run, "ar-token-mmi", lexical_path=own)
+        assert hub.generator.decoder.ensemble.settle(hub.options()).backward_model == name
     (graph_run / "counts.npz").unlink()
     assert "mmi-nat counts" in refusal("decode", graph_run, "--system", "dag-mmi")
     assert "mmi-nat counts" in refusal(

@@ -62,7 +62,7 @@ def test_dialogue_from_the_downloads_to_table_1(recipe, mirror, tmp_path):
     command = ["opensubtitles/run.sh", "--out", run, "--mirror", address, "--held-out", 5, *QUICK]
     command += ["--systems", systems, "--teacher", "ar-token-mmi"]
     done = recipe(*command, ADVERSARIAL_CONTEXTS="20", TEACHER_FLAGS="--beam 2")
-    assert "--backward-model=counts" in (run / "output/test.ar-token-mmi.flags").read_text()
+    assert "--lexical-path" not in (run / "output/test.ar-token-mmi.flags").read_text()
     assert "tested on Cornell" in done.stdout
     assert list(results(run)) == [*systems.split(","), "human"]
     assert "adversarial_success" in results(run)["nat-mmi"]
