@@ -24,15 +24,31 @@ GRIDS: dict[str, tuple[float, ...]] = {
     "diversity_rate": (0.1, 0.3, 0.6, 1.0, 2.0),
     "critic_weight": (0.3, 1.0, 2.0, 4.0, 8.0),
     "token_mmi_weight": (0.1, 0.2, 0.35, 0.5, 0.7, 1.0, 1.4),
-    "length_weight": (0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.4, 0.8, 1.5),
+    "length_weight": (0.0, 0.01, 0.03, 0.06, 0.1, 0.2, 0.4, 0.8, 1.5, 3.0),
     "proposal_weight": (0.0, 0.15, 0.3, 0.5, 0.75, 1.0, 1.5, 2.5, 4.0),
     "echo_discount": (0.0, 0.25, 0.5, 0.75, 1.0),
     "order_weight": (0.0, 0.03, 0.1, 0.2, 0.4, 0.8, 1.5, 3.0, 10.0),
 }
 # A graph's gains are summed like its other terms, and all are compared per token.
 GRAPH_GRIDS = GRIDS | {
-    "mmi_lambda": (0.0, 0.05, 0.1, 0.15, 0.22, 0.3, 0.4, 0.47, 0.54, 0.6, 0.66, 0.72, 0.8),
-    "length_reward": (-0.1, -0.06, -0.03, -0.015, 0, 0.008, 0.015, 0.03, 0.05, 0.08, 0.12, 0.2),
+    "mmi_lambda": (
+        0.0,
+        0.05,
+        0.1,
+        0.15,
+        0.22,
+        0.3,
+        0.4,
+        0.47,
+        0.54,
+        0.6,
+        0.66,
+        0.7,
+        0.74,
+        0.78,
+        0.82,
+    ),
+    "length_reward": (-0.1, -0.03, -0.015, 0, 0.008, 0.015, 0.03, 0.05, 0.08, 0.12, 0.2, 0.3, 0.5),
 }
 LENGTH = ("length_reward", "lenpen")
 
@@ -82,8 +98,8 @@ _DIALOGUE = {
 }
 
 _GRAPH = {"ngram_weight": 0.3, "repeats": "both", "top_tokens": 8, "search_beam": 8}
-_GRAPH_DIALOGUE = {"ngram_weight": 0.8, "length_weight": 0.2, "length_reward": 0.05}
-_GRAPH_MMI_DIALOGUE = _GRAPH_DIALOGUE | {"mmi_lambda": 0.54}
+_GRAPH_DIALOGUE = {"ngram_weight": 0.8, "length_weight": 0.8, "length_reward": 0.08}
+_GRAPH_MMI_DIALOGUE = _GRAPH_DIALOGUE | {"mmi_lambda": 0.66}
 
 
 def _graph(name: str, flags: Flags, tunable: tuple[str, ...], **needs: Any) -> System:
