@@ -24,7 +24,7 @@ Other flags go to fairseq-train for each pair. AR_FLAGS, DAG_FLAGS and NAT_FLAGS
 TEACHER_FLAGS holds decoding flags for the teacher, which is then not tuned first."
 
 RUN='' SIZE=tiny DATA='' SRC='' TGT='' DATA_BIN='' AR_CHECKPOINT='' TEACHER='' STAGES='' FORCE=''
-SEED=1 UPDATES='' WORKERS='' SYSTEMS='' DOWNLOADS='' MIRROR=''
+SEED=1 UPDATES='' WORKERS='' SYSTEMS='' TEACHER_METRIC='' DOWNLOADS='' MIRROR=''
 EXTRA=() PREPARE=() REPORT=() FAST=() GRAPH=()
 
 # A recipe defines USAGE, and `recipe_option NAME VALUE`, which fails for a name not its own.
@@ -184,7 +184,8 @@ adopt_ar() {
 distill() {
   local shard jobs=() devices
   count_gpus
-  (($# > 1)) || mmi-nat tune "$RUN" --system "$1" --lines "${TUNE_LINES:-500}" >&2
+  (($# > 1)) || mmi-nat tune "$RUN" --system "$1" --lines "${TUNE_LINES:-500}" \
+    ${TEACHER_METRIC:+--metric "$TEACHER_METRIC"} >&2
   if ((GPUS > 1)); then
     IFS=, read -ra devices <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 $((GPUS - 1)))}"
     for ((shard = 0; shard < GPUS; shard++)); do
@@ -278,7 +279,8 @@ run_stages() {
   fi
   if uses 'dag|dag-mmi|dag-best'; then
     train_stage dag "$reads" "$nat_data" "$DAG_UPDATES" --arch "mmi_dag$ARCH" --backward-models none \
-      --glancing-updates "$DAG_UPDATES" ${GRAPH[@]+"${GRAPH[@]}"} "${pair[@]}" ${dag[@]+"${dag[@]}"}
+      --glancing-updates "$DAG_UPDATES" ${GRAPH[@]+"${GRAPH[@]}"} "${pair[@]}" \
+      --scheduled-sampling 0 ${dag[@]+"${dag[@]}"}
   fi
   if uses 'nat|nat-eq7|nat-npd|nat-mmi'; then
     train_stage nat "$reads" "$nat_data" "$NAT_UPDATES" --arch "mmi_nat$ARCH" \

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -120,12 +121,17 @@ class MmiHub(GeneratorHubInterface):
     def text(self, tokens: Iterable[int]) -> str:
         return self.task.codec.decode([self.tgt_dict[token] for token in tokens])
 
+    @cached_property
+    def changeable(self) -> set[str]:
+        """The flags that one call can set."""
+        names = {field.name for field in fields(DecodingOptions)} - {
+            "backward_path",
+            "lexical_path",
+        }
+        return names - set(LENGTH_LIMITS if self.generator.decoder.ensemble.kind == "chain" else ())
+
     def options(self, **flags: Any) -> DecodingOptions:
-        changeable = {field.name for field in fields(DecodingOptions)}
-        changeable -= {"backward_path", "lexical_path"}
-        if self.generator.decoder.ensemble.kind == "chain":
-            changeable -= set(LENGTH_LIMITS)
-        if unknown := set(flags) - changeable:
+        if unknown := set(flags) - self.changeable:
             raise UserError(
                 f"{', '.join(sorted(unknown))} cannot be set for one call: give it to load()"
             )

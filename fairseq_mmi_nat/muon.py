@@ -158,12 +158,13 @@ def _with_matrices(build: Callable[[Any], None]) -> Callable[[Any], None]:
         if trainer.cfg.optimizer._name != "muon":
             build(trainer)
             return
-        if trainer.cfg.common.memory_efficient_fp16 or trainer.is_fsdp:
+        common = trainer.cfg.common
+        if common.memory_efficient_fp16 or common.memory_efficient_bf16 or trainer.is_fsdp:
             raise UserError(
                 "--optimizer muon needs whole matrices in single precision: use --fp16 without "
                 "--memory-efficient-fp16 or full sharding, or use --optimizer adam"
             )
-        trainer.cfg.common.fp16_no_flatten_grads = True
+        common.fp16_no_flatten_grads = True
         mark_hidden_matrices(trainer.model)
         build(trainer)
         trainer.optimizer.optimizer.bfloat16 = (

@@ -52,6 +52,7 @@ parse_options "$@"
 TABLE=ar,ar-mmi,ar-mmi-diverse,ar-mmi-rl,ar-token-mmi,nat,nat-npd,nat-mmi
 SYSTEMS=${SYSTEMS:-$TABLE,$(by_edition nat-fast,nat-best dag,dag-mmi,dag-best)}
 TEACHER=${TEACHER:-$(by_edition ar-mmi ar-token-mmi)} # a plain teacher would teach dull replies
+TEACHER_METRIC=$(by_edition dialogue '')
 GRAPH=(--vertices-per-token 0 --extra-vertices 48) # a reply's length does not follow its turn's
 FAST=(--mask-predict 1 --absolute-length)
 REPORT=(--adversarial "${ADVERSARIAL_CONTEXTS:-2000}")

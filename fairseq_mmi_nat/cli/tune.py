@@ -28,12 +28,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     folder = Run.open(args.run)
+    from fairseq_mmi_nat.pipeline.fluency import has_judge
     from fairseq_mmi_nat.pipeline.loading import chosen_systems
     from fairseq_mmi_nat.pipeline.tune import store, tune
 
     names = chosen_systems(folder, args.systems, args.flags)
     sides = (folder.lines("valid", lang) for lang in folder.langs)
     metric = args.metric or (READER if is_dialogue(*sides) else "bleu")
+    if metric == READER and not args.metric and not has_judge(folder):
+        logger.warning("the run has no LM and no AR model to judge fluency, so that is not counted")
+        metric = "dialogue"
     for name in names:
         logger.info(f"tuning {name} for the metric {metric}")
         tuned = tune(folder, name, args.flags, metric, args.lines)

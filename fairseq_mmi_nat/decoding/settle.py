@@ -1,6 +1,8 @@
 """Which flags a set of checkpoints can serve, and the defaults that depend on it."""
 
+import logging
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 from fairseq_mmi_nat.decoding.options import DecodingOptions
@@ -10,6 +12,8 @@ from fairseq_mmi_nat.models.backward import COUNTS
 
 if TYPE_CHECKING:
     from fairseq_mmi_nat.decoding.ensemble import Ensemble
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_LAMBDA = 0.5
 DEFAULTS = DecodingOptions()
@@ -39,13 +43,20 @@ def settle(ensemble: "Ensemble", options: DecodingOptions) -> DecodingOptions:
     _check_reranking(ensemble, options)
     name, counts_path = _backward_model(ensemble, options)
     has_eq7 = name is not None and ensemble.kind != "beam"
+    takes_beam = ensemble.kind == "graph" and options.beam != DEFAULTS.beam
     return replace(
         options,
+        search_beam=options.beam if takes_beam else options.search_beam,
         backward_model=name,
         counts_path=counts_path,
         mmi_lambda=_default(options.mmi_lambda, has_eq7),
         rerank_lambda=_default(options.rerank_lambda, bool(ensemble.ar.backward)),
     )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logger.warning(message)
 
 
 def _default(given: float | None, available: bool) -> float:
@@ -120,8 +131,10 @@ def _backward_model(
         raise UserError(
             "--backward-model counts needs its table: run `mmi-nat counts`, or give --counts-path"
         )
-    if not counted and (options.counts_path or options.echo_discount):
-        raise UserError("--counts-path and --echo-discount need --backward-model counts")
+    if not counted and options.counts_path:
+        raise UserError("--counts-path needs --backward-model counts")
+    if not counted and options.echo_discount:  # no refusal, since tuning may have stored it
+        _warn_once("--echo-discount acts only on --backward-model counts, and is left out")
     if name is None and options.mmi_lambda:
         raise UserError(
             "the NAT checkpoint has no backward model: give --mmi-lambda 0, "

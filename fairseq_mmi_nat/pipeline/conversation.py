@@ -55,7 +55,7 @@ class Conversation:
         while len(turns) > 1 and len(self.hub.task.token_ids(join(turns))) >= self.hub.task.limit:
             del turns[0]
         # No more than the system weighs anyway, so that the winner is the one `decode` gives.
-        options = self.hub.options()
+        options = self.hub.generator.decoder.ensemble.settle(self.hub.options())
         most = {
             "graph": min(options.search_beam, kept_candidates(options)),
             "chain": options.candidates_per_length,

@@ -47,18 +47,21 @@ class Fluency:
         return float(np.mean([self._seen[key] for key in keys]))
 
 
+def has_judge(run: Run) -> bool:
+    return run.checkpoint("ar") is not None or run.language_model.exists()
+
+
 def find_judge(run: Run, searcher: MmiHub) -> Judge:
-    """The AR model for a lattice search, and the n-gram model for beam search."""
-    is_beam = searcher.generator.decoder.ensemble.kind == "beam"
-    has_ar, has_lm = run.checkpoint("ar") is not None, run.language_model.exists()
-    if not (has_ar or has_lm):
+    """The AR model for a search that has the n-gram model, and otherwise the n-gram model."""
+    if not has_judge(run):
         raise UserError(f"the metric needs a judge of fluency: run `mmi-nat lm {run.folder}`")
-    if has_lm and (is_beam or not has_ar):
-        if searcher.options().ngram_lm:
+    uses_lm = bool(searcher.options().ngram_lm)
+    if run.language_model.exists() and not (uses_lm and run.checkpoint("ar")):
+        if uses_lm:
             logger.warning("the search's own LM judges fluency: train ar/ for a fairer judge")
         lm = NgramModel.load(run.language_model, run.dictionary.symbols)
         return lambda _, replies: [lm.score(reply) for reply in replies]
-    if is_beam:
+    if searcher.generator.decoder.ensemble.kind == "beam":
         logger.warning("the AR model judges its own fluency: run `mmi-nat lm` for a fairer judge")
     return _ar_judge(open_hub(run, "ar", ["--cpu"] * (searcher.device.type == "cpu"), tuned=False))
 

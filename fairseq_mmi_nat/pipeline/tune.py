@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
+from typing import Any
 
 from fairseq_mmi_nat.decoding.options import PATH_FLAGS, DecodingOptions
 from fairseq_mmi_nat.decoding.stages import RANKING_ONLY
@@ -122,26 +123,29 @@ def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> 
     fixed = {
         field.name: getattr(options, field.name)
         for field in fields(DecodingOptions)
-        if flag_name(field.name) in given and field.name not in PATH_FLAGS
+        if flag_name(field.name) in given and field.name in hub.changeable - set(PATH_FLAGS)
     }
     backward_model = hub.generator.decoder.ensemble.settle(options).backward_model
     if system.counted and backward_model:
         fixed["backward_model"] = backward_model
     names = [*system.tunable, *start] + ["order_weight"] * bool(options.source_orders)
-    sources, rows = run.sources("valid"), slice(lines)
-    if metric == READER and not options.source_orders:
-        # Neighbouring lines are of one conversation, and so of one topic.
-        step = max(1, len(sources) // lines)
-        rows = slice(0, step * lines, step)
-    turns, references = (run.lines("valid", lang)[rows] for lang in run.langs)
+    # Neighbouring lines are of one conversation, and so of one topic.
+    pick = partial(_pick, count=lines, spread=metric == READER and not options.source_orders)
+    sources = pick(run.sources("valid"))
+    turns, references = (pick(run.lines("valid", lang)) for lang in run.langs)
     scorer, more = Scorer(references, sources=turns if metric == READER else None), None
     if metric == READER:
-        names += ["echo_discount"] * (backward_model == COUNTS)
-        fluency = Fluency(find_judge(run, hub), sources[rows], run.targets("valid")[rows])
+        if backward_model == COUNTS and (options.mmi_lambda or options.token_mmi_weight):
+            names.append("echo_discount")
+        fluency = Fluency(find_judge(run, hub), sources, pick(run.targets("valid")))
         more = partial(_reader_scores, fluency, scorer.score(references)["echo_rate"])
-    return tune_weights(
-        Trials(hub, sources[rows]), scorer, metric, names, fixed, system.grids, more
-    )
+    return tune_weights(Trials(hub, sources), scorer, metric, names, fixed, system.grids, more)
+
+
+def _pick(lines: list[Any], count: int, spread: bool) -> list[Any]:
+    if not spread or count >= len(lines):
+        return lines[:count]
+    return [lines[place * len(lines) // count] for place in range(count)]
 
 
 def _reader_scores(fluency: Fluency, human_echo: float, replies: Replies) -> dict[str, float]:

@@ -125,7 +125,7 @@ def test_the_report_measures_echo(graph_run):
         ("dag", ["--min-len", 500], "allows no reply"),
         ("dag", ["--max-len-b", 0], "allows no reply"),
         ("dag", ["--proposal-weight", 1], "add an AR checkpoint"),
-        ("dag-mmi", ["--backward-model", "lexical", "--echo-discount", 1], "need --backward-model"),
+        ("dag-mmi", ["--backward-model", "lexical", "--counts-path", "x"], "needs --backward"),
         ("dag-mmi", ["--counts-path", "absent.npz"], "there is no counted table"),
         ("nat-fast", ["--length-weight", 1], "use --length-reward"),
         ("nat-fast", ["--min-len", 3], "cannot serve --min-len"),
@@ -154,3 +154,12 @@ def test_training_that_cannot_work_is_refused(data, tmp_path, flags, cause):
 def test_a_gpu_gives_the_cpus_answers(frozen_graph, half):
     expected = fairseq_mmi_nat.load(frozen_graph, "dag-best", cpu=True).translate(SOURCES)
     assert fairseq_mmi_nat.load(frozen_graph, "dag-best", fp16=half).translate(SOURCES) == expected
+
+
+def test_fairseqs_beam_is_the_graphs_and_a_stored_discount_bars_no_other_model(
+    frozen_graph, caplog
+):
+    hub = fairseq_mmi_nat.load(frozen_graph, "dag-mmi", echo_discount=0.5)
+    assert hub.generator.decoder.ensemble.settle(hub.options(beam=30)).search_beam == 30
+    assert hub.translate("cat dog", backward_model="lexical") == "cup drum"
+    assert "--echo-discount acts only on" in caplog.text

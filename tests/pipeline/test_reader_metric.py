@@ -64,3 +64,12 @@ def test_tuning_for_a_reader_stores_the_echo_discount_too(graph_run):
     assert (tuned["metric"], tuned["lines"]) == ("reader", 8) and "echo_discount" in tuned["flags"]
     assert tuned["score"] >= tuned["untuned_score"] > 0
     assert mmi_nat("decode", graph_run, stdin="cat dog") == "cup drum\n"
+
+
+def test_a_run_without_a_judge_is_tuned_by_the_old_metric(run, monkeypatch, caplog):
+    monkeypatch.setattr("fairseq_mmi_nat.cli.tune.is_dialogue", lambda *_: True)
+    command = ("tune", run, "--system", "nat", "--lines", 4, "--max-len-b", 50)
+    assert mmi_nat(*command).startswith("nat: reader")
+    shutil.rmtree(run / "ar")
+    (run / "lm.arpa").unlink()
+    assert mmi_nat(*command).startswith("nat: dialogue") and "to judge fluency" in caplog.text
