@@ -55,6 +55,7 @@ def untrained_base_run(like: Run, folder: Path) -> Run:
     ]
     command("mmi-nat", "prepare", *text, "--out", folder)
     command("mmi-nat", "lm", folder)
+    command("mmi-nat", "counts", folder)
     train = [
         "fairseq-train",
         folder / "data-bin",
@@ -66,6 +67,7 @@ def untrained_base_run(like: Run, folder: Path) -> Run:
     train += ["--batch-size=1", "--disable-validation", "--no-epoch-checkpoints"]
     fast = ["--backward-models=lexical", "--vocab-attention-layers=none", "--mask-predict=1"]
     command(*train, "--arch=mmi_ar_base", "--save-dir", folder / "ar")
+    command(*train, "--arch=mmi_dag_base", "--backward-models=none", "--save-dir", folder / "dag")
     command(*train, "--arch=mmi_nat_base", *fast, "--save-dir", folder / "nat-fast")
     if like.tuned.exists():
         shutil.copy(like.tuned, folder)
@@ -84,8 +86,10 @@ def measure(args: argparse.Namespace, scratch: Path) -> None:
         FAIRSEQ_NAT: peers.fairseq_nat(ar),
     }
     for name in args.systems.split(","):
-        hub = fairseq_mmi_nat.load(run.folder, name, **flags)
-        if args.base:  # lengths centre on the source's
+        graph = name.startswith("dag")
+        limits = {"min_len": length, "max_len_b": length} if graph else {}
+        hub = fairseq_mmi_nat.load(run.folder, name, **flags, **limits)
+        if args.base and not graph:  # lengths centre on the source's
             classifier = hub.models[0].forward_model.length_classifier
             offsets = torch.arange(len(classifier.bias)) - MAX_LENGTH_DIFFERENCE
             classifier.bias.copy_(-10 * offsets.abs())
@@ -121,7 +125,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--base", action="store_true")
-    parser.add_argument("--systems", default="nat-fast,nat-best")
+    parser.add_argument("--systems", default="dag-mmi,dag-best,nat-fast")
     parser.add_argument("--lines", type=int, help="default: 320, or 16 with --base")
     parser.add_argument("--bulk", type=int, default=32, help="sentences in a batch")
     parser.add_argument("--threads", type=int, default=1)

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Train both pairs on real chats, one core each, and compare their replies to held-out turns.
+# On two cores: train a graph, an AR pair and the paper's NAT pair on small talk from real chats,
+# and compare their replies to held-out turns.
 # DEMO_MINUTES sets about how long they train.
 set -euo pipefail
 HERE=$(dirname "$0")
@@ -8,48 +9,46 @@ HERE=$(dirname "$0")
 
 RUN=${1:-runs/demo}
 LOG=$RUN/fairseq.log
-MINUTES=${DEMO_MINUTES:-5}
+MINUTES=${DEMO_MINUTES:-4}
 [[ $MINUTES =~ ^[1-9][0-9]*$ ]] || die "DEMO_MINUTES=$MINUTES: give a whole number from 1 up"
 export OMP_NUM_THREADS=1
 trap '(($? == 0)) || [[ ! -s $LOG ]] || echo "fairseq'\''s messages are in $LOG" >&2' EXIT
 
-PRECISION=() UPDATES_A_MINUTE=125
+PRECISION=() UPDATES_A_MINUTE=300
 if grep -qsE '(avx512|amx)_bf16' /proc/cpuinfo; then
-  PRECISION=(--cpu-autocast) UPDATES_A_MINUTE=175
+  PRECISION=(--cpu-autocast) UPDATES_A_MINUTE=420
 fi
 
-prepare() {
+prepare_run() {
   mkdir -p "$RUN/text"
   python "$HERE/chats.py" >"$RUN/text/chats.jsonl"
-  mmi-nat extract --format jsonl "$RUN/text/chats.jsonl" --reply-role any --min-words 2 --max-words 12 \
-    --split valid=300,test=200,train=rest --out "$RUN/text/chats" --overwrite
+  mmi-nat extract --format jsonl "$RUN/text/chats.jsonl" --min-words 1 \
+    --split valid=400,test=200,train=rest --out "$RUN/text/chats" --overwrite
   mmi-nat prepare --train "$RUN/text/chats.train" --valid "$RUN/text/chats.valid" \
-    --test "$RUN/text/chats.test" --vocab-size 3000 --out "$RUN" --overwrite
-  mmi-nat lm "$RUN" --overwrite
+    --test "$RUN/text/chats.test" --vocab-size 2000 --out "$RUN" --overwrite
+  mmi-nat lm "$RUN" --order 5 --overwrite &
+  mmi-nat counts "$RUN" --overwrite
+  wait $!
 }
 
-# train NAME UPDATES FLAGS... The time limit only matters on a slow machine.
+# train NAME PERCENT COST FLAGS... takes about that share of the minutes. COST is an update's time,
+# in tenths of the graph's. The time limit only matters on a slow machine.
 train() {
-  local name=$1 updates=$2 line
-  shift 2
+  local name=$1 percent=$2 updates=$((MINUTES * UPDATES_A_MINUTE * $2 / $3 / 10)) line
+  shift 3
+  [[ $name != dag ]] || set -- "$@" --glancing-updates "$updates"
   fairseq-train "$RUN/data-bin" --user-dir "$PLUGIN" --save-dir "$RUN/$name" --cpu \
     --task mmi --criterion mmi_joint --label-smoothing 0.1 --dropout 0 \
-    --optimizer adam --adam-betas '(0.9, 0.98)' --clip-norm 1 --lr 3e-3 \
-    --lr-scheduler polynomial_decay --warmup-updates 60 --total-num-update "$updates" \
-    --max-update "$updates" --stop-time-hours "$((MINUTES * 19))e-3" --max-tokens 768 \
-    --required-batch-size-multiple 1 --num-workers 0 --no-epoch-checkpoints \
+    --optimizer muon --weight-decay 0.05 --clip-norm 1 --lr 4e-3 \
+    --lr-scheduler polynomial_decay --warmup-updates "$((updates / 10))" --total-num-update "$updates" \
+    --max-update "$updates" --stop-time-hours "$((MINUTES * 21 * percent))e-5" --max-tokens 768 \
+    --num-workers 0 --validate-interval 1000 --save-interval 1000 --no-epoch-checkpoints \
     --log-format simple --log-interval 100 ${PRECISION[@]+"${PRECISION[@]}"} "$@" 2>&1 |
     tee -a "$LOG" | while read -r line; do
     if [[ $line =~ train_inner.*forward_loss=([0-9.]+).*num_updates=([0-9]+) ]]; then
       echo "$name: update ${BASH_REMATCH[2]} of $updates, forward loss ${BASH_REMATCH[1]}" >&2
     fi
   done
-}
-
-train_both() {
-  train ar $(($1 * UPDATES_A_MINUTE * 5 / 4)) --arch mmi_ar_tiny &
-  train nat $(($1 * UPDATES_A_MINUTE)) --arch mmi_nat_tiny --mask-predict 0.7
-  wait $!
 }
 
 decode() {
@@ -59,20 +58,24 @@ decode() {
   done
 }
 
-# After minutes of training the LM knows more English than the network, so it gets much weight.
-# A tuned λ would buy diversity with broken words.
-tune_and_decode() {
-  decode ar ar-mmi nat nat-mmi &
-  mmi-nat tune "$RUN" --systems nat-fast,nat-best --lines 200 --cpu \
-    --mmi-lambda 0.97 --ngram-weight 4 --top-tokens 64 --search-beam 32 --length-shift 1 >&2
-  decode nat-fast nat-best
+train_models() {
+  train dag 100 10 --arch mmi_dag_tiny --backward-models none --vertices-per-token 0 --extra-vertices 20 &
+  train ar 65 13 --arch mmi_ar_tiny
+  train nat 30 13 --arch mmi_nat_tiny
   wait $!
 }
 
-stage prepare '' 'text data-bin lm.arpa' prepare
-stage train prepare 'ar nat' train_both "$MINUTES"
-stage decode train 'output tuned.json' tune_and_decode
-SYSTEMS=(ar ar-mmi nat nat-mmi nat-fast nat-best)
+tune_and_decode() {
+  decode ar ar-mmi nat nat-mmi &
+  mmi-nat tune "$RUN" --system dag-mmi --cpu >&2
+  decode dag-mmi
+  wait $!
+}
+
+stage prepare '' 'text data-bin lm.arpa counts.npz' prepare_run
+INPUTS=$MINUTES stage train prepare 'ar nat dag output tuned.json' train_models
+stage decode train '' tune_and_decode
+SYSTEMS=(ar ar-mmi nat nat-mmi dag-mmi)
 python "$HERE/show.py" "$RUN" "${SYSTEMS[@]}"
 mmi-nat report "$RUN" --reuse --cpu "${SYSTEMS[@]/#/--system=}"
 echo "Talk to it with: mmi-nat chat $RUN" >&2
