@@ -81,10 +81,12 @@ def test_translation_from_the_downloads_and_again(recipe, mirror, tmp_path):
             (folder / f"{name}.{lang}.gz").write_bytes(gzip.compress(side(rows, index).encode()))
     run = tmp_path / "run"
     command = ["wmt/run.sh", "--out", run, "--mirror", address, "--systems", "dag-best", *QUICK]
-    recipe(*command)
+    room = {"DAG_FLAGS": "--extra-vertices 24"}  # an untrained teacher never stops early
+    recipe(*command, **room)
     assert "tokenized_bleu" in results(run)["dag-best"]
     assert len((run / "output/test.dag-best.txt").read_text().splitlines()) == 7
-    assert all(line.endswith("done already") for line in recipe(*command).stderr.splitlines())
+    again = recipe(*command, **room).stderr.splitlines()
+    assert all(line.endswith("done already") for line in again)
 
 
 def test_stock_data_and_a_stock_checkpoint_are_adopted(recipe, tmp_path):

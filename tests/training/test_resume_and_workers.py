@@ -125,7 +125,7 @@ def test_a_graph_trains_in_half_precision_with_muon_and_reports_long_pairs(tmp_p
         train(data, tmp_path / "dag", 2, *flags)
         state = read_checkpoint(train(data, tmp_path / "dag", 4, *flags))
     assert "1 of 23 training targets are too long" in caplog.text
-    assert '"too_long": "0.043"' in caplog.text and '"valid_too_long": "0.5"' in caplog.text
+    assert '"train_too_long": "0.043"' in caplog.text and '"valid_too_long": "0.5"' in caplog.text
     assert all(value.isfinite().all() for value in state["model"].values())
     kinds = {tuple(sorted(own)) for own in state["last_optimizer_state"]["state"].values()}
     assert kinds == {("momentum",), ("exp_avg", "exp_avg_sq", "step")}
