@@ -86,7 +86,8 @@ def training_step(hub: MmiHub, run: Run) -> None:
     hub.task.load_dataset("valid")
     data, criterion = hub.task.dataset("valid"), JointCriterion(hub.task, 0.1)
     order = data.ordered_indices()
-    batches = [data.collater([data[i] for i in order[at : at + 32]]) for at in (200, 500, 800)]
+    starts = (len(order) * tenths // 10 for tenths in (2, 5, 8))
+    batches = [data.collater([data[i] for i in order[at : at + 32]]) for at in starts]
 
     def step(model: NatPair, batch: dict) -> None:
         criterion(model, batch)[0].backward()
