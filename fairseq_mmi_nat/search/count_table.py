@@ -5,8 +5,6 @@
 U is the unigram of sources. The excess is sparse, and the floor holds the rest of each row of T.
 """
 
-import hashlib
-import json
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -18,6 +16,7 @@ from numba import njit
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
+from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
 
 TABLE_FORMAT = 1
 _FACTORS = 16  # multiplied before a log is taken; more could overflow
@@ -31,7 +30,7 @@ class CountTable(NamedTuple):
     log_unigram: np.ndarray  # float32 [V]
 
     def save(self, path: Path, vocabulary: Sequence[str]) -> None:
-        stamp = {"format": TABLE_FORMAT, "vocabulary": _fingerprint(vocabulary)}
+        stamp = {"format": TABLE_FORMAT, "vocabulary": vocabulary_digest(vocabulary).hexdigest()}
         with staged(path) as scratch, scratch.open("wb") as stream:
             np.savez_compressed(stream, **stamp, **self._asdict())  # type: ignore[arg-type]
 
@@ -46,15 +45,11 @@ class CountTable(NamedTuple):
                     raise UserError(
                         f"{path} was written by a newer release: upgrade fairseq_mmi_nat"
                     )
-                if saved["vocabulary"] != _fingerprint(vocabulary):
+                if saved["vocabulary"] != vocabulary_digest(vocabulary).hexdigest():
                     raise UserError(f"{path} was counted with another dictionary: {again}")
                 return cls(*(saved[name] for name in cls._fields))
         except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, TypeError) as error:
             raise UserError(f"{path} is damaged or is no counted table: {again}") from error
-
-
-def _fingerprint(vocabulary: Sequence[str]) -> str:
-    return hashlib.sha256(json.dumps(list(vocabulary)).encode()).hexdigest()
 
 
 @njit(cache=True, nogil=True, forceinline=True)

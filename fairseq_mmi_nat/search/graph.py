@@ -25,7 +25,7 @@ _VECTORISED = {"reassoc", "contract"}
 # A hypothesis, with the unweighted scores of its last token and of </s> after it.
 PREFIX = np.dtype(
     [(name, "i4") for name in ("parent", "choice", "length", "state")]
-    + [(name, "f4") for name in ("forward", "lm", "gain", "end", "end_lm")]
+    + [(name, "f4") for name in ("forward", "lm", "end", "end_lm")]
     + [("total", "f8")],  # weighted, and with </s> once the search has left it
     align=True,
 )
@@ -77,12 +77,12 @@ class GraphSearch:
 
         Each is also a finished text, whose `total` is -inf where it may not or cannot end.
         """
-        if lm is not None:
-            lm.check_tokens(lattice.tokens)
-        automaton = flat_automaton(lattice.tokens) if lm is None else lm.automaton
-        ceilings = np.zeros(len(lattice.tokens), np.float32)
-        if lm is not None:
-            ceilings = lm.ceilings[lattice.tokens].astype(np.float32)
+        tokens = lattice.tokens
+        if lm is None:
+            automaton, ceilings = flat_automaton(tokens), np.zeros(len(tokens), np.float32)
+        else:
+            lm.check_tokens(tokens)
+            automaton, ceilings = lm.automaton, lm.ceilings[tokens].astype(np.float32)
         weights = (float(self.forward_weight), float(self.lm_weight), float(self.gain_weight))
         limits = (int(self.beam), int(shortest), int(longest))
         return _search(lattice, automaton, ceilings, weights, limits, self.once, self.block)
@@ -139,7 +139,7 @@ def _search(
     probs, paid, blocked = np.empty(width), np.empty(width, np.bool_), np.empty(width, np.bool_)
     first, used = 0, 1  # the beam is tree[first:used]
     for length in range(longest + 1):
-        best = [(0.0, 0, 0, 0, 0.0, 0.0, 0.0) for _ in range(0)]  # a heap, the worst on top
+        best = [(0.0, 0, 0, 0, 0.0, 0.0) for _ in range(0)]  # a heap, the worst on top
         for node in range(first, used):
             prefix, onward = tree[node], reached[node - first]
             _spread(places[node - first], links, length, onward)
@@ -156,7 +156,7 @@ def _search(
                 if len(best) == beam and total + lm_weight * ceilings[choice] < best[0][0]:
                     continue
                 logprob, state = advance(lm, np.int64(prefix.state), tokens[choice])  # type: ignore[arg-type]
-                entry = (total + lm_weight * logprob, -node, -choice, state, forward, logprob, gain)
+                entry = (total + lm_weight * logprob, -node, -choice, state, forward, logprob)
                 if len(best) < beam:
                     heapq.heappush(best, entry)
                 elif entry > best[0]:
@@ -171,10 +171,10 @@ def _search(
                 prefix.end_lm = advance(lm, np.int64(prefix.state), np.int64(EOS))[0]  # type: ignore[arg-type]
                 prefix.total += forward_weight * np.log(end) + lm_weight * prefix.end_lm
         for rank in range(len(best) - 1, -1, -1):  # best first, which prunes the others soonest
-            total, parent, choice, state, forward, logprob, gain = heapq.heappop(best)
+            total, parent, choice, state, forward, logprob = heapq.heappop(best)
             new, scale = tree[used + rank], np.exp(-forward)
             new.parent, new.choice, new.length, new.state = -parent, -choice, length + 1, state
-            new.forward, new.lm, new.gain, new.total = forward, logprob, gain, total
+            new.forward, new.lm, new.total = forward, logprob, total
             for vertex in range(size):
                 arriving = reached[new.parent - first, vertex]
                 places[rank, vertex] = arriving * emissions[vertex, new.choice] * scale

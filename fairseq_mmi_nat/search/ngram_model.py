@@ -1,7 +1,5 @@
 """An ARPA language model over a run's vocabulary, with a binary cache beside its file."""
 
-import hashlib
-import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +16,7 @@ from fairseq_mmi_nat.search.automaton import (
     find_ceilings,
     score_sentence,
 )
+from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
 
 logger = logging.getLogger(__name__)
 
@@ -99,7 +98,7 @@ def _has_word_starts(symbols: Sequence[str]) -> bool:
 
 def _fingerprint(path: Path, vocabulary: Sequence[str]) -> str:
     """Depends on content alone, so a folder may be moved or copied with its cache."""
-    digest = hashlib.sha256(json.dumps(list(vocabulary)).encode())
+    digest = vocabulary_digest(vocabulary)
     with path.open("rb") as stream:
         while block := stream.read(1 << 20):
             digest.update(block)
