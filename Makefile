@@ -8,7 +8,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 install: $(VENV)/installed
 
 # torch goes first and pinned, so that pip never searches through its large builds.
-$(VENV)/installed: setup.py
+$(VENV)/installed: setup.py requirements-runtime.txt
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet '$(TORCH)'
 	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'

@@ -1,143 +1,142 @@
-"""Our systems against their peers, on the same sentences and threads.
+"""Quality against time, from text to text: python benchmarks/speed.py RUN... [--plot FILE.svg]
 
-    python benchmarks/speed.py RUN            the run's trained models, with BLEU
-    python benchmarks/speed.py RUN --base     untrained base size, 32,000 tokens, 20 in and out
-
-Times are from token ids to token ids.
+The runs share their data and differ in their models' shapes. Each gives its packed systems, and
+CTranslate2 on its AR model. The first also gives systems through fairseq.
 """
 
 import argparse
 import logging
-import random
-import shutil
-import subprocess
-import sys
+import statistics
 import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import ctranslate2
 import peers
 import torch
-from timing import medians
+from timing import in_turns, milliseconds
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.cli.main import main as mmi_nat
 from fairseq_mmi_nat.evaluation import Scorer
-from fairseq_mmi_nat.evaluation.results import align
-from fairseq_mmi_nat.files import write_lines
-from fairseq_mmi_nat.models.nat_forward import MAX_LENGTH_DIFFERENCE
 from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.pipeline.systems import as_arguments, available_systems
+from fairseq_mmi_nat.tables import align
 
-BASE_TOKENS, BASE_LENGTH = 32000, 20
-FAIRSEQ, CTRANSLATE2, FAIRSEQ_NAT = "fairseq AR + MMI", "CTranslate2 AR + MMI", "fairseq NAT"
-
-
-def command(*words: object) -> None:
-    program = Path(sys.executable).with_name(str(words[0]))
-    subprocess.run([program, *map(str, words[1:])], check=True, capture_output=True)
+PACKED, THROUGH_FAIRSEQ = ("dag-mmi", "nat-fast"), ("dag-mmi", "dag-best", "ar-mmi")
+BEAMS = {"greedy": 1, "beam 5": 5}
+LINES_A_TURN, BULK_ROUNDS = 10, 3
 
 
-def untrained_base_run(like: Run, folder: Path) -> Run:
-    """With the tuned settings of `like`, and an LM of random text."""
-    words, rng = [f"w{n}" for n in range(BASE_TOKENS - 4)], random.Random(1)
-    write_lines(folder / "words", words)
-    for name in ("train.src", "train.tgt", "valid.src", "valid.tgt"):
-        count = 1600 if name.startswith("train") else 64
-        stream = rng.sample(words, len(words)) + words
-        write_lines(
-            folder / name, (" ".join(stream[BASE_LENGTH * n :][:BASE_LENGTH]) for n in range(count))
+@dataclass(frozen=True)
+class Result:
+    engine: str
+    system: str
+    bleu: float | None
+    alone: float
+    bulk: float
+
+
+def layers(run: Run, system: str) -> str:
+    cfg = fairseq_mmi_nat.load(run.folder, system, cpu=True).models[0].cfg
+    return f"{cfg.encoder_layers}+{cfg.decoder_layers}"
+
+
+def engines(
+    args: argparse.Namespace, run: Run, scratch: Path, through_fairseq: bool
+) -> Iterator[tuple[tuple[str, str], peers.Engine]]:
+    held, shortlist = available_systems(run), None
+    forced = {"min_len": args.length, "max_len_b": args.length} if args.length else {}
+    for system in (name for name in PACKED if name in held):
+        path = scratch / f"{system}.mmi"
+        flags = forced | {"shortlist": args.shortlist, "lines": 0 if args.length else None}
+        if mmi_nat(
+            ["pack", str(run.folder), *as_arguments({"system": system, "out": path, **flags})]
+        ):
+            raise SystemExit(1)
+        model = fairseq_mmi_nat.load(path, threads=args.threads)
+        shortlist = shortlist or model.parts.shortlist
+        yield ("packed", f"{system}, {layers(run, system)}"), model.translate
+    if "ar" in held:
+        precision = "float16" if args.fp16 else "int8"
+        translator = ctranslate2.Translator(
+            peers.convert(run, shortlist, scratch),
+            args.device,
+            compute_type=precision,
+            intra_threads=args.threads,
         )
-    text = [
-        "--train",
-        folder / "train",
-        "--valid",
-        folder / "valid",
-        "--vocabulary",
-        folder / "words",
-    ]
-    command("mmi-nat", "prepare", *text, "--out", folder)
-    command("mmi-nat", "lm", folder)
-    command("mmi-nat", "counts", folder)
-    train = [
-        "fairseq-train",
-        folder / "data-bin",
-        "--user-dir",
-        fairseq_mmi_nat.__path__[0],
-        "--cpu",
-    ]
-    train += ["--task=mmi", "--criterion=mmi_joint", "--optimizer=sgd", "--lr=0", "--max-update=1"]
-    train += ["--batch-size=1", "--disable-validation", "--no-epoch-checkpoints"]
-    fast = ["--backward-models=lexical", "--vocab-attention-layers=none", "--mask-predict=1"]
-    command(*train, "--arch=mmi_ar_base", "--save-dir", folder / "ar")
-    command(*train, "--arch=mmi_dag_base", "--backward-models=none", "--save-dir", folder / "dag")
-    command(*train, "--arch=mmi_nat_base", *fast, "--save-dir", folder / "nat-fast")
-    if like.tuned.exists():
-        shutil.copy(like.tuned, folder)
-    return Run.open(folder)
+        lenpen = fairseq_mmi_nat.load(run.folder, "ar", cpu=True).options().lenpen
+        search: dict[str, Any] = {"max_batch_size": args.bulk, "length_penalty": lenpen}
+        if args.length:
+            search |= {"min_decoding_length": args.length, "max_decoding_length": args.length}
+        for name, beam in BEAMS.items():
+            for mapped in (False, True) if shortlist else (False,):
+                label = f"{name}, {layers(run, 'ar')}{', map' * mapped}"
+                engine = peers.engine(run, translator, beam_size=beam, use_vmap=mapped, **search)
+                yield (f"CTranslate2 {precision}", label), engine
+    flags = {"cpu": args.device == "cpu", "fp16": args.fp16, "batch_size": args.bulk, **forced}
+    for system in (name for name in THROUGH_FAIRSEQ if name in held and through_fairseq):
+        hub = fairseq_mmi_nat.load(run.folder, system, **flags)
+        yield ("fairseq", f"{system}, {layers(run, system)}"), hub.translate
 
 
-def measure(args: argparse.Namespace, scratch: Path) -> None:
-    run, length = Run.open(args.run), BASE_LENGTH if args.base else None
-    if args.base:
-        run = untrained_base_run(run, scratch)
-    flags = {"cpu": args.device == "cpu", "fp16": args.fp16, "batch_size": args.bulk}
-    ar = fairseq_mmi_nat.load(run.folder, "ar-mmi", **flags)
-    engines = {
-        FAIRSEQ: peers.fairseq_mmi(ar, length),
-        CTRANSLATE2: peers.ctranslate2_mmi(ar, run, scratch / "export", length),
-        FAIRSEQ_NAT: peers.fairseq_nat(ar),
-    }
-    for name in args.systems.split(","):
-        graph = name.startswith("dag")
-        limits = {"min_len": length, "max_len_b": length} if graph else {}
-        hub = fairseq_mmi_nat.load(run.folder, name, **flags, **limits)
-        if args.base and not graph:  # lengths centre on the source's
-            classifier = hub.models[0].forward_model.length_classifier
-            offsets = torch.arange(len(classifier.bias)) - MAX_LENGTH_DIFFERENCE
-            classifier.bias.copy_(-10 * offsets.abs())
-        engines[name] = hub.best_tokens
-
-    split = "valid" if args.base else "test"
-    sources = run.sources(split)[: args.lines or (16 if args.base else 320)]
-    alone = medians(engines, [[row] for row in sources[: len(sources) // 3]])
-    by_length = sorted(sources, key=len)
-    batches = [by_length[at : at + args.bulk] for at in range(0, len(sources), args.bulk)]
-    bulk = medians(engines, batches * (3 if len(batches) == 1 else 1))
-    scorer = Scorer(run.lines(split, run.langs[1])[: len(sources)])
-    table = [
-        ["System", "BLEU", "Batch 1, ms", "x fairseq", "x CT2", "Bulk, ms", "x fairseq", "x CT2"]
+def measure(args: argparse.Namespace, scratch: Path) -> list[Result]:
+    runs, calls = [Run.open(folder) for folder in args.runs], {}
+    for number, run in enumerate(runs):
+        calls.update(engines(args, run, scratch / str(number), number == 0))
+    sources, references = (runs[0].lines("test", lang) for lang in runs[0].langs)
+    single = [[line] for line in sources[: args.lines]]
+    alone = in_turns(
+        calls, [single[n : n + LINES_A_TURN] for n in range(0, len(single), LINES_A_TURN)]
+    )
+    rounds = [
+        {n: milliseconds(call, sources) for n, call in calls.items()} for _ in range(BULK_ROUNDS)
     ]
-    for name, engine in engines.items():
-        row = [name, "-"]
-        if not args.base and name != FAIRSEQ_NAT:
-            found = [
-                y
-                for at in range(0, len(sources), args.bulk)
-                for y in engine(sources[at : at + args.bulk])
-            ]
-            row[1] = f"{scorer.score([ar.text(y) for y in found])['bleu']:.1f}"
-        for times, size in ((alone, 1), (bulk, len(batches[0]))):
-            gains = [times[peer] / times[name] for peer in (FAIRSEQ, CTRANSLATE2)]
-            row += [f"{value:.1f}" for value in (times[name] / size, *gains)]
-        table.append(row)
-    print(align(table))
+    scorer = Scorer(references)
+    return [
+        Result(
+            *name,
+            None if args.length else scorer.score(calls[name](sources))["bleu"],
+            alone[name],
+            statistics.median(times[name] for times in rounds) / len(sources),
+        )
+        for name in sorted(calls)
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path)
-    parser.add_argument("--base", action="store_true")
-    parser.add_argument("--systems", default="dag-mmi,dag-best,nat-fast")
-    parser.add_argument("--lines", type=int, help="default: 320, or 16 with --base")
-    parser.add_argument("--bulk", type=int, default=32, help="sentences in a batch")
-    parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--fp16", action="store_true")
+    add = parser.add_argument
+    add("runs", type=Path, nargs="+", metavar="RUN")
+    add("--plot", type=Path, help="draw BLEU against time into this file")
+    add("--length", type=int, help="force replies of this many tokens, for untrained models")
+    add("--shortlist", type=int, help="as for mmi-nat pack")
+    add("--lines", type=int, default=300, help="test lines that are timed one at a time")
+    add("--bulk", type=int, default=32, help="sentences in a batch")
+    add("--threads", type=int, default=1)
+    add("--device", choices=("cpu", "cuda"), default="cpu", help="packed models stay on the CPU")
+    add("--fp16", action="store_true")
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU")
+    if args.plot and args.length:
+        parser.error("--plot needs BLEU, which forced lengths do not have")
     torch.set_num_threads(args.threads)
+    fairseq_mmi_nat.register()
     logging.root.setLevel(logging.WARNING)  # importing fairseq sets it to print everything
     with tempfile.TemporaryDirectory() as scratch:
-        measure(args, Path(scratch))
+        results = measure(args, Path(scratch))
+    rows = [["System", "BLEU", "Batch 1, ms", "Bulk, ms"]]
+    for r in results:
+        bleu = "-" if r.bleu is None else f"{r.bleu:.1f}"
+        rows.append([f"{r.engine}: {r.system}", bleu, f"{r.alone:.2f}", f"{r.bulk:.2f}"])
+    print(align(rows))
+    if args.plot:
+        from speed_plot import draw
+
+        draw(results, args.plot)
 
 
 if __name__ == "__main__":

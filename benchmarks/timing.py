@@ -22,3 +22,15 @@ def medians(calls: Mapping[str, Callable[[Any], Any]], inputs: Sequence[Any]) ->
         call(inputs[0])
     times = [{name: milliseconds(call, item) for name, call in calls.items()} for item in inputs]
     return {name: statistics.median(row[name] for row in times) for name in calls}
+
+
+def in_turns(
+    calls: Mapping[str, Callable[[Any], Any]], blocks: Sequence[Sequence[Any]]
+) -> dict[str, float]:
+    """As `medians`, but a turn is a block of inputs, so that weights stay in the cache."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    for block in blocks:
+        for name, call in calls.items():
+            call(block[0])
+            times[name] += [milliseconds(call, item) for item in block]
+    return {name: statistics.median(own) for name, own in times.items()}

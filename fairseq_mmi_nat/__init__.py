@@ -4,12 +4,9 @@ import importlib
 import logging
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fairseq_mmi_nat.errors import report_briefly
-
-if TYPE_CHECKING:
-    from fairseq_mmi_nat.hub import MmiHub
+from fairseq_mmi_nat.errors import needing_full_install, report_briefly
 
 __all__ = ["load", "register"]
 
@@ -29,15 +26,17 @@ def register() -> None:
         importlib.import_module(f"{__name__}.{module}")
 
 
-def load(path: str | Path, /, system: str | None = None, **flags: Any) -> "MmiHub":
-    """Load a run folder, or a checkpoint that stands in one, ready to generate.
+def load(path: str | Path | None = None, /, system: str | None = None, **flags: Any) -> Any:
+    """Load a run folder, a checkpoint in one, a packed model, or else the shipped chat model.
 
-    `flags` are generation flags with underscores: `load("runs/demo", mmi_lambda=0.7)`.
+    Each gives a `replies.Replier`; that of a run is a `hub.MmiHub`. `flags` are `threads`, and
+    generation flags with underscores: `load("runs/demo", mmi_lambda=0.7)`.
     """
-    register()
-    return importlib.import_module(f"{__name__}.pipeline.loading").load(Path(path), system, flags)
+    opening = importlib.import_module(f"{__name__}.opening")
+    with needing_full_install():
+        return opening.load(None if path is None else Path(path), system, flags)
 
 
 # fairseq's --user-dir only imports the package. Other importers should not wait for fairseq.
-if "fairseq" in sys.modules:
+if sys.modules.get("fairseq"):
     register()

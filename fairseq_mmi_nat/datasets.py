@@ -1,6 +1,5 @@
 """Reading binarised lines, and cutting overlong ones, which fairseq would refuse or drop."""
 
-import logging
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,7 @@ from fairseq.data import BaseWrapperDataset, LanguagePairDataset
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 from torch import Tensor
 
-logger = logging.getLogger(__name__)
-
-NAMED_LINES = 10
+from fairseq_mmi_nat.text import warn_of_cuts
 
 
 def flat_tokens(dataset: Any) -> np.ndarray:
@@ -24,14 +21,6 @@ def flat_tokens(dataset: Any) -> np.ndarray:
 def cut(tokens: Tensor, limit: int) -> Tensor:
     """At most `limit` tokens, of which the last is still </s>."""
     return tokens if len(tokens) <= limit else torch.cat([tokens[: limit - 1], tokens[-1:]])
-
-
-def warn_of_cuts(sizes: np.ndarray, limit: int, name: str, first_line: int = 1) -> None:
-    lines = np.flatnonzero(sizes > limit) + first_line
-    if len(lines):
-        named = ", ".join(f"line {number}" for number in lines[:NAMED_LINES])
-        more = f" and {len(lines) - NAMED_LINES} more" if len(lines) > NAMED_LINES else ""
-        logger.warning(f"{name}: cut to the model's {limit - 1} tokens: {named}{more}")
 
 
 class CutDataset(BaseWrapperDataset):

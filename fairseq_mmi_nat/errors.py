@@ -2,7 +2,11 @@
 
 import importlib
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType, TracebackType
+
+BEYOND_THE_RUNTIME = ("torch", "fairseq", "onnx", "sacrebleu", "sklearn", "scipy", "jinja2")
 
 
 class UserError(Exception):
@@ -17,6 +21,20 @@ def report_briefly(
         print(f"fairseq_mmi_nat: {error}", file=sys.stderr)
     else:
         sys.__excepthook__(kind, error, trace)
+
+
+@contextmanager
+def needing_full_install() -> Iterator[None]:
+    """Name the cause where the runtime of packed models was installed alone."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in BEYOND_THE_RUNTIME:
+            raise
+        raise UserError(
+            f"this needs {error.name}, which only packed models can do without: "
+            "run pip install . in the project's folder"
+        ) from error
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -6,17 +6,18 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import zip_longest
 from pathlib import Path
-from typing import IO, TextIO
+from typing import IO, Any, TextIO, cast
 
 from fairseq_mmi_nat.errors import UserError
 
 UNKNOWN_WORD = "\u2047"
 """Stands in a corpus for a word that its makers did not keep. It is never learned as text."""
 
+_MOST_WAITING = 2**20  # bytes
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -41,6 +42,43 @@ def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Itera
         ) from error
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{name} is a damaged gzip file ({error}): fetch it again") from error
+
+
+class _Pausing(io.BufferedIOBase):
+    """Takes all that is waiting in a pipe, and calls `on_pause` before it waits for more."""
+
+    def __init__(self, stream: Any, on_pause: Callable[[], None]) -> None:
+        self.stream, self.on_pause, self.waiting = stream, on_pause, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def read1(self, size: int = -1) -> bytes:
+        if data := self.waiting.read(size):
+            return data
+        self.on_pause()
+        self.waiting = io.BytesIO(self.stream.read1(_MOST_WAITING))
+        return self.waiting.read(size)
+
+
+def feed_blocks(
+    stream: IO[bytes], name: str, encoding: str, most: int, take: Callable[[list[str]], None]
+) -> None:
+    """Hand on lines, `most` at a time, or fewer where the writer may be waiting for an answer."""
+    block: list[str] = []
+
+    def flush() -> None:
+        if block:
+            take(block.copy())
+            block.clear()
+
+    if not stream.seekable() or stream.isatty():
+        stream = cast(IO[bytes], _Pausing(stream, flush))
+    for line in decode_lines(stream, name, encoding):
+        block.append(line)
+        if len(block) == most:
+            flush()
+    flush()
 
 
 def open_bytes(path: Path) -> IO[bytes]:

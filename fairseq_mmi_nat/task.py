@@ -20,14 +20,14 @@ from omegaconf import II
 from torch import Tensor, nn
 
 from fairseq_mmi_nat.checkpoints import check_stock_vocabulary
-from fairseq_mmi_nat.datasets import cut, cut_pairs, warn_of_cuts
+from fairseq_mmi_nat.datasets import cut, cut_pairs
 from fairseq_mmi_nat.decoding.options import GenerationFlags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.syntax.orders import Plan, read_orders
 from fairseq_mmi_nat.tensors import UNK
-from fairseq_mmi_nat.text import COUNTS_FILE, TextCodec
+from fairseq_mmi_nat.text import COUNTS_FILE, TextCodec, warn_of_cuts
 
 
 @dataclass

@@ -10,6 +10,7 @@ Legend of axes, for the whole package:
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -53,6 +54,11 @@ def mean_probability(log_probs: list[Tensor]) -> Tensor:
     if len(log_probs) == 1:
         return log_probs[0]
     return torch.stack(log_probs).logsumexp(0) - math.log(len(log_probs))
+
+
+def longest(lengths: Tensor) -> Any:
+    """A number, but a tensor while an export traces the model, which would freeze a number."""
+    return lengths.max() if torch.jit.is_tracing() else int(lengths.max())
 
 
 def length_mask(lengths: Tensor, width: int) -> Tensor:

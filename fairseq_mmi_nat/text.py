@@ -1,14 +1,20 @@
 """Between users' text and a run's tokens."""
 
+import logging
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import UNKNOWN_WORD
 from fairseq_mmi_nat.records import read_record, write_record
+
+logger = logging.getLogger(__name__)
 
 CORPUS_FACTS = "corpus.json"
 COUNTS_FILE = "counts.npz"
@@ -17,6 +23,22 @@ SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
 UNKNOWN_SYMBOL = "<unk>"
 WORD_START = "\u2581"
 BPE_JOINT = "@@"
+NAMED_LINES = 10
+
+
+def is_special(index: int, symbol: str) -> bool:
+    """fairseq's symbols, its fillers that pad a dictionary, and the mark between turns."""
+    return (
+        index < len(SPECIAL_SYMBOLS) or symbol.startswith("madeupword") or TURN_SEPARATOR in symbol
+    )
+
+
+def warn_of_cuts(sizes: np.ndarray, limit: int, name: str, first_line: int = 1) -> None:
+    lines = np.flatnonzero(sizes > limit) + first_line
+    if len(lines):
+        named = ", ".join(f"line {number}" for number in lines[:NAMED_LINES])
+        more = f" and {len(lines) - NAMED_LINES} more" if len(lines) > NAMED_LINES else ""
+        logger.warning(f"{name}: cut to the model's {limit - 1} tokens: {named}{more}")
 
 
 @dataclass(frozen=True)
@@ -41,7 +63,7 @@ class CorpusFacts:
 class TextCodec:
     """With a SentencePiece model, raw text; without one, words or `@@ ` pieces as they stand."""
 
-    sentencepiece: Path | None = None
+    sentencepiece: Path | bytes | None = None
     normaliser: str | None = None
 
     @classmethod
@@ -53,6 +75,8 @@ class TextCodec:
     def _processor(self) -> Any:
         from sentencepiece import SentencePieceProcessor
 
+        if isinstance(self.sentencepiece, bytes):
+            return SentencePieceProcessor(model_proto=self.sentencepiece)
         try:
             return SentencePieceProcessor(model_file=str(self.sentencepiece))
         except (OSError, RuntimeError) as error:

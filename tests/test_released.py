@@ -21,6 +21,7 @@ from fairseq_mmi_nat.models.config import ArConfig, DagConfig, NatConfig
 from fairseq_mmi_nat.models.critic import CriticConfig
 from fairseq_mmi_nat.muon import MuonConfig
 from fairseq_mmi_nat.pipeline.systems import SYSTEMS
+from fairseq_mmi_nat.runtime.model import PackedModel
 from fairseq_mmi_nat.task import MmiTaskConfig
 
 from commands import mmi_nat
@@ -54,9 +55,11 @@ def public_names():
     }
     names |= {c.__name__: [flag_name(field.name) for field in own_fields(c)] for c in CONFIGS}
     names |= {c.__name__: [field.name for field in fields(c)] for c in (Reply, Token)}
-    calls = [fairseq_mmi_nat.load, MmiHub.generate, MmiHub.translate, MmiHub.rerank]
-    calls += [BackwardModel.__init__, BackwardModel.loss, BackwardModel.score]
-    names |= {call.__qualname__: list(inspect.signature(call).parameters) for call in calls}
+    methods = dict.fromkeys((MmiHub, PackedModel), ("generate", "translate", "rerank"))
+    methods[BackwardModel] = ("__init__", "loss", "score")
+    calls = {f"{c.__name__}.{name}": getattr(c, name) for c in methods for name in methods[c]}
+    calls["load"] = fairseq_mmi_nat.load
+    names |= {name: list(inspect.signature(call).parameters) for name, call in calls.items()}
     registered = [*ARCH_MODEL_REGISTRY, *TASK_REGISTRY, *CRITERION_REGISTRY]
     names["registered"] = [name for name in registered if name.startswith("mmi")]
     return names | {"systems": list(SYSTEMS), "backward models": list(BACKWARD_MODELS)}
@@ -90,3 +93,13 @@ def test_every_flag_has_help_that_names_its_default():
             assert action.help, (name, action.dest)
             if action.option_strings and not action.required and action.dest != "help":
                 assert "default" in formatter._get_help_string(action), (name, action.dest)
+
+
+@pytest.mark.parametrize("name", ["graph", "chain"])
+def test_the_frozen_packs_give_their_stored_outputs(name):
+    stored = json.loads((FROZEN / "pack-outputs.json").read_text())
+    groups = fairseq_mmi_nat.load(FROZEN / f"packs/{name}.mmi").generate(stored["sources"])
+    texts, scores = zip(*stored["packs"][name], strict=True)
+    assert tuple(group[0].text for group in groups) == texts
+    # int8 rounds its inputs, and another CPU may round a few of them the other way.
+    assert [group[0].score for group in groups] == pytest.approx(scores, abs=0.03)

@@ -10,6 +10,25 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def whole(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number from 0 up")
+    return int(text)
+
+
+def add_model(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "run",
+        type=Path,
+        nargs="?",
+        metavar="MODEL",
+        help="a run folder or a packed .mmi file (default: the shipped chat model)",
+    )
+    parser.add_argument(
+        "--threads", type=positive, help="cores to use (default: 1 if packed, else torch's choice)"
+    )
+
+
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
 

@@ -5,16 +5,18 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import suppress
 
-from fairseq_mmi_nat.cli.arguments import add_run, add_system
+from fairseq_mmi_nat.cli.arguments import add_model, add_system
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import decode_lines
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.opening import locate
+from fairseq_mmi_nat.pipeline.conversation import Conversation
 
 TAKES_FAIRSEQ_FLAGS = True
+MODEL_IS_OPTIONAL = True
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add_run(parser)
+    add_model(parser)
     add_system(parser)
     parser.add_argument("--encoding", default="utf-8", help="encoding of piped input")
 
@@ -28,12 +30,13 @@ def _typed_lines() -> Iterator[str]:
 
 
 def run(args: Namespace) -> None:
-    folder = Run.open(args.run)
-    from fairseq_mmi_nat.pipeline.conversation import Conversation
-
-    conversation = Conversation(folder, args.system, args.flags)
+    conversation = Conversation(locate(args.run), args.system, args.flags, args.threads)
     piped = decode_lines(sys.stdin.buffer, "standard input", args.encoding)
     try:
+        if args.run is None:
+            print(
+                "This is a small demonstration: its replies can be wrong or rude.", file=sys.stderr
+            )
         print(f"Talking to {conversation.system}. /help lists the commands.", file=sys.stderr)
         for line in map(str.strip, _typed_lines() if sys.stdin.isatty() else piped):
             if line.lower() == "/quit":

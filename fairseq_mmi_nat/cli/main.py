@@ -11,8 +11,10 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
+from pathlib import Path
 
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, needing_full_install
 
 COMMANDS = {
     "extract": "turn a raw corpus into source and target files",
@@ -22,8 +24,9 @@ COMMANDS = {
     "distill": "rewrite the training targets with an autoregressive teacher",
     "average": "average a model's last checkpoints",
     "tune": "tune each system's weights on the valid set",
+    "pack": "write a system as one small file that answers without torch",
     "decode": "text in, text out, in order",
-    "chat": "talk to a run",
+    "chat": "talk to a model",
     "evaluate": "measure text files against references",
     "report": "decode the test set with each system and write the run's report",
     "ratings": "write and read sheets for human judges",
@@ -64,10 +67,37 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def _parse_with_optional_model(
+    parser: argparse.ArgumentParser, argv: list[str]
+) -> tuple[argparse.Namespace, list[str]]:
+    """argparse knows no generation flag, and would take the 3 of `--nbest 3` for the model."""
+    from fairseq_mmi_nat.opening import PACK_SUFFIX
+
+    args, unknown = parser.parse_known_args(argv)
+    if (
+        args.run is None
+        or (args.run / "data-bin").is_dir()
+        or args.run.suffix.lower() == PACK_SUFFIX
+    ):
+        return args, unknown
+    for place, (flag, value) in enumerate(pairwise(argv)):
+        if (
+            flag in unknown
+            and flag.startswith("--")
+            and "=" not in flag
+            and Path(value) == args.run
+        ):
+            joined = [*argv[:place], f"{flag}={value}", *argv[place + 2 :]]
+            return _parse_with_optional_model(parser, joined)
+    return args, unknown
+
+
 def dispatch(argv: Sequence[str]) -> None:
     parser = build_parser(argv[0] if argv else None)
     args, unknown = parser.parse_known_args(argv)
     module = importlib.import_module(f"{__package__}.{args.command}")
+    if getattr(module, "MODEL_IS_OPTIONAL", False):
+        args, unknown = _parse_with_optional_model(parser, list(argv))
     if unknown and not getattr(module, "TAKES_FAIRSEQ_FLAGS", False):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     args.flags = unknown
@@ -80,7 +110,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(stream=sys.stderr, format="%(message)s", level=logging.WARNING)
     logging.getLogger("fairseq_mmi_nat").setLevel(logging.INFO)
     try:
-        dispatch(sys.argv[1:] if argv is None else argv)
+        with needing_full_install():
+            dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:
         # The reader has all it wants. Python flushes stdout again at exit, so point it elsewhere.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
+from fairseq_mmi_nat.decoding.paths import likeliest_lengths, shifted_lengths
 from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.nat import Encoded
 from fairseq_mmi_nat.models.nat_forward import NatForward
@@ -46,17 +47,13 @@ class ChainPass:
         )
         if log_probs.isnan().any():
             raise NotFiniteError
-        if shift:
-            log_probs = log_probs[
-                :, (torch.arange(models.longest) - shift).clamp(0, models.longest - 1)
-            ]
+        moved, device = shifted_lengths(log_probs.detach().cpu().numpy(), shift), log_probs.device
         if isinstance(lengths, int):
-            best, classes = log_probs.topk(min(lengths, models.longest))
-            self.sentence, rank = best.isfinite().nonzero(as_tuple=True)
-            self.lengths = classes[self.sentence, rank] + 1
+            chosen = likeliest_lengths(moved, lengths)
+            self.sentence, self.lengths = (torch.from_numpy(x).to(device) for x in chosen)
         else:
             self.sentence, self.lengths = torch.arange(len(source)).to(lengths), lengths
-        self.length_log_probs = log_probs[self.sentence, self.lengths - 1]
+        self.length_log_probs = torch.from_numpy(moved).to(device)[self.sentence, self.lengths - 1]
         self.mask = length_mask(self.lengths, int(self.lengths.max()))
 
     def _network_chunks(self, model: NatForward, count: int, width: int) -> list[slice]:

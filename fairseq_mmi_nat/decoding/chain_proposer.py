@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from fairseq_mmi_nat.decoding import paths
@@ -60,11 +58,8 @@ class ChainProposer(Proposer):
     ) -> list[Candidate]:
         target = Sentences.from_lists(replies, source.tokens.device)
         lattice = self._builder(source, target.lengths, options).build_for(target)
-        # A length that Eq. 8 cannot reach is as unlikely as a float can say, not impossible.
-        floor = math.log(np.finfo(np.float32).tiny)
-        lattice = replace(lattice, length_log_probs=lattice.length_log_probs.clip(floor))
-        found = self._best_paths(lattice, replace(options, repeats="allow"), 1)
-        return [paths.compare_lengths(group, options)[0] for group in found]
+        lm = self.resources.language_model(options)
+        return paths.given_paths(lattice, options, lm, torch.get_num_threads())
 
     def _builder(
         self, source: Sentences, lengths: int | torch.Tensor, options: DecodingOptions
@@ -83,12 +78,9 @@ class ChainProposer(Proposer):
     def _search(
         self, builder: LatticeBuilder, lattice: ChainLattice, options: DecodingOptions
     ) -> NBest:
-        lattice = refine(builder, lattice, options, self.resources.language_model(options))
-        return self._best_paths(lattice, options, self._paths_per_length(builder, options))
-
-    def _best_paths(self, lattice: ChainLattice, options: DecodingOptions, count: int) -> NBest:
-        lm = self.resources.language_model(options)
-        found = paths.best_paths(lattice, options, lm, count, torch.get_num_threads())
+        lm, count = self.resources.language_model(options), self._paths_per_length(builder, options)
+        lattice = refine(builder, lattice, options, lm)
+        found = paths.best_paths(lattice, options, lm, count, builder.threads)
         return paths.read_paths(lattice, found, lm is not None)
 
     def _rank(self, candidates: list[Candidate], options: DecodingOptions) -> list[Candidate]:

@@ -6,13 +6,18 @@ where forward and lm include </s>, gain is summed over the tokens, and v is `len
 """
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores
+from fairseq_mmi_nat.decoding.candidate import (
+    Candidate,
+    NatScores,
+    NotFiniteError,
+)
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.paths import lm_weight
 from fairseq_mmi_nat.search import NgramModel, graph
@@ -30,6 +35,22 @@ class Hypotheses(NamedTuple):
     with_lm: bool
 
 
+class Texts(NamedTuple):
+    """N finished texts of one source, with P tokens in all. Rows are padded with zeros."""
+
+    tokens: np.ndarray  # [N, T]
+    lengths: np.ndarray  # [N]
+    forward: np.ndarray  # [N, T + 1] with </s> after the last token
+    lm: np.ndarray | None  # the same
+    length_log_probs: np.ndarray  # [N]
+    totals: np.ndarray  # [N] as the search had them
+
+    def placed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """[P] each token, its position and its text's length: all that Eq. 7 needs to know."""
+        rows, positions = (np.arange(self.tokens.shape[1]) < self.lengths[:, None]).nonzero()
+        return self.tokens[rows, positions], positions.copy(), self.lengths[rows]
+
+
 def kept_candidates(options: DecodingOptions) -> int:
     """How many texts are scored exactly, and reranked where there is an AR model."""
     return max(options.global_candidates or options.search_beam, options.nbest)
@@ -38,6 +59,25 @@ def kept_candidates(options: DecodingOptions) -> int:
 def comparable(total: Any, length: Any, length_log_prob: Any, options: DecodingOptions) -> Any:
     prior = options.length_reward * length + options.length_weight * length_log_prob
     return total / (length + 1.0) ** options.lenpen + (1 - options.eq7_lambda) * prior
+
+
+def as_lattice(
+    log_links: np.ndarray, log_probs: np.ndarray, tokens: np.ndarray, gains: np.ndarray
+) -> GraphLattice:
+    """From a network's scores. `log_probs` [G, C + 1] are those of `tokens`, then of </s>."""
+    links, probs = np.exp(log_links, dtype=float), np.exp(log_probs, dtype=float)
+    if np.isnan(links.sum() + probs.sum()):
+        raise NotFiniteError
+    return GraphLattice(links, probs[:, :-1].copy(), probs[:, -1].copy(), tokens, gains)
+
+
+def gain_weight(options: DecodingOptions) -> float:
+    """What a gain counts beside the forward model's 1, when a vertex's best tokens are chosen."""
+    return options.eq7_lambda / max(1 - options.eq7_lambda, 1e-6)
+
+
+def length_limit(options: DecodingOptions, source_length: int, longest: int) -> int:
+    return max(1, min(int(options.max_len_a * source_length + options.max_len_b), longest))
 
 
 def search_graph(
@@ -66,41 +106,97 @@ def search_graph(
     return Hypotheses(tree, lattice.tokens, np.log(probs.clip(graph.TINY)), lm is not None)
 
 
-def best_texts(
+def finalists(
     found: Hypotheses, options: DecodingOptions, spell: Callable[[Sequence[int]], str]
-) -> list[Candidate]:
+) -> Texts:
     """Best first. Of token sequences that spell one text, only the best is kept."""
     tree, wanted = found.tree, kept_candidates(options)
     priors = found.length_log_probs[tree["length"]]
     scores = comparable(tree["total"], tree["length"], priors, options)
-    kept: dict[str, Candidate] = {}
-    for node in np.argsort(-scores, kind="stable"):
-        if len(kept) == wanted or scores[node] == -np.inf:
+    order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
+    kept: dict[str, int] = {}
+    for start in range(0, len(order), wanted):
+        nodes = order[start : start + wanted]
+        tokens, lengths, *_ = parts = graph.read_texts(tree, found.tokens, nodes)
+        for node, row, length in zip(*(x.tolist() for x in (nodes, tokens, lengths)), strict=True):
+            kept.setdefault(spell(row[:length]), node)
+        if len(kept) >= wanted:
             break
-        steps, last = graph.lineage(tree, node), tree[node]
-        tokens = tuple(found.tokens[steps["choice"]].tolist())
+    if len(order) == 0 or start or len(kept) < len(nodes):
+        nodes = np.array([*kept.values()][:wanted], np.int64)
+        parts = graph.read_texts(tree, found.tokens, nodes)
+    tokens, lengths, forward, lm = parts
+    return Texts(
+        tokens, lengths, forward, lm if found.with_lm else None, priors[nodes], tree["total"][nodes]
+    )
+
+
+def given_texts(
+    lattice: GraphLattice, tokens: Sequence[int], options: DecodingOptions, lm: NgramModel | None
+) -> Texts:
+    """One text from elsewhere, still without its backward term. The lattice's tokens ascend."""
+    log_probs = graph.text_log_probs(lattice, np.searchsorted(lattice.tokens, tokens).tolist())
+    length = max(graph.length_probs(lattice)[len(tokens) :][:1].sum(), graph.TINY)
+    return _one_text(tokens, log_probs, lm and lm.score(tokens), np.log(length), options)
+
+
+def _one_text(
+    tokens: Sequence[int], forward: np.ndarray, lm: Any, length: float, options: DecodingOptions
+) -> Texts:
+    lm = None if lm is None else lm[None]
+    ids, lengths = np.array([tokens], np.int64), np.array([len(tokens)])
+    texts = Texts(ids, lengths, forward[None], lm, np.array([length]), np.zeros(1))
+    return texts._replace(totals=_forward_terms(texts, options))
+
+
+def _forward_terms(texts: Texts, options: DecodingOptions) -> np.ndarray:
+    fluency = 0.0 if texts.lm is None else options.ngram_weight * texts.lm.sum(1)
+    return (1 - options.eq7_lambda) * (texts.forward.sum(1) + fluency)
+
+
+def ranked(
+    texts: Texts,
+    options: DecodingOptions,
+    backward: np.ndarray | None = None,
+    gain: np.ndarray | None = None,
+    count: int | None = None,
+) -> list[Candidate]:
+    """The `count` best. `backward` and `gain` [P] are Eq. 7's exact terms for `texts.placed()`."""
+    totals, ends = texts.totals, texts.lengths.cumsum().tolist()
+    if gain is not None:
+        gain, sums = graph.paid_gains(texts.tokens, texts.lengths, gain, options.pays_once)
+        totals = _forward_terms(texts, options) + options.eq7_lambda * sums
+        if math.isnan(sums.sum()):
+            raise NotFiniteError
+    scores = comparable(totals, texts.lengths, texts.length_log_probs, options)
+    candidates = []
+    for row in np.argsort(-scores, kind="stable")[:count].tolist():
+        length = int(texts.lengths[row])
+        own = slice(ends[row] - length, ends[row])
         parts = NatScores(
-            float(priors[node]),
-            steps["forward"],
-            None,
-            None,
-            np.append(steps["lm"], last["end_lm"]) if found.with_lm else None,
-            float(last["total"]),
-            float(last["end"]),
+            float(texts.length_log_probs[row]),
+            texts.forward[row, :length],
+            None if backward is None else backward[own],
+            None if gain is None else gain[own],
+            None if texts.lm is None else texts.lm[row, : length + 1],
+            float(totals[row]),
+            float(texts.forward[row, length]),
         )
-        kept.setdefault(spell(tokens), Candidate(tokens, float(scores[node]), parts))
-    return list(kept.values())
+        tokens = tuple(texts.tokens[row, :length].tolist())
+        candidates.append(Candidate(tokens, float(scores[row]), parts))
+    return candidates
+
+
+def best_texts(
+    found: Hypotheses, options: DecodingOptions, spell: Callable[[Sequence[int]], str]
+) -> list[Candidate]:
+    return ranked(finalists(found, options, spell), options)
 
 
 def given_text(
     lattice: GraphLattice, tokens: Sequence[int], options: DecodingOptions, lm: NgramModel | None
 ) -> Candidate:
-    """A text from elsewhere, still without its backward term. The lattice's tokens ascend."""
-    log_probs = graph.text_log_probs(lattice, np.searchsorted(lattice.tokens, tokens).tolist())
-    length = max(graph.length_probs(lattice)[len(tokens) :][:1].sum(), graph.TINY)
-    fluency = None if lm is None else lm.score(tokens)
-    parts = NatScores(np.log(length), log_probs[:-1], None, None, fluency, 0.0, log_probs[-1])
-    return rescored(Candidate(tuple(tokens), nat=parts), options)
+    return ranked(given_texts(lattice, tokens, options, lm), options)[0]
 
 
 def rescored(
@@ -109,15 +205,9 @@ def rescored(
     backward: np.ndarray | None = None,
     gain: np.ndarray | None = None,
 ) -> Candidate:
-    """With Eq. 7's exact terms [T], for which the position and the length had to be known."""
-    nat, tokens, weight = candidate.nat, candidate.tokens, options.eq7_lambda
+    nat = candidate.nat
     assert nat is not None and nat.end is not None
-    fluency = 0.0 if nat.lm is None else options.ngram_weight * float(nat.lm.sum())
-    total = (1 - weight) * (float(nat.forward.sum()) + nat.end + fluency)
-    if gain is not None:
-        if options.pays_once and len(set(tokens)) < len(tokens):
-            again = [tokens.index(token) < place for place, token in enumerate(tokens)]
-            gain = np.where(again, np.minimum(gain, 0), gain)
-        total += weight * float(gain.sum())
-    parts = NatScores(nat.length, nat.forward, backward, gain, nat.lm, total, nat.end)
-    return Candidate(tokens, float(comparable(total, len(tokens), nat.length, options)), parts)
+    texts = _one_text(
+        candidate.tokens, np.append(nat.forward, nat.end), nat.lm, nat.length, options
+    )
+    return ranked(texts, options, backward, gain)[0]

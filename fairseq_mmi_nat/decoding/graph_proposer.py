@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from fairseq_mmi_nat.decoding import graph_paths
-from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, NotFiniteError, best_first
-from fairseq_mmi_nat.decoding.graph_paths import Hypotheses
+from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
+from fairseq_mmi_nat.decoding.graph_paths import Hypotheses, Texts
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.proposer import Proposer
 from fairseq_mmi_nat.decoding.stages import Stage, search_options
@@ -52,10 +52,9 @@ class Emitter(NamedTuple):
         ids = self.model.output_layer()[0]
         wanted = self.model.known(torch.from_numpy(np.append(tokens, EOS)).to(ids.device))
         emitted = self.log_probs.index_select(1, torch.searchsorted(ids, wanted))
-        links, probs = (values.cpu().double().exp_().numpy() for values in (self.links, emitted))
-        if np.isnan(links.sum() + probs.sum()):
-            raise NotFiniteError
-        return GraphLattice(links, probs[:, :-1].copy(), probs[:, -1].copy(), tokens, gains)
+        return graph_paths.as_lattice(
+            self.links.cpu().numpy(), emitted.cpu().numpy(), tokens, gains
+        )
 
 
 class GraphProposer(Proposer):
@@ -81,7 +80,7 @@ class GraphProposer(Proposer):
         for emitters, reply in zip(graphs, replies, strict=True):
             tokens = np.unique(np.array(reply, np.int64))
             lattice = mixture([e.lattice(tokens, np.zeros(len(tokens))) for e in emitters])
-            found.append([graph_paths.given_text(lattice, reply, options, lm)])
+            found.append(graph_paths.given_texts(lattice, reply, options, lm))
         return [group[0] for group in self._with_backward(source, found, options)]
 
     @property
@@ -107,18 +106,14 @@ class GraphProposer(Proposer):
 
     def _lattices(self, part: Pass, options: DecodingOptions) -> list[GraphLattice]:
         """The candidates are the union of each vertex's best tokens, gains included."""
-        weight, size, device = (
-            options.eq7_lambda,
-            len(self.resources.symbols),
-            part.source.tokens.device,
-        )
+        size, device = len(self.resources.symbols), part.source.tokens.device
         gains = None
-        if weight:
+        if options.eq7_lambda:
             models = self.resources.backward_models(options)
             gains = mean_if_all([model.word_gains(part.source, options.budget) for model in models])
         if gains is None:
             gains = torch.zeros(size, device=device).expand(len(part.source), -1)
-        biases = weight / max(1 - weight, 1e-6) * gains
+        biases = graph_paths.gain_weight(options) * gains
         biases.index_fill_(1, self.resources.banned.to(device), -math.inf)
         lattices = []
         for emitters, bias, gain in zip(self._rows(part), biases, gains.cpu().numpy(), strict=True):
@@ -133,22 +128,25 @@ class GraphProposer(Proposer):
     ) -> list[Hypotheses]:
         lm, found = self.resources.language_model(options), []
         for lattice, length in zip(lattices, source.lengths.tolist(), strict=True):
-            limit = min(int(options.max_len_a * length + options.max_len_b), self.ensemble.longest)
-            found.append(graph_paths.search_graph(lattice, options, lm, max(limit, 1)))
+            limit = graph_paths.length_limit(options, length, self.ensemble.longest)
+            found.append(graph_paths.search_graph(lattice, options, lm, limit))
         return found
 
     def _rank(self, source: Sentences, found: list[Hypotheses], options: DecodingOptions) -> NBest:
-        best = [graph_paths.best_texts(own, options, self.resources.text) for own in found]
+        best = [graph_paths.finalists(own, options, self.resources.text) for own in found]
         return self._with_backward(source, best, options)
 
-    def _with_backward(self, source: Sentences, found: NBest, options: DecodingOptions) -> NBest:
-        """Score every candidate's tokens where they stand, and sort again."""
-        texts = [(row, c.tokens) for row, group in enumerate(found) for c in group]
-        if not options.eq7_lambda or not any(tokens for _, tokens in texts):
-            return found
-        rows = [(row, t, len(y), token) for row, y in texts for t, token in enumerate(y)]
-        columns = torch.from_numpy(np.array(rows).T.copy()).to(source.tokens.device)
-        slots, tokens = Slots(*columns[:3]), columns[3, :, None]
+    def _with_backward(
+        self, source: Sentences, found: list[Texts], options: DecodingOptions
+    ) -> NBest:
+        """Score every text's tokens where they stand, and sort again."""
+        counts = [int(texts.lengths.sum()) for texts in found]
+        if not options.eq7_lambda or not any(counts):
+            return [graph_paths.ranked(texts, options) for texts in found]
+        placed = np.concatenate([texts.placed() for texts in found], 1)
+        rows = np.arange(len(found)).repeat(counts)
+        columns = torch.from_numpy(np.vstack([rows, placed])).to(source.tokens.device)
+        slots, tokens = Slots(columns[0], *columns[2:]), columns[1, :, None]
         models = self.resources.backward_models(options)
 
         def score(tokens: Tensor) -> Tensor:
@@ -156,11 +154,6 @@ class GraphProposer(Proposer):
 
         backward, neutral = score(tokens), mean_if_all([m.neutral_score(source) for m in models])
         silent = score(tokens * 0 + PLACEHOLDER) if neutral is None else neutral[slots.sentence]
-        values = torch.stack([backward, backward - silent]).cpu().numpy()
-        if np.isnan(values).any():
-            raise NotFiniteError
-        pieces = iter(np.split(values, np.cumsum([len(y) for _, y in texts]), 1))
-        return [
-            best_first([graph_paths.rescored(c, options, *next(pieces)) for c in group])
-            for group in found
-        ]
+        values = torch.stack([backward, backward - silent]).cpu().double().numpy()
+        pieces = zip(found, np.split(values, np.cumsum(counts)[:-1], 1), strict=True)
+        return [graph_paths.ranked(texts, options, own[0], own[1]) for texts, own in pieces]

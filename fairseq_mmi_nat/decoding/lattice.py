@@ -21,6 +21,10 @@ SHORTLIST_SHARE = 1 / 16  # of the vocabulary; a longer shortlist costs more tha
 class LatticeBuilder(ChainPass):
     """Applies the backward models to a pass, for any λ."""
 
+    @property
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
     @cached_property
     def upper_bound(self) -> Tensor | None:
         slots, models = self.slots(self.mask), self.models.backward
@@ -31,8 +35,12 @@ class LatticeBuilder(ChainPass):
             [m.score(self.source, slots, tokens, self.budget) for m in self.models.backward]
         )
 
-    def build(self, mmi_lambda: float, width: int, revealed: Tensor | None = None) -> ChainLattice:
+    def build(
+        self, mmi_lambda: float, width: int, revealed: Tensor | np.ndarray | None = None
+    ) -> ChainLattice:
         """`width` tokens for each slot that `revealed` [N, T] leaves as padding."""
+        if revealed is not None:
+            revealed = torch.as_tensor(revealed, device=self.mask.device)
         wanted = self.mask if revealed is None else self.mask & revealed.eq(PAD)
         slots = self.slots(wanted)
         states = self.first_states if revealed is None else self.states(revealed, wanted)

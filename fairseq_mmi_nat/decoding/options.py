@@ -7,6 +7,8 @@ from typing import Optional
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag, flag_name
 
+COUNTS = "counts"
+"""The name of the counted table, which is a file of the run and no part of a checkpoint."""
 MAX_HYPOTHESES = 1000
 PATH_FLAGS = ("ngram_lm", "backward_path", "lexical_path", "source_orders", "counts_path")
 LENGTH_LIMITS = ("min_len", "max_len_a", "max_len_b")

@@ -1,5 +1,6 @@
 """Chain lattices without torch: their best paths by Eq. 7 and the LM, and comparing lengths."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -24,6 +25,21 @@ class ChainLattice:
     forward: np.ndarray  # [N, T, K] log p(y_t | x)
     backward: np.ndarray | None  # [N, T, K] log p(x | y_t)
     gain: np.ndarray | None  # [N, T, K] `backward` above that of a token which says nothing
+
+
+def shifted_lengths(log_probs: np.ndarray, shift: int) -> np.ndarray:
+    """[B, L] log p of the lengths from 1, once each has moved by `shift`, as far as it can."""
+    longest = log_probs.shape[1]
+    moved = np.full_like(log_probs, -np.inf)
+    np.maximum.at(moved.T, (np.arange(longest) + shift).clip(0, longest - 1), log_probs.T)
+    return moved
+
+
+def likeliest_lengths(log_probs: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sentence [N] and the length [N] of each lattice: at most `count` a sentence."""
+    classes = np.argsort(-log_probs, kind="stable")[:, :count]
+    sentence, rank = np.isfinite(np.take_along_axis(log_probs, classes, 1)).nonzero()
+    return sentence, classes[sentence, rank] + 1
 
 
 def token_scores(lattice: ChainLattice, mmi_lambda: float) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +105,18 @@ def read_paths(lattice: ChainLattice, paths: Paths, with_lm: bool) -> NBest:
         )
         found[lattice.sentence[n]].append(Candidate(tuple(tokens[n, r, :end].tolist()), nat=scores))
     return found
+
+
+def given_paths(
+    lattice: ChainLattice, options: DecodingOptions, lm: NgramModel | None, threads: int = 1
+) -> list[Candidate]:
+    """Texts from elsewhere, each the one path of its sentence's one lattice."""
+    # A length that Eq. 8 cannot reach is as unlikely as a float can say, not impossible.
+    floor = math.log(np.finfo(np.float32).tiny)
+    lattice = replace(lattice, length_log_probs=lattice.length_log_probs.clip(floor))
+    found = best_paths(lattice, replace(options, repeats="allow"), lm, 1, threads)
+    groups = read_paths(lattice, found, lm is not None)
+    return [compare_lengths(group, options)[0] for group in groups]
 
 
 def compare_lengths(candidates: list[Candidate], options: DecodingOptions) -> list[Candidate]:

@@ -7,24 +7,19 @@ from typing import Any
 
 import torch
 
-from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.decoding.candidate import Candidate
 from fairseq_mmi_nat.decoding.ensemble import Ensemble
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.decoding.stages import Stage
-from fairseq_mmi_nat.models.backward import COUNTS, BackwardScorer
+from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.counted import CountedModel
 from fairseq_mmi_nat.search import CountTable, NgramModel
-from fairseq_mmi_nat.tensors import UNK, Sentences
+from fairseq_mmi_nat.tensors import Sentences
+from fairseq_mmi_nat.text import is_special
 
 BeamSearch = Callable[[list[Any], DecodingOptions], Any]
 """Makes fairseq's generator for the given AR forward models."""
 Spell = Callable[[list[str]], str]
-
-
-def is_special(index: int, symbol: str) -> bool:
-    """fairseq's symbols, its fillers that pad a dictionary, and the mark between turns."""
-    return index <= UNK or symbol.startswith("madeupword") or TURN_SEPARATOR in symbol
 
 
 class Resources:
@@ -54,10 +49,12 @@ class Resources:
         trained = self.ensemble.trained_backward_models(options.backward_model)
         if trained or options.backward_model != COUNTS:
             return trained
-        path = str(options.counts_path)
+        return [CountedModel(self.table(str(options.counts_path)), options.echo_discount)]
+
+    def table(self, path: str) -> CountTable:
         if path not in self._tables:
             self._tables[path] = CountTable.load(Path(path), self.symbols)
-        return [CountedModel(self._tables[path], options.echo_discount)]
+        return self._tables[path]
 
 
 class Proposer(ABC):

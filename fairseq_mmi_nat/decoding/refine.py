@@ -1,15 +1,22 @@
 """Mask-predict (Ghazvininejad et al. 2019), with Eq. 7 and the language model in every pass."""
 
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
-import torch
 
-from fairseq_mmi_nat.decoding.lattice import LatticeBuilder
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.paths import ChainLattice, along, best_paths
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.tensors import PAD
+from fairseq_mmi_nat.search.arpa import PAD
+
+
+class Builder(Protocol):
+    @property
+    def threads(self) -> int: ...
+
+    def build(self, mmi_lambda: float, width: int, revealed: np.ndarray) -> ChainLattice:
+        """`width` tokens for each slot that `revealed` [N, T] leaves as padding."""
 
 
 def confidence(lattice: ChainLattice, choices: np.ndarray, mmi_lambda: float) -> np.ndarray:
@@ -41,17 +48,17 @@ def with_kept(
 
 
 def refine(
-    builder: LatticeBuilder, lattice: ChainLattice, options: DecodingOptions, lm: NgramModel | None
+    builder: Builder, lattice: ChainLattice, options: DecodingOptions, lm: NgramModel | None
 ) -> ChainLattice:
     """The lattice of the last pass. Each pass predicts again a shrinking, least sure part."""
     passes, lengths = options.refine_passes, lattice.lengths[:, None]
     for done in range(1, passes):
-        choices = best_paths(lattice, options, lm, 1, torch.get_num_threads()).choices
+        choices = best_paths(lattice, options, lm, 1, builder.threads).choices
         order = confidence(lattice, choices, options.eq7_lambda).argsort(1, kind="stable")
         masked = np.ceil(lengths * (passes - done) / passes)
         kept = (order.argsort(1) >= masked) & (np.arange(order.shape[1]) < lengths)
-        revealed = torch.from_numpy(np.where(kept, along(lattice.tokens, choices)[:, 0], PAD))
+        revealed = np.where(kept, along(lattice.tokens, choices)[:, 0], PAD)
         width = lattice.tokens.shape[2]
-        fresh = builder.build(options.eq7_lambda, width, revealed.to(builder.lengths.device))
+        fresh = builder.build(options.eq7_lambda, width, revealed)
         lattice = with_kept(fresh, lattice, choices, kept)
     return lattice

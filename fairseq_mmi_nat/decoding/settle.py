@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag_name
-from fairseq_mmi_nat.models.backward import COUNTS
 
 if TYPE_CHECKING:
     from fairseq_mmi_nat.decoding.ensemble import Ensemble
@@ -33,9 +32,7 @@ FOREIGN_FLAGS = {
 
 
 def settle(ensemble: "Ensemble", options: DecodingOptions) -> DecodingOptions:
-    for foreign, remedy in FOREIGN_FLAGS[ensemble.kind].items():
-        if getattr(options, foreign) != getattr(DEFAULTS, foreign):
-            raise UserError(f"these checkpoints cannot serve {flag_name(foreign)}: {remedy}")
+    refuse_flags(options, FOREIGN_FLAGS[ensemble.kind], "these checkpoints")
     if ensemble.kind == "beam":
         _check_beam_search(ensemble, options)
     else:
@@ -43,15 +40,30 @@ def settle(ensemble: "Ensemble", options: DecodingOptions) -> DecodingOptions:
     _check_reranking(ensemble, options)
     name, counts_path = _backward_model(ensemble, options)
     has_eq7 = name is not None and ensemble.kind != "beam"
-    takes_beam = ensemble.kind == "graph" and options.beam != DEFAULTS.beam
     return replace(
         options,
-        search_beam=options.beam if takes_beam else options.search_beam,
+        search_beam=search_beam(ensemble.kind, options),
         backward_model=name,
         counts_path=counts_path,
         mmi_lambda=_default(options.mmi_lambda, has_eq7),
         rerank_lambda=_default(options.rerank_lambda, bool(ensemble.ar.backward)),
     )
+
+
+def refuse_flags(options: DecodingOptions, remedies: dict[str, str], models: str) -> None:
+    for name, remedy in remedies.items():
+        if getattr(options, name) != getattr(DEFAULTS, name):
+            raise UserError(f"{models} cannot serve {flag_name(name)}: {remedy}")
+
+
+def search_beam(kind: str, options: DecodingOptions) -> int:
+    takes_beam = kind == "graph" and options.beam != DEFAULTS.beam
+    return options.beam if takes_beam else options.search_beam
+
+
+def check_echo_discount(options: DecodingOptions, counted: bool) -> None:
+    if not counted and options.echo_discount:  # no refusal, since tuning may have stored it
+        _warn_once("--echo-discount acts only on --backward-model counts, and is left out")
 
 
 @cache
@@ -92,13 +104,17 @@ def _check_lattice_search(ensemble: "Ensemble", options: DecodingOptions) -> Non
             "the NAT checkpoint out of --path, or drop them"
         )
     refines = all(pair.forward_model.trained_to_refine for pair in ensemble.nat)
+    check_lattice(ensemble.kind, refines, options)
+
+
+def check_lattice(kind: str, refines: bool, options: DecodingOptions) -> None:
     if options.refine_passes > 1 and not refines:
         raise UserError(
             "--refine-passes needs a model that has seen target tokens: train it with "
             "--mask-predict, or drop the flag"
         )
     shortest = max(options.min_len, 1)
-    if ensemble.graphs and options.max_len_a <= 0 and options.max_len_b < shortest:
+    if kind == "graph" and options.max_len_a <= 0 and options.max_len_b < shortest:
         raise UserError(
             f"--max-len-b {options.max_len_b} allows no reply of {shortest} tokens: "
             "raise it, or lower --min-len"
@@ -133,8 +149,7 @@ def _backward_model(
         )
     if not counted and options.counts_path:
         raise UserError("--counts-path needs --backward-model counts")
-    if not counted and options.echo_discount:  # no refusal, since tuning may have stored it
-        _warn_once("--echo-discount acts only on --backward-model counts, and is left out")
+    check_echo_discount(options, counted)
     if name is None and options.mmi_lambda:
         raise UserError(
             "the NAT checkpoint has no backward model: give --mmi-lambda 0, "

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
+from fairseq_mmi_nat.tables import align
 
 HUMAN = "human"
 """The name of the references' row."""
@@ -168,12 +169,3 @@ class Evaluation:
 
 def format_p_value(p_value: float | None) -> str:
     return "" if p_value is None else f"{max(p_value, 0.001):.3f}"
-
-
-def align(rows: Sequence[Sequence[str]]) -> str:
-    """Lay out a table: names to the left, figures to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    )

@@ -8,13 +8,11 @@ import torch
 from fairseq.data import Dictionary
 from torch import Tensor, nn
 
+from fairseq_mmi_nat.decoding.options import COUNTS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.loss import LossTerm
 from fairseq_mmi_nat.tensors import Sentences, Slots
-
-COUNTS = "counts"
-"""The name of the counted table, which is a file of the run and no part of a checkpoint."""
 
 
 class BackwardScorer(ABC):

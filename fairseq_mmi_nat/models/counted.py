@@ -8,60 +8,55 @@ import torch
 from torch import Tensor
 
 from fairseq_mmi_nat.models.backward import BackwardScorer
-from fairseq_mmi_nat.search.count_table import CountTable, token_gains, vocabulary_gains
+from fairseq_mmi_nat.search.count_table import CountedGains, CountTable
 from fairseq_mmi_nat.tensors import Sentences, Slots
 
 
 class CountedModel(BackwardScorer):
-    """A token that stands in the source loses the share `echo_discount` of its gain."""
+    """`CountedGains` for batches of tensors."""
 
     def __init__(self, table: CountTable, echo_discount: float = 0.0) -> None:
         self.table, self.echo_discount = table, echo_discount
+        self.vocabulary = np.arange(len(table.floor))
 
     def neutral_score(self, source: Sentences) -> Tensor:
-        return _like(source, np.array([self.table.log_unigram[x].sum() for x in _lines(source)]))
+        return _like(source, np.array([line.neutral() for line in self._lines(source)]))
 
     def score(self, source: Sentences, slots: Slots, tokens: Tensor, budget: int) -> Tensor:
         sentences, words = slots.sentence.cpu().numpy(), tokens.cpu().numpy()
-        shares, scores = 1 / slots.length.cpu().numpy(), np.empty(words.shape)
-        for row, x in enumerate(_lines(source)):
+        places = torch.stack([slots.position, slots.length]).cpu().numpy()
+        scores, width = np.empty(words.shape), words.shape[1]
+        for row, line in enumerate(self._lines(source)):
             own = sentences == row
-            y = words[own].ravel()
-            gains = token_gains(self.table, x, y, shares[own].repeat(words.shape[1]))
-            self._discount(gains, (y[:, None] == x).any(1))
-            scores[own] = gains.reshape(-1, words.shape[1]) + self.table.log_unigram[x].sum()
+            gains = line.placed(words[own].ravel(), *places[:, own].repeat(width, 1))
+            scores[own] = gains.reshape(-1, width) + line.neutral()
         return _like(source, scores)
 
     def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
         """A lattice's slots all score alike."""
         lattices, which = torch.stack([slots.sentence, slots.length]).unique(True, True, dim=1)
-        lines = _lines(source)
-        gains = np.stack([self._gains(lines[row], length) for row, length in lattices.T.tolist()])
+        lines = self._lines(source)
+        gains = np.stack([lines[row].bound(self.vocabulary, n) for row, n in lattices.T.tolist()])
         return (_like(source, gains) + self.neutral_score(source)[lattices[0], None])[which]
 
     def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
         """Exact for some length, since a score depends on nothing else."""
-        bounds = np.full((len(source), len(self.table.floor)), -np.inf)
-        lines = _lines(source)
+        bounds = np.full((len(source), len(self.vocabulary)), -np.inf)
+        lines = self._lines(source)
         for row, length in torch.stack([slots.sentence, slots.length]).unique(dim=1).T.tolist():
-            np.maximum(bounds[row], self._gains(lines[row], length), out=bounds[row])
+            np.maximum(bounds[row], lines[row].bound(self.vocabulary, length), out=bounds[row])
         return _like(source, bounds) + self.neutral_score(source)[:, None]
 
     def word_gains(self, source: Sentences, budget: int) -> Tensor:
-        return _like(source, np.stack([self._gains(x, max(len(x), 2)) for x in _lines(source)]))
+        lines = self._lines(source)
+        return _like(source, np.stack([line.unplaced(self.vocabulary) for line in lines]))
 
-    def _gains(self, x: np.ndarray, length: int) -> np.ndarray:
-        gains = vocabulary_gains(self.table, x, 1 / length)
-        self._discount(gains, x)
-        return gains
-
-    def _discount(self, gains: np.ndarray, echoed: np.ndarray) -> None:
-        gains[echoed] -= self.echo_discount * np.maximum(gains[echoed], 0)
-
-
-def _lines(source: Sentences) -> list[np.ndarray]:
-    rows = np.ascontiguousarray(source.tokens.cpu().numpy())
-    return [row[:length] for row, length in zip(rows, source.lengths.tolist(), strict=True)]
+    def _lines(self, source: Sentences) -> list[CountedGains]:
+        rows = np.ascontiguousarray(source.tokens.cpu().numpy())
+        return [
+            CountedGains(self.table, row[:length], self.echo_discount)
+            for row, length in zip(rows, source.lengths.tolist(), strict=True)
+        ]
 
 
 def _like(source: Sentences, values: np.ndarray) -> Tensor:

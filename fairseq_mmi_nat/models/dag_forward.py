@@ -80,7 +80,7 @@ class DagForward(NatTransformer):
     def decoder_input(self, encoded: Encoded, lengths: Tensor, width: int) -> Tensor:
         if self.cfg.vertices_per_token:
             return super().decoder_input(encoded, lengths, width)
-        return encoded.states.new_zeros(len(lengths), width, self.cfg.embed_dim)
+        return encoded.states.new_zeros(lengths.size(0), width, self.cfg.embed_dim)
 
     def vertices(self, encoded: Encoded, revealed: Tensor | None = None) -> Vertices:
         sizes = self.sizes(encoded.lengths)
@@ -91,7 +91,7 @@ class DagForward(NatTransformer):
         jumps = order - order[:, None]
         barred = (jumps <= 0) | (order >= sizes[:, None, None])
         with torch.autocast(states.device.type, enabled=False):
-            logits = queries @ keys.mT * queries.size(-1) ** -0.5
+            logits = queries @ keys.transpose(-1, -2) * queries.size(-1) ** -0.5
             logits = logits + self.jump_bias.float()[jumps.clamp(0, LONGEST_JUMP)]
             # Finite at first: the last vertex has no link, and its row must not become NaN.
             links = logits.masked_fill(barred, -1e30).log_softmax(-1)

@@ -55,7 +55,7 @@ def padding_bias(mask: Tensor) -> Tensor:
 
 def split_heads(packed: Tensor, parts: int, heads: int) -> Tensor:
     """[parts, B, H, T, D/H] from [B, T, parts * D]."""
-    return packed.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4).contiguous()
+    return packed.view(*packed.shape[:2], parts, heads, -1).permute(2, 0, 3, 1, 4).contiguous()
 
 
 class RelativeSelfAttention(nn.Module):
@@ -76,7 +76,7 @@ class RelativeSelfAttention(nn.Module):
         offsets = (positions - positions[:, None]).clamp(-self.clip, self.clip) + self.clip
         offsets = offsets.expand(*queries.shape[:2], -1, -1)
         by_offset = linear(queries, self.offset_keys)
-        logits = queries @ keys.mT + by_offset.gather(-1, offsets)
+        logits = queries @ keys.transpose(-1, -2) + by_offset.gather(-1, offsets)
         weights = (logits + bias).softmax(-1).to(values.dtype)
         offset_weights = torch.zeros_like(by_offset).scatter_add(-1, offsets, weights)
         mixed = weights @ values + offset_weights @ self.offset_values
@@ -95,7 +95,7 @@ class SourceAttention(nn.Module):
         """`memory` is `self.memory` of the encoder's states, which all lengths share."""
         (queries,) = split_heads(self.queries(states), 1, self.heads)
         keys, values = split_heads(memory, 2, self.heads)
-        logits = queries @ keys.mT * queries.size(-1) ** -0.5
+        logits = queries @ keys.transpose(-1, -2) * queries.size(-1) ** -0.5
         mixed = (logits + bias).softmax(-1).to(values.dtype) @ values
         return self.output(mixed.transpose(1, 2).flatten(2))
 

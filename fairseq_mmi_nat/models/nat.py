@@ -18,7 +18,7 @@ from fairseq_mmi_nat.models.layers import (
     padding_bias,
 )
 from fairseq_mmi_nat.models.packed import Packing
-from fairseq_mmi_nat.tensors import PAD, Sentences, length_mask
+from fairseq_mmi_nat.tensors import PAD, Sentences, length_mask, longest
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,12 @@ class NatTransformer(Packing):
         states, bias = self.dropout(states), padding_bias(source.mask)
         for layer in self.encoder:
             states = layer.transform(layer.attend(states, bias))
-        states = self.encoder_norm(states)
+        return self.remembered(self.encoder_norm(states), source.lengths)
+
+    def remembered(self, states: Tensor, lengths: Tensor) -> Encoded:
+        """The encoder's states, with each decoder layer's keys and values for them."""
         memories = [layer.source_attention.memory(states) for layer in self.decoder]
-        return Encoded(states, source.lengths, memories)
+        return Encoded(states, lengths, memories)
 
     def decoder_input(self, encoded: Encoded, lengths: Tensor, width: int) -> Tensor:
         copied = copy_index(encoded.lengths, lengths, width)
@@ -115,7 +118,7 @@ class NatTransformer(Packing):
         `revealed` and `hints` are tokens [N, T], padding where there is none. The first replace
         the copied input (glancing, mask-predict), the second Eq. 9 (scheduled sampling).
         """
-        width = int(lengths.max())
+        width = longest(lengths)
         mask = length_mask(lengths, width)
         states = self.decoder_input(encoded, lengths, width)
         if revealed is not None:

@@ -1,12 +1,13 @@
 """Forward-backward over graphs, compiled. Probabilities are doubles, rescaled at each token."""
 
 import numpy as np
-from numba import njit
+
+from fairseq_mmi_nat.compiler import compiled
 
 NEGLIGIBLE = 1e-300  # dividing by less could overflow
 
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@compiled(nogil=True, fastmath={"reassoc", "contract"})
 def forward_backward(
     emissions: np.ndarray, links: np.ndarray, lengths: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

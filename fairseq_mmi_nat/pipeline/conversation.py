@@ -1,15 +1,17 @@
-"""A conversation with a run: its turns, the chosen system, and the commands that steer it."""
+"""A conversation with a model: its turns, the chosen system, and the commands that steer it."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.decoding.graph_paths import kept_candidates
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.results import align
-from fairseq_mmi_nat.hub import Reply
-from fairseq_mmi_nat.pipeline.loading import import_plugins, open_hub
+from fairseq_mmi_nat.opening import open_model
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.pipeline.systems import Flags, available_systems, default_system
+from fairseq_mmi_nat.replies import Reply
+from fairseq_mmi_nat.tables import align
 
 RIVALS = 5
 HELP = """\
@@ -22,16 +24,26 @@ HELP = """\
 
 
 class Conversation:
-    def __init__(self, run: Run, system: str | None, flags: Sequence[str]) -> None:
-        self.run, self.flags = run, flags
+    def __init__(
+        self, run: Run | Path, system: str | None, flags: Sequence[str], threads: int | None = None
+    ) -> None:
+        """`run` may also be the file of a packed model."""
+        self.run, self.flags, self.threads = run, flags, threads
         self.turns: list[str] = []
         self.last: list[Reply] = []
-        import_plugins(flags)
-        self._open(system or default_system(run, flags))
+        if isinstance(run, Run):
+            from fairseq_mmi_nat.pipeline.loading import import_plugins
+
+            import_plugins(flags)
+            system = system or default_system(run, flags)
+        self._open(system)
 
     def _open(self, system: str | None) -> None:
-        self.hub = open_hub(self.run, system, self.flags)
-        self.system = system or "--path"
+        self.hub = cast(Any, open_model(self.run, system, self.flags, self.threads))
+        if isinstance(self.run, Run):
+            self.system, self.facts = system or "--path", self.run.facts
+        else:
+            self.system, self.facts = self.hub.about.system, self.hub.about.facts
         self.weights: Flags = {}
 
     def answer(self, line: str) -> str:
@@ -50,32 +62,30 @@ class Conversation:
 
     def say(self, line: str) -> str:
         self.turns.append(line.replace(TURN_SEPARATOR, "|"))
-        turns, join = self.turns[-1 - self.run.facts.context_turns :], f" {TURN_SEPARATOR} ".join
+        turns, join = self.turns[-1 - self.facts.context_turns :], f" {TURN_SEPARATOR} ".join
         # A cut would take the newest words, so the oldest turns go first.
-        while len(turns) > 1 and len(self.hub.task.token_ids(join(turns))) >= self.hub.task.limit:
+        while len(turns) > 1 and len(self.hub.token_ids(join(turns))) >= self.hub.limit:
             del turns[0]
         # No more than the system weighs anyway, so that the winner is the one `decode` gives.
-        options = self.hub.generator.decoder.ensemble.settle(self.hub.options())
+        options = self.hub.settle(self.hub.options())
         most = {
             "graph": min(options.search_beam, kept_candidates(options)),
             "chain": options.candidates_per_length,
             "beam": options.beam,
-        }[self._kind]
+        }[self.hub.kind]
         self.last = self.hub.generate(join(turns), nbest=min(RIVALS, most), **self.weights)
         self.turns.append(self.last[0].text)
         return self.last[0].text
 
-    @property
-    def _kind(self) -> str:
-        return self.hub.generator.decoder.ensemble.kind
-
     def switch(self, name: str) -> str:
         if name:
             self._open(name.lower())
+        if isinstance(self.run, Path):
+            return f"system {self.system}; a packed model has no other"
         return f"system {self.system}; the run has {', '.join(available_systems(self.run))}"
 
     def weigh(self, value: str) -> str:
-        name = "rerank_lambda" if self._kind == "beam" else "mmi_lambda"
+        name = "rerank_lambda" if self.hub.kind == "beam" else "mmi_lambda"
         if value:
             try:
                 weights = {name: float(value.replace(",", "."))}

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from fairseq_mmi_nat.decoding.options import COUNTS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.pipeline.run import Run
@@ -177,7 +178,7 @@ class MissingPart(UserError):
 
 def find_system(name: str) -> System:
     """A registered backward model NAME adds `nat-NAME`, which is `nat-fast` with that model."""
-    from fairseq_mmi_nat.models.backward import BACKWARD_MODELS, COUNTS
+    from fairseq_mmi_nat.models.backward import BACKWARD_MODELS
 
     fast, known = SYSTEMS["nat-fast"], dict(SYSTEMS)
     for model in (*BACKWARD_MODELS, COUNTS):
@@ -195,7 +196,6 @@ def find_system(name: str) -> System:
 def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
     """All that fairseq-generate needs beside the data: paths, fixed flags and tuned weights."""
     from fairseq_mmi_nat.checkpoints import abilities
-    from fairseq_mmi_nat.models.backward import COUNTS
 
     def missing(what: str, remedy: str) -> MissingPart:
         return MissingPart(f"{system.name} needs {what}: {remedy}, or choose another system")

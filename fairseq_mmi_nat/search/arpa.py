@@ -10,13 +10,13 @@ from itertools import islice, repeat
 from pathlib import Path
 
 import numpy as np
-from numba import njit
 from tqdm import tqdm
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import open_bytes, staged
 
-BOS, EOS, UNK = 0, 2, 3
+BOS, PAD, EOS, UNK = range(4)
 LOG10_ZERO = -99.0
 """How ARPA files write a probability of zero."""
 FOREIGN = -1
@@ -168,7 +168,7 @@ def _format_file(sections: Sequence[Section], vocabulary: Sequence[str]) -> Iter
     yield b"\n\\end\\\n"
 
 
-@njit(cache=True)
+@compiled()
 def _format_lines(
     words: np.ndarray,
     logprobs: np.ndarray,
@@ -194,7 +194,7 @@ def _format_lines(
     return int(end)
 
 
-@njit(cache=True)
+@compiled()
 def _format_number(value: float, text: np.ndarray, start: np.int64) -> np.int64:
     """Write "%.6f" of a number between -100 and 100, and return where it ends."""
     if value < 0:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.arpa import BOS, EOS, FOREIGN, UNK, Section
 
 LN10 = math.log(10)
@@ -26,7 +26,7 @@ class Automaton(NamedTuple):
     words: np.ndarray  # int32 [vocabulary]: a token's own id, or <unk>'s if the model lacks it
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _find_slot(arcs: np.ndarray, reserved: int, state: int, word: int) -> int:
     """Where an arc is, or else the free slot where it belongs."""
     if state == 0:
@@ -38,7 +38,7 @@ def _find_slot(arcs: np.ndarray, reserved: int, state: int, word: int) -> int:
     return slot
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(nogil=True, forceinline=True)
 def advance(lm: Automaton, state: int, token: int) -> tuple[float, int]:
     """The log-probability of a token in a state, and the state after it."""
     word = lm.words[token]
@@ -51,12 +51,12 @@ def advance(lm: Automaton, state: int, token: int) -> tuple[float, int]:
         state = lm.states[state].shorter
 
 
-@njit(cache=True, nogil=True, inline="always")
+@compiled(nogil=True, inline="always")
 def start_state(lm: Automaton) -> int:
     return np.int64(lm.arcs[BOS].target)  # type: ignore[return-value]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def score_sentence(lm: Automaton, tokens: np.ndarray, logprobs: np.ndarray) -> None:
     """Fill in the log-probability of each token, then of </s>."""
     state = start_state(lm)
@@ -93,7 +93,7 @@ def _try_to_build(sections: Sequence[Section], words: np.ndarray, slots: int) ->
     return lm._replace(states=lm.states[:used].copy())
 
 
-@njit(cache=True)
+@compiled()
 def _insert(
     lm: Automaton,
     depths: np.ndarray,
@@ -131,7 +131,7 @@ def _insert(
     return room, used
 
 
-@njit(cache=True)
+@compiled()
 def _link(lm: Automaton, depths: np.ndarray, order: int) -> None:
     """Point states and dead ends to their longest suffix, and score the prefixes left out."""
     arcs, states, words = lm

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
 from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
@@ -52,7 +52,7 @@ class CountTable(NamedTuple):
             raise UserError(f"{path} is damaged or is no counted table: {again}") from error
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(nogil=True, forceinline=True)
 def ratio(table: CountTable, x: int, y: int) -> float:
     low, high = table.starts[x], table.starts[x + 1]
     while low < high:
@@ -65,33 +65,89 @@ def ratio(table: CountTable, x: int, y: int) -> float:
     return table.floor[y] + (table.excess[low] if listed else 0.0)
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def token_gains(
     table: CountTable, source: np.ndarray, tokens: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     """For each of `tokens` with its share a: the sum over the source of log(a R + 1 - a)."""
-    gains = np.zeros(len(tokens))
+    gains, size = np.zeros(len(tokens)), len(source)
+    # Rival texts share most of their tokens, so each token's ratios are looked up once.
+    rows, used = np.zeros(len(table.floor), np.int32), 0
+    ratios = np.empty((min(len(tokens), len(rows)) + 1, size))
     for index, y in enumerate(tokens):
+        if rows[y] == 0:
+            rows[y] = used = used + 1
+            for j in range(size):
+                ratios[used, j] = ratio(table, source[j], y)
         share = shares[index]
-        for start in range(0, len(source), _FACTORS):
+        for start in range(0, size, _FACTORS):
             product = 1.0
-            for x in source[start : start + _FACTORS]:
-                product *= share * ratio(table, x, y) + (1 - share)
+            for j in range(start, min(start + _FACTORS, size)):
+                product *= share * ratios[rows[y], j] + (1 - share)
             gains[index] += np.log(product)
     return gains
 
 
-@njit(cache=True, nogil=True)
 def vocabulary_gains(table: CountTable, source: np.ndarray, share: float) -> np.ndarray:
-    """[V] `token_gains` of every token at one share, from the source's entries alone."""
-    plain = share * table.floor.astype(np.float64) + (1 - share)
-    gains, factors = np.zeros(len(plain)), np.empty(len(plain))
+    """[V] `token_gains` of every token at one share."""
+    return even_gains(table, source, np.arange(len(table.floor)), share)
+
+
+@compiled(nogil=True)
+def even_gains(
+    table: CountTable, source: np.ndarray, tokens: np.ndarray, share: float
+) -> np.ndarray:
+    """`token_gains` of many distinct tokens at one share, from the source's entries alone."""
+    count = len(tokens)
+    places = np.full(len(table.floor), count, np.int32)  # all other tokens share a spare place
+    plain, gains = np.zeros(count + 1), np.zeros(count)
+    factors, product = np.empty(count + 1), np.empty(count)
+    for place in range(count):
+        places[tokens[place]] = place
+        plain[place] = share * table.floor[tokens[place]] + (1 - share)
     for start in range(0, len(source), _FACTORS):
-        product = np.ones(len(plain))
+        product[:] = 1
         for x in source[start : start + _FACTORS]:
-            factors[:] = plain
+            for place in range(count + 1):
+                factors[place] = plain[place]
             for entry in range(table.starts[x], table.starts[x + 1]):
-                factors[table.words[entry]] += share * table.excess[entry]
-            product *= factors
-        gains += np.log(product)
+                factors[places[table.words[entry]]] += share * table.excess[entry]
+            for place in range(count):
+                product[place] *= factors[place]
+        for place in range(count):
+            gains[place] += np.log(product[place])
     return gains
+
+
+class CountedGains(NamedTuple):
+    """The gains for one source, with a = 1 / L_y.
+
+    A token that stands in the source loses the share `echo_discount` of its gain.
+    """
+
+    table: CountTable
+    source: np.ndarray
+    echo_discount: float = 0.0
+
+    def neutral(self) -> float:
+        """log p(x | y_t) of a token that says nothing."""
+        return float(self.table.log_unigram[self.source].sum())
+
+    def placed(self, tokens: np.ndarray, positions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """[P] of each token at its position in a reply of its length."""
+        return self._discounted(token_gains(self.table, self.source, tokens, 1 / lengths), tokens)
+
+    def bound(self, tokens: np.ndarray, length: int) -> np.ndarray:
+        """[W] the most that each of these distinct tokens gains in a reply of this length."""
+        return self._discounted(even_gains(self.table, self.source, tokens, 1 / length), tokens)
+
+    def unplaced(self, tokens: np.ndarray) -> np.ndarray:
+        """[W] where the length is unknown: it is taken as the source's, and 2 at the least."""
+        return self.bound(tokens, max(len(self.source), 2))
+
+    def _discounted(self, gains: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        if self.echo_discount:
+            echoed = np.zeros(len(self.table.floor), bool)
+            echoed[self.source] = True
+            gains -= self.echo_discount * gains.clip(0) * echoed[tokens]
+        return gains

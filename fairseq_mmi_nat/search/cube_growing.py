@@ -3,8 +3,8 @@
 import heapq
 
 import numpy as np
-from numba import njit
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.automaton import Automaton
 from fairseq_mmi_nat.search.lattice import (
     Columns,
@@ -17,7 +17,7 @@ from fairseq_mmi_nat.search.lattice import (
 )
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def cube_growing(
     lattice: Columns, settings: Settings, lm: Automaton, order: np.ndarray, bounds: np.ndarray
 ) -> np.ndarray:

@@ -3,8 +3,8 @@
 import heapq
 
 import numpy as np
-from numba import njit
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.automaton import Automaton
 from fairseq_mmi_nat.search.lattice import (
     Columns,
@@ -18,7 +18,7 @@ from fairseq_mmi_nat.search.lattice import (
 from fairseq_mmi_nat.search.substitution import substitute
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def cube_pruning(
     lattice: Columns, settings: Settings, lm: Automaton, order: np.ndarray
 ) -> np.ndarray:
@@ -31,7 +31,7 @@ def cube_pruning(
     return trace(items, ends, len(order))[:, ::-1].copy()
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def fill_cell(
     lattice: Columns,
     settings: Settings,
@@ -97,7 +97,7 @@ def fill_cell(
     return start + rows
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _add_neighbours(corners: list[int], row: int, column: int, rows: int, columns: int) -> None:
     if row + 1 < rows:
         corners.append((row + 1) * columns + column)

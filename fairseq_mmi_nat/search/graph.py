@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import Automaton, advance, start_state
 from fairseq_mmi_nat.search.batch import flat_automaton
@@ -20,6 +20,8 @@ from fairseq_mmi_nat.search.ngram_model import NgramModel
 TINY = 1e-300
 """The probability of what a graph cannot spell: as unlikely as a float can say, not impossible."""
 UNLIKELY_TAIL = 1e-3
+_ROUNDING = 1e-6  # nats by which a bound is loosened
+_MOST_NATS = 600.0  # whose exponential is still a finite double
 _VECTORISED = {"reassoc", "contract"}
 
 # A hypothesis, with the unweighted scores of its last token and of </s> after it.
@@ -88,7 +90,7 @@ class GraphSearch:
         return _search(lattice, automaton, ceilings, weights, limits, self.once, self.block)
 
 
-@njit(cache=True, nogil=True, fastmath=_VECTORISED, forceinline=True)
+@compiled(nogil=True, fastmath=_VECTORISED, forceinline=True)
 def _spread(weights: np.ndarray, matrix: np.ndarray, first: int, out: np.ndarray) -> None:
     """out = weights @ matrix, where the weights before `first` are 0."""
     out[:] = 0
@@ -98,7 +100,36 @@ def _spread(weights: np.ndarray, matrix: np.ndarray, first: int, out: np.ndarray
             out[column] += weight * matrix[row, column]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True, fastmath=_VECTORISED, forceinline=True)
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    total = 0.0
+    for index in range(len(left)):
+        total += left[index] * right[index]
+    return total
+
+
+@compiled(nogil=True)
+def _boosts(
+    lattice: GraphLattice, ceilings: np.ndarray, weights: tuple[float, float, float]
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """[C] the most that its gain and the LM can do for a candidate, as a factor on its probability.
+
+    Then [G] each vertex's highest probability with that factor, and whether doubles can hold these.
+    """
+    (forward_weight, lm_weight, gain_weight), (size, width) = weights, lattice.emissions.shape
+    boosts, peaks = np.ones(width), np.zeros(size)
+    for choice in range(width):
+        most = gain_weight * lattice.gains[choice] + lm_weight * ceilings[choice]
+        if not abs(most) < _MOST_NATS * forward_weight:
+            return boosts, peaks, False
+        boosts[choice] = np.exp(most / forward_weight)
+    for vertex in range(size):
+        for choice in range(width):
+            peaks[vertex] = max(peaks[vertex], lattice.emissions[vertex, choice] * boosts[choice])
+    return boosts, peaks, True
+
+
+@compiled(nogil=True)
 def _history(
     tree: np.ndarray, node: int, paid: np.ndarray, blocked: np.ndarray, once: bool, block: bool
 ) -> None:
@@ -115,7 +146,7 @@ def _history(
         node = here.parent
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _search(
     lattice: GraphLattice,
     lm: Automaton,
@@ -137,33 +168,42 @@ def _search(
     places, reached = np.zeros((max(widest, 1), size)), np.zeros((max(widest, 1), size))
     places[0, 0] = 1
     probs, paid, blocked = np.empty(width), np.empty(width, np.bool_), np.empty(width, np.bool_)
+    boosts, peaks, bounded = _boosts(lattice, ceilings, weights)
     first, used = 0, 1  # the beam is tree[first:used]
     for length in range(longest + 1):
         best = [(0.0, 0, 0, 0, 0.0, 0.0) for _ in range(0)]  # a heap, the worst on top
         for node in range(first, used):
             prefix, onward = tree[node], reached[node - first]
             _spread(places[node - first], links, length, onward)
-            if length < longest:
+            # Logs and the LM are the cost, so first see what could enter the beam at best.
+            needed = 0.0
+            if bounded and len(best) == beam:
+                needed = np.exp((best[0][0] - prefix.total) / forward_weight - _ROUNDING)
+            goes_on = length < longest and _dot(onward, peaks) >= needed
+            if goes_on:
                 _spread(onward, emissions, length + 1, probs)
                 _history(tree, node, paid, blocked, once, block)
-            for choice in range(width if length < longest else 0):
-                if blocked[choice] or probs[choice] < TINY:
+            for choice in range(width if goes_on else 0):
+                if (
+                    probs[choice] * boosts[choice] < needed
+                    or blocked[choice]
+                    or probs[choice] < TINY
+                ):
                     continue
                 forward = np.log(probs[choice])
                 gain = min(gains[choice], 0.0) if paid[choice] else gains[choice]
                 total = prefix.total + forward_weight * forward + gain_weight * gain
-                # Asking the LM is the cost, so first see whether its best answer would do.
-                if len(best) == beam and total + lm_weight * ceilings[choice] < best[0][0]:
-                    continue
                 logprob, state = advance(lm, np.int64(prefix.state), tokens[choice])  # type: ignore[arg-type]
                 entry = (total + lm_weight * logprob, -node, -choice, state, forward, logprob)
                 if len(best) < beam:
                     heapq.heappush(best, entry)
                 elif entry > best[0]:
                     heapq.heapreplace(best, entry)
-            end = 0.0
-            for vertex in range(size):
-                end += onward[vertex] * ends[vertex]
+                else:
+                    continue
+                if bounded and len(best) == beam:
+                    needed = np.exp((best[0][0] - prefix.total) / forward_weight - _ROUNDING)
+            end = _dot(onward, ends)
             if length < shortest or end < TINY:
                 prefix.total = -np.inf
             else:
@@ -184,7 +224,44 @@ def _search(
     return tree[:used]
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
+def read_texts(
+    tree: np.ndarray, tokens: np.ndarray, nodes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Of these hypotheses: tokens [N, T], lengths [N], and forward and LM scores [N, T + 1]."""
+    lengths, longest = np.zeros(len(nodes), np.int64), 0
+    for row in range(len(nodes)):
+        lengths[row] = tree[nodes[row]].length
+        longest = max(longest, lengths[row])
+    texts = np.zeros((len(nodes), longest), np.int64)
+    forward, lm = np.zeros((len(nodes), longest + 1)), np.zeros((len(nodes), longest + 1))
+    for row in range(len(nodes)):
+        last = tree[nodes[row]]
+        forward[row, last.length], lm[row, last.length] = last.end, last.end_lm
+        for place, step in enumerate(lineage(tree, nodes[row])):
+            texts[row, place] = tokens[step.choice]
+            forward[row, place], lm[row, place] = step.forward, step.lm
+    return texts, lengths, forward, lm
+
+
+@compiled(nogil=True)
+def paid_gains(
+    texts: np.ndarray, lengths: np.ndarray, gains: np.ndarray, once: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The texts' gains [P], end to end, under the rule of `GraphSearch.once`; and their sums."""
+    paid, sums, index = np.zeros(len(gains)), np.zeros(len(lengths)), 0
+    for row in range(len(lengths)):
+        for place in range(lengths[row]):
+            paid[index] = gains[index]
+            for earlier in range(place if once else 0):
+                if texts[row, earlier] == texts[row, place] and paid[index] > 0:
+                    paid[index] = 0
+            sums[row] += paid[index]
+            index += 1
+    return paid, sums
+
+
+@compiled(nogil=True)
 def lineage(tree: np.ndarray, node: int) -> np.ndarray:
     """PREFIX [T]: a hypothesis after all its prefixes."""
     steps = np.empty(tree[node].length, PREFIX)
@@ -194,7 +271,7 @@ def lineage(tree: np.ndarray, node: int) -> np.ndarray:
     return steps
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def length_probs(lattice: GraphLattice) -> np.ndarray:
     """[G - 1] the probability that the graph writes 0, 1, ... tokens, of any kind."""
     size = len(lattice.ends)
@@ -202,8 +279,9 @@ def length_probs(lattice: GraphLattice) -> np.ndarray:
     place[0] = 1
     for length in range(size - 1):
         _spread(place, lattice.links, length, onward)
-        probs[length] = (onward * lattice.ends).sum()
-        place = onward * (1 - lattice.ends)
+        for vertex in range(size):
+            probs[length] += onward[vertex] * lattice.ends[vertex]
+            place[vertex] = onward[vertex] * (1 - lattice.ends[vertex])
     return probs
 
 

@@ -7,8 +7,8 @@ import heapq
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import Automaton, advance, score_sentence, start_state
 
@@ -49,23 +49,23 @@ class Item(NamedTuple):
     key: int  # items of a cell with the same key recombine
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def mix(hashed: int, value: int) -> int:
     product = (hashed * _MIXER + value + 1) * _MIXER
     return product ^ (product >> 29)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def root_item(lm: Automaton) -> Item:
     return Item(0.0, -1, 0, 0, start_state(lm), 0, 0)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _is_fixed(scores: np.ndarray, position: int) -> bool:
     return scores.shape[1] == 1 or scores[position, 1] == -np.inf
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(nogil=True, forceinline=True)
 def extend(
     lattice: Columns,
     settings: Settings,
@@ -106,12 +106,12 @@ def extend(
     return Item(prefix.cost - score, parent, rank, choice, state, paid, key)
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def is_blocked(item: Item, parent: Item) -> bool:
     return item.cost - parent.cost > BLOCK_PENALTY / 2
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def trace(items: list[Item], ends: np.ndarray, length: int) -> np.ndarray:
     """The choices [R, T] that lead to each of the items `ends`, the latest made first."""
     paths = np.empty((len(ends), length), np.int64)
@@ -123,7 +123,7 @@ def trace(items: list[Item], ends: np.ndarray, length: int) -> np.ndarray:
     return paths
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def rank_paths(
     lattice: Columns,
     settings: Settings,

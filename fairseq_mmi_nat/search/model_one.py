@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.count_table import CountTable, ratio
 
 SMOOTHING = 30.0  # counts of the unigram that every row gets
@@ -68,7 +68,7 @@ def _blocks(source: Side, target: Side) -> Iterator[tuple[Side, Side]]:
         line, at = lines.stop, at + (len(x.tokens), len(y.tokens))
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _expected_links(
     table: CountTable, source: Side, target: Side
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
-from fairseq_mmi_nat.search.arpa import BOS, EOS, FOREIGN, UNK, read_arpa
+from fairseq_mmi_nat.search.arpa import BOS, EOS, FOREIGN, UNK, Section, read_arpa
 from fairseq_mmi_nat.search.automaton import (
     Automaton,
     build_automaton,
@@ -45,6 +45,13 @@ class NgramModel:
             _write_cache(model, cache, fingerprint)
         return model
 
+    @classmethod
+    def of(cls, sections: Sequence[Section], size: int) -> "NgramModel":
+        """From the n-grams of each order, over a vocabulary of `size` tokens."""
+        automaton = build_automaton(sections, size)
+        order, foreign_words = len(sections), int((sections[0].words == FOREIGN).sum())
+        return cls(order, automaton, find_ceilings(automaton, order), foreign_words)
+
     def score(self, tokens: Sequence[int]) -> np.ndarray:
         """The natural-log probability of each token after <s>, then of </s>."""
         ids = np.array(tokens, np.int64)
@@ -66,9 +73,7 @@ def _parse(path: Path, vocabulary: Sequence[str]) -> NgramModel:
     sections = read_arpa(path, vocabulary)
     if BOS not in sections[0].words or EOS not in sections[0].words:
         raise UserError(f"{path} lacks <s> or </s>: estimate it with sentence boundaries")
-    automaton = build_automaton(sections, len(vocabulary))
-    order, foreign_words = len(sections), int((sections[0].words == FOREIGN).sum())
-    return NgramModel(order, automaton, find_ceilings(automaton, order), foreign_words)
+    return NgramModel.of(sections, len(vocabulary))
 
 
 def _check_vocabulary(model: NgramModel, path: Path, vocabulary: Sequence[str]) -> None:

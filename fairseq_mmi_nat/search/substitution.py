@@ -3,14 +3,13 @@
 An item is a suffix, completed by the first pass's best prefix and scored as that sentence.
 """
 
-from numba import njit
-
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import Automaton, advance
 from fairseq_mmi_nat.search.lattice import BLOCK_PENALTY, Columns, Item, Settings, mix
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(nogil=True, forceinline=True)
 def substitute(
     lattice: Columns,
     settings: Settings,
@@ -39,7 +38,7 @@ def substitute(
     return Item(suffix.cost - change, parent, rank, choice, 0, paid, key)
 
 
-@njit(cache=True, nogil=True, forceinline=True)
+@compiled(nogil=True, forceinline=True)
 def local_score(
     lattice: Columns,
     settings: Settings,

@@ -3,15 +3,15 @@
 import heapq
 
 import numpy as np
-from numba import njit
 
+from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.automaton import Automaton
 from fairseq_mmi_nat.search.cube_pruning import fill_cell
 from fairseq_mmi_nat.search.lattice import Columns, Settings, extend, root_item, trace
 from fairseq_mmi_nat.search.substitution import local_score
 
 
-@njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def two_pass(lattice: Columns, settings: Settings, lm: Automaton) -> np.ndarray:
     """The best paths [R, T]."""
     length, columns = lattice.tokens.shape

@@ -8,6 +8,7 @@ import torch
 
 from fairseq_mmi_nat.decoding.lattice import LatticeBuilder, NatModels
 from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.paths import likeliest_lengths, shifted_lengths
 from fairseq_mmi_nat.models.backward import BackwardModel
 from fairseq_mmi_nat.tensors import EOS, Slots
 
@@ -196,3 +197,9 @@ def test_a_memo_changes_no_result():
         kept, fresh = made.decode(source, chosen, memo), made.decode(source, chosen)
         assert [g[0].tokens for g in kept] == [g[0].tokens for g in fresh]
         assert [g[0].score for g in kept] == pytest.approx([g[0].score for g in fresh], abs=1e-4)
+
+
+@pytest.mark.parametrize(("shift", "expected"), [(3, [4, 8, 9]), (-1, [1, 4, 5]), (5, [6, 9, 7])])
+def test_a_shift_moves_each_likely_length_and_copies_none(shift, expected):
+    log_probs = np.log([[0.4, 0.04, 0.02, 0.01, 0.3, 0.2, 0.01, 0.01, 0.01]])
+    assert likeliest_lengths(shifted_lengths(log_probs, shift), 3)[1].tolist() == expected

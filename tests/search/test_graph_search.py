@@ -72,8 +72,10 @@ def test_a_wide_beam_scores_every_text_as_brute_force_does(lm, once, block):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_a_narrow_beam_keeps_what_a_plain_beam_search_keeps(lm, seed):
-    lattice, search = random_graph(seed), GraphSearch(3, 0.6, 0.8, 0.4, True, seed % 2 == 0)
+@pytest.mark.parametrize("forward_weight", [0.6, 0.01, 1e-4])
+def test_a_narrow_beam_keeps_what_a_plain_beam_search_keeps(lm, seed, forward_weight):
+    lattice = random_graph(seed)
+    search = GraphSearch(3, forward_weight, 0.8, 0.4, True, seed % 2 == 0)
     beam, kept = [()], [()]
     for _ in range(6):
         longer = [(*y, c) for y in beam for c in range(WIDTH)]

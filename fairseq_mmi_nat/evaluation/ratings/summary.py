@@ -13,7 +13,8 @@ from fairseq_mmi_nat.evaluation.metrics import ratio
 from fairseq_mmi_nat.evaluation.ratings.answers import Answer
 from fairseq_mmi_nat.evaluation.ratings.key import Key
 from fairseq_mmi_nat.evaluation.ratings.sheets import QUESTIONS
-from fairseq_mmi_nat.evaluation.results import align, format_p_value
+from fairseq_mmi_nat.evaluation.results import format_p_value
+from fairseq_mmi_nat.tables import align
 
 DISAGREE, UNSURE, AGREE = range(3)
 _COLLAPSED = {1: DISAGREE, 2: DISAGREE, 3: UNSURE, 4: AGREE, 5: AGREE}

@@ -1,0 +1,84 @@
+"""`mmi-nat pack`."""
+
+import logging
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from fairseq_mmi_nat.cli.arguments import add_run, add_system, whole
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.files import refuse_overwrite
+from fairseq_mmi_nat.opening import PACK_SUFFIX
+from fairseq_mmi_nat.pipeline.run import Run
+
+logger = logging.getLogger(__name__)
+
+TAKES_FAIRSEQ_FLAGS = True
+
+
+def megabytes(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ArgumentTypeError(f"{text!r} is not a size above 0")
+    return float(text)
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add_run(parser)
+    add_system(parser)
+    add = parser.add_argument
+    add("--out", type=Path, required=True, metavar="FILE.mmi", help="the file to write")
+    add("--precision", choices=("int8", "fp32"), default="int8", help="of the weights")
+    add(
+        "--lm-size",
+        type=megabytes,
+        metavar="MB",
+        help="prune the LM to this much of the file (default: 4, or no limit in fp32)",
+    )
+    add(
+        "--shortlist",
+        type=whole,
+        metavar="N",
+        help="score only the N commonest tokens and those related to the source; 0 scores all "
+        "(default: the fewest that spell 99.5%% of the run's valid replies, or all in fp32)",
+    )
+    add("--lines", type=whole, default=1000, help="valid lines to check on; 0 checks none")
+    add("--overwrite", action="store_true", help="replace the file")
+
+
+def run(args: Namespace) -> None:
+    folder = Run.open(args.run)
+    if args.out.suffix.lower() != PACK_SUFFIX or args.out.is_dir():
+        raise UserError(f"--out {args.out} is no name for a packed model: give FILE{PACK_SUFFIX}")
+    refuse_overwrite(args.out, overwrite=args.overwrite)
+    from fairseq_mmi_nat.pipeline.loading import import_plugins, open_hub
+
+    import_plugins(args.flags)
+    from fairseq_mmi_nat.packing.check import compare
+    from fairseq_mmi_nat.packing.pack import PackOptions, describe, make_pack, packable_system
+
+    system = packable_system(folder, args.system)
+    hub = open_hub(folder, system, args.flags)
+    about = describe(folder, system, hub, args.precision)
+    sources, references = (_valid_lines(folder, lang, args.lines) for lang in folder.langs)
+    asked = [hub.token_ids(line) for line in sources]
+    examples = list(zip(asked, hub.best_tokens(asked), strict=True))
+    pack = make_pack(
+        hub, about, PackOptions(args.precision, args.lm_size, args.shortlist), examples
+    )
+    pack.save(args.out)
+    listed = f", a shortlist of {len(pack.shortlist.common)}" if pack.shortlist else ""
+    print(f"{args.out}: {system}, {args.precision}{listed}, {args.out.stat().st_size / 1e6:.2f} MB")
+    if examples:
+        print(compare(hub, args.out, sources, references, [hub.text(y) for _, y in examples]))
+
+
+def _valid_lines(folder: Run, lang: str, count: int) -> list[str]:
+    """Spread evenly over the valid set."""
+    if count == 0:
+        return []
+    try:
+        lines = folder.lines("valid", lang)
+    except UserError as error:
+        raise UserError(f"{error}, or give --lines 0 to pack it unchecked") from error
+    count = min(count, len(lines))
+    return [lines[n * len(lines) // count] for n in range(count)]

@@ -1,0 +1,62 @@
+"""Opening what a user names: a run, a packed model, or nothing for the shipped chat model."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.pipeline.systems import as_arguments
+from fairseq_mmi_nat.replies import Replier
+
+PACK_SUFFIX = ".mmi"
+CHAT_MODEL = Path(__file__).parent / "shipped" / f"chat{PACK_SUFFIX}"
+
+
+def is_pack(path: Path) -> bool:
+    """Whether it is meant as one: a run is a folder, and a checkpoint ends in .pt."""
+    named = path.suffix.lower() == PACK_SUFFIX and not path.is_dir()
+    return named or (path.is_file() and path.suffix != ".pt")
+
+
+def locate(path: Path | None) -> Run | Path:
+    """A run, or else the file of a packed model."""
+    if path is None:
+        return CHAT_MODEL
+    return path if is_pack(path) else Run.open(path)
+
+
+def open_model(
+    model: Run | Path, system: str | None, flags: Sequence[str], threads: int | None = None
+) -> Replier:
+    if isinstance(model, Path):
+        from fairseq_mmi_nat.runtime.model import PackedModel
+
+        return PackedModel(model, system, flags, threads or 1)
+    from fairseq_mmi_nat.pipeline.loading import open_hub
+
+    _set_torch_threads(threads)
+    return open_hub(model, system, flags)
+
+
+def load(path: Path | None, system: str | None, flags: dict[str, Any]) -> Any:
+    flags = dict(flags)
+    threads = flags.pop("threads", None)
+    if threads is not None and not (isinstance(threads, int) and threads > 0):
+        raise UserError(f"threads={threads!r}: give a whole number from 1 up")
+    if path is None or is_pack(path):
+        return open_model(locate(path), system, as_arguments(flags), threads)
+    from fairseq_mmi_nat import register
+
+    register()
+    from fairseq_mmi_nat.pipeline import loading
+
+    _set_torch_threads(threads)
+    return loading.load(path, system, flags)
+
+
+def _set_torch_threads(threads: int | None) -> None:
+    if threads:
+        import torch
+
+        torch.set_num_threads(threads)

@@ -1,0 +1,1 @@
+"""Making a packed model from a run."""

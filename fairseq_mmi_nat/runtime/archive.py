@@ -1,0 +1,84 @@
+"""The container of a packed model: a zip file of a manifest, blobs and arrays of numbers."""
+
+import json
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from fairseq_mmi_nat.errors import UserError
+
+PACK_FORMAT = 1
+MANIFEST = "mmi-pack.json"
+_FIRST_NAME = 30  # where a zip file holds its first member's name
+_NUMBERS = ("<i4", "<i8", "<f4")
+
+Members = Mapping[str, bytes | np.ndarray]
+
+
+def write_archive(stream: IO[bytes], manifest: dict[str, Any], members: Members) -> None:
+    """The same content gives the same bytes."""
+    arrays, blobs = {}, {}
+    for name, member in members.items():
+        if isinstance(member, np.ndarray):
+            member = np.ascontiguousarray(member, member.dtype.newbyteorder("<"))
+            arrays[name] = {"type": member.dtype.str, "shape": member.shape}
+            # All numbers' first bytes, then their second, and so on: that compresses far better.
+            member = member.reshape(-1, 1).view(np.uint8).T.tobytes()
+        blobs[name] = member
+    described = json.dumps({"format": PACK_FORMAT, **manifest, "arrays": arrays}, indent=1)
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, blob in {MANIFEST: described.encode(), **blobs}.items():
+            archive.writestr(zipfile.ZipInfo(name), blob, zipfile.ZIP_DEFLATED)
+
+
+def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The manifest, and the other members by name."""
+    if not path.is_file():
+        raise UserError(f"there is no packed model {path}: check the path, or run `mmi-nat pack`")
+    with path.open("rb") as stream:
+        start = stream.read(_FIRST_NAME + len(MANIFEST))
+        if start[_FIRST_NAME:] != MANIFEST.encode() and not _lists_manifest(stream):
+            raise UserError(f"{path} is not a packed model: make one with `mmi-nat pack RUN`")
+        with as_damage(path), zipfile.ZipFile(stream) as archive:
+            manifest = json.loads(archive.read(MANIFEST))
+            if manifest.pop("format") > PACK_FORMAT:
+                raise UserError(f"{path} was written by a newer release: upgrade fairseq_mmi_nat")
+            members: dict[str, Any] = {name: archive.read(name) for name in archive.namelist()}
+            for name, array in manifest.pop("arrays").items():
+                members[name] = _from_planes(members[name], array["type"], array["shape"])
+    return manifest, members
+
+
+def _lists_manifest(stream: IO[bytes]) -> bool:
+    """A pack that was unzipped and zipped again may hold its members in another order."""
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            return MANIFEST in archive.namelist()
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
+        return False
+
+
+def _from_planes(blob: bytes, kind: str, shape: list[int]) -> np.ndarray:
+    dtype = np.dtype(_NUMBERS[_NUMBERS.index(kind)])
+    planes = np.frombuffer(blob, np.uint8).reshape(dtype.itemsize, -1)
+    return np.stack(list(planes), 1).view(dtype).reshape(shape)
+
+
+@contextmanager
+def as_damage(path: Path) -> Iterator[None]:
+    """Damage surfaces as errors of many types, and ONNX Runtime's have no common base."""
+    try:
+        yield
+    except (UserError, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        raise UserError(f"{path} is cut short or damaged: copy it again") from error
+
+
+def coarse(values: np.ndarray) -> np.ndarray:
+    """Single-precision numbers rounded to 8 binary digits, which compress to a third."""
+    return ((values.astype(np.float32).view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)

@@ -1,0 +1,67 @@
+"""The generation flags of a packed model: reading them, and refusing those it cannot serve."""
+
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from typing import Any, NoReturn, get_args
+
+from fairseq_mmi_nat.decoding import settle
+from fairseq_mmi_nat.decoding.options import COUNTS, LENGTH_LIMITS, DecodingOptions
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.runtime.pack import About
+
+NEEDS_A_RUN = dict.fromkeys(
+    (
+        *("backward_path", "lexical_path", "critic_weight", "token_mmi_weight", "diversity_rate"),
+        *("rerank_sums", "proposal_weight", "candidates_per_length"),
+    ),
+    "it holds no AR model, so decode from the run",
+) | dict.fromkeys(("source_orders", "order_weight"), "decode from the run")
+OWN_LIMITS = {
+    "graph": {},
+    "chain": {"beam": "use --search-beam"} | dict.fromkeys(LENGTH_LIMITS, "use --length-reward"),
+}
+
+
+def parse(arguments: Sequence[str]) -> dict[str, Any]:
+    """The generation flags among `arguments`, by field name."""
+
+    def refuse(message: str) -> NoReturn:
+        raise UserError(f"{message}; a packed model takes the flags of docs/packing.md")
+
+    parser = ArgumentParser(add_help=False, allow_abbrev=False, argument_default=SUPPRESS)
+    parser.error = refuse  # type: ignore[method-assign]
+    for field in fields(DecodingOptions):
+        kind: Any = next(iter(get_args(field.type)), field.type)
+        reading: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind}
+        parser.add_argument(flag_name(field.name), **reading)
+    # A packed model runs on the CPU and a line at a time, which is within whatever these ask.
+    parser.add_argument("--cpu", action="store_true", dest="met")
+    parser.add_argument("--batch-size", "--max-sentences", "--max-tokens", type=int, dest="met")
+    given = vars(parser.parse_args(arguments))
+    given.pop("met", None)
+    return given
+
+
+def settled(about: About, options: DecodingOptions) -> DecodingOptions:
+    remedies = NEEDS_A_RUN | settle.FOREIGN_FLAGS[about.kind] | OWN_LIMITS[about.kind]
+    if options.rerank_lambda:
+        remedies["rerank_lambda"] = NEEDS_A_RUN["backward_path"]
+    settle.refuse_flags(options, remedies, "this packed model")
+    settle.check_lattice(about.kind, about.refines, options)
+    own = about.flags["backward_model"]
+    name = COUNTS if options.counts_path else options.backward_model
+    if options.backward_model not in (own, name) or not (name == own or options.counts_path):
+        raise UserError(
+            f"this packed model has no backward model {options.backward_model!r}: "
+            f"{f'use {own}, or ' if own else ''}pack the run again with that flag"
+        )
+    if name is None and options.mmi_lambda:
+        raise UserError(
+            "this packed model has no backward model: give --mmi-lambda 0, or pack dag-mmi"
+        )
+    settle.check_echo_discount(options, name == COUNTS)
+    return replace(
+        options, backward_model=name, search_beam=settle.search_beam(about.kind, options)
+    )

@@ -1,0 +1,70 @@
+"""Candidates from a packed graph model, for one source."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fairseq_mmi_nat.decoding import graph_paths
+from fairseq_mmi_nat.decoding.candidate import Candidate
+from fairseq_mmi_nat.decoding.graph_paths import Texts
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.runtime.parts import Gains, Parts
+from fairseq_mmi_nat.runtime.top_tokens import best_columns
+from fairseq_mmi_nat.search import GraphLattice
+from fairseq_mmi_nat.search.arpa import EOS
+
+NETWORKS = {"graph"}
+
+
+class GraphPass:
+    """One pass of the network. `needed` tokens are scored even if the shortlist lacks them."""
+
+    def __init__(self, parts: Parts, source: np.ndarray, needed: np.ndarray | None = None) -> None:
+        self.parts, self.vocabulary = parts, parts.vocabulary(source, needed)
+        self.log_links, self.log_probs = parts.emit("graph", self.vocabulary, source=source)
+
+    def best_lattice(self, backward: Gains | None, options: DecodingOptions) -> GraphLattice:
+        """The candidates are the union of each vertex's best tokens, gains included."""
+        vocabulary = self.vocabulary
+        gains = backward.unplaced(vocabulary) if backward else np.zeros(len(vocabulary))
+        bias = graph_paths.gain_weight(options) * gains + self.parts.bans[vocabulary]
+        chosen = np.isfinite(bias)
+        if 0 < options.top_tokens < len(vocabulary):
+            best = best_columns(self.log_probs[1:], bias.astype(np.float32), options.top_tokens)
+            chosen = np.bincount(best[best >= 0], minlength=len(vocabulary)) > 0
+        return self.lattice(vocabulary[chosen], gains[chosen])
+
+    def lattice(self, tokens: np.ndarray, gains: np.ndarray) -> GraphLattice:
+        columns = self.vocabulary.searchsorted(self.parts.known(np.append(tokens, EOS)))
+        return graph_paths.as_lattice(
+            self.log_links, self.log_probs.take(columns, 1), tokens, gains
+        )
+
+
+def propose(parts: Parts, source: np.ndarray, options: DecodingOptions) -> list[Candidate]:
+    backward = parts.gains(source, options) if options.eq7_lambda else None
+    lattice = GraphPass(parts, source).best_lattice(backward, options)
+    limit = graph_paths.length_limit(options, len(source), parts.about.longest)
+    found = graph_paths.search_graph(lattice, options, parts.language_model(options), limit)
+    return _ranked(graph_paths.finalists(found, options, parts.text), backward, options)
+
+
+def score(
+    parts: Parts, source: np.ndarray, replies: Sequence[Sequence[int]], options: DecodingOptions
+) -> list[Candidate]:
+    backward, lm = parts.gains(source, options), parts.language_model(options)
+    usual, found = GraphPass(parts, source), []
+    for reply in replies:
+        tokens = np.unique(np.array(reply, np.int64))
+        listed = np.isin(parts.known(tokens), usual.vocabulary).all()
+        graph = usual if listed else GraphPass(parts, source, tokens)
+        lattice = graph.lattice(tokens, np.zeros(len(tokens)))
+        found += _ranked(graph_paths.given_texts(lattice, reply, options, lm), backward, options)
+    return found
+
+
+def _ranked(texts: Texts, backward: Gains | None, options: DecodingOptions) -> list[Candidate]:
+    if backward is None or not options.eq7_lambda:
+        return graph_paths.ranked(texts, options, count=options.nbest)
+    gains = backward.placed(*texts.placed())
+    return graph_paths.ranked(texts, options, gains + backward.neutral(), gains, options.nbest)

@@ -1,0 +1,1 @@
+"""The chat model that comes with the package, and the notice of its data."""
