@@ -49,6 +49,7 @@ class MmiHub(Replier, GeneratorHubInterface):
 
     def generate(self, sentences: Any, *args: Any, **flags: Any) -> Any:
         """Tensors of token ids get fairseq's dictionaries, as from any hub model."""
+        sentences = list(sentences) if isinstance(sentences, Iterator) else sentences
         if all(isinstance(sentence, str) for sentence in sentences):
             return super().generate(sentences, **flags)
         return GeneratorHubInterface.generate(self, sentences, *args, **flags)

@@ -10,6 +10,7 @@ from fairseq_mmi_nat.pipeline.systems import as_arguments
 from fairseq_mmi_nat.replies import Replier
 
 PACK_SUFFIX = ".mmi"
+MOST_THREADS = 1024
 CHAT_MODEL = Path(__file__).parent / "shipped" / f"chat{PACK_SUFFIX}"
 
 
@@ -29,6 +30,7 @@ def locate(path: Path | None) -> Run | Path:
 def open_model(
     model: Run | Path, system: str | None, flags: Sequence[str], threads: int | None = None
 ) -> Replier:
+    threads = _checked(threads)
     if isinstance(model, Path):
         from fairseq_mmi_nat.runtime.model import PackedModel
 
@@ -42,8 +44,8 @@ def open_model(
 def load(path: Path | None, system: str | None, flags: dict[str, Any]) -> Any:
     flags = dict(flags)
     threads = flags.pop("threads", None)
-    if threads is not None and not (isinstance(threads, int) and threads > 0):
-        raise UserError(f"threads={threads!r}: give a whole number from 1 up")
+    if path is None and "path" in flags:
+        path = Path(flags.pop("path"))
     if path is None or is_pack(path):
         return open_model(locate(path), system, as_arguments(flags), threads)
     from fairseq_mmi_nat import register
@@ -51,8 +53,14 @@ def load(path: Path | None, system: str | None, flags: dict[str, Any]) -> Any:
     register()
     from fairseq_mmi_nat.pipeline import loading
 
-    _set_torch_threads(threads)
+    _set_torch_threads(_checked(threads))
     return loading.load(path, system, flags)
+
+
+def _checked(threads: Any) -> int | None:
+    if threads is not None and threads not in range(1, MOST_THREADS + 1):
+        raise UserError(f"--threads {threads}: give a whole number from 1 to {MOST_THREADS}")
+    return threads and int(threads)
 
 
 def _set_torch_threads(threads: int | None) -> None:

@@ -32,6 +32,11 @@ class Reply:
     tokens: tuple[Token, ...]
 
 
+def _listed(texts: Iterable[str]) -> list[str]:
+    """One string is one text, not a text for each of its letters."""
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
 class Replier(ABC):
     """Methods take generation flags as keywords, for that call. Token ids lack </s>."""
 
@@ -71,7 +76,7 @@ class Replier(ABC):
         self, sentences: Sequence[str], first_line: int = 1, **flags: Any
     ) -> list[list[Reply]]:
         """`first_line` is the number of the first sentence, for warnings and the side file."""
-        found = self.candidates([self.token_ids(s) for s in sentences], first_line, **flags)
+        found = self.candidates(list(map(self.token_ids, _listed(sentences))), first_line, **flags)
         return [[self.reply(candidate) for candidate in group] for group in found]
 
     def best_tokens(
@@ -90,6 +95,7 @@ class Replier(ABC):
 
     def rerank(self, source: str, candidates: Sequence[str], **flags: Any) -> list[Reply]:
         """Candidates from anywhere, best first: by Eq. 3 with an AR model, otherwise by Eq. 7."""
+        candidates = _listed(candidates)
         options, asked = self.options(**flags), self.token_ids(source)
         warn_of_cuts(np.array([len(asked) + 1]), self.limit, "source")
         scored = self.rescore(asked, [self.token_ids(text) for text in candidates], options)
@@ -109,7 +115,8 @@ class Replier(ABC):
     def options(self, **flags: Any) -> DecodingOptions:
         if unknown := set(flags) - self.changeable:
             raise UserError(
-                f"{', '.join(sorted(unknown))} cannot be set for one call: give it to load()"
+                f"{', '.join(sorted(unknown))} cannot be set for one call: "
+                "check its spelling, or give it to load()"
             )
         options = replace(self.loaded_options, **flags)
         self.settle(options)

@@ -12,7 +12,6 @@ from fairseq_mmi_nat.opening import locate
 from fairseq_mmi_nat.pipeline.conversation import Conversation
 
 TAKES_FAIRSEQ_FLAGS = True
-MODEL_IS_OPTIONAL = True
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -15,7 +15,6 @@ from fairseq_mmi_nat.opening import locate, open_model
 from fairseq_mmi_nat.progress import progress
 
 TAKES_FAIRSEQ_FLAGS = True
-MODEL_IS_OPTIONAL = True
 BATCHES_READ_AHEAD = 16
 
 

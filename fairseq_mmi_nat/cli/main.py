@@ -11,10 +11,13 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
 
+from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.errors import UserError, needing_full_install
+from fairseq_mmi_nat.flags import flag_name
 
 COMMANDS = {
     "extract": "turn a raw corpus into source and target files",
@@ -33,6 +36,7 @@ COMMANDS = {
     "reorder": "syntax-based pre-ordering of the source",
     "export": "write the autoregressive pair as two stock fairseq checkpoints",
 }
+WITH_VALUES = {flag_name(field.name) for field in fields(DecodingOptions) if field.type is not bool}
 
 
 class HelpFormatter(argparse.HelpFormatter):
@@ -67,37 +71,21 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _parse_with_optional_model(
-    parser: argparse.ArgumentParser, argv: list[str]
+def _parse(
+    parser: argparse.ArgumentParser, argv: Sequence[str]
 ) -> tuple[argparse.Namespace, list[str]]:
     """argparse knows no generation flag, and would take the 3 of `--nbest 3` for the model."""
-    from fairseq_mmi_nat.opening import PACK_SUFFIX
-
     args, unknown = parser.parse_known_args(argv)
-    if (
-        args.run is None
-        or (args.run / "data-bin").is_dir()
-        or args.run.suffix.lower() == PACK_SUFFIX
-    ):
-        return args, unknown
     for place, (flag, value) in enumerate(pairwise(argv)):
-        if (
-            flag in unknown
-            and flag.startswith("--")
-            and "=" not in flag
-            and Path(value) == args.run
-        ):
-            joined = [*argv[:place], f"{flag}={value}", *argv[place + 2 :]]
-            return _parse_with_optional_model(parser, joined)
+        if flag in unknown and flag in WITH_VALUES and Path(value) == getattr(args, "run", None):
+            return _parse(parser, [*argv[:place], f"{flag}={value}", *argv[place + 2 :]])
     return args, unknown
 
 
 def dispatch(argv: Sequence[str]) -> None:
     parser = build_parser(argv[0] if argv else None)
-    args, unknown = parser.parse_known_args(argv)
+    args, unknown = _parse(parser, argv)
     module = importlib.import_module(f"{__package__}.{args.command}")
-    if getattr(module, "MODEL_IS_OPTIONAL", False):
-        args, unknown = _parse_with_optional_model(parser, list(argv))
     if unknown and not getattr(module, "TAKES_FAIRSEQ_FLAGS", False):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     args.flags = unknown

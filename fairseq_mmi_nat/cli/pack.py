@@ -1,6 +1,5 @@
 """`mmi-nat pack`."""
 
-import logging
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
@@ -10,8 +9,6 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import refuse_overwrite
 from fairseq_mmi_nat.opening import PACK_SUFFIX
 from fairseq_mmi_nat.pipeline.run import Run
-
-logger = logging.getLogger(__name__)
 
 TAKES_FAIRSEQ_FLAGS = True
 
@@ -32,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--lm-size",
         type=megabytes,
         metavar="MB",
-        help="prune the LM to this much of the file (default: 4, or no limit in fp32)",
+        help="prune the LM to this much of the file (default: 3, or no limit in fp32)",
     )
     add(
         "--shortlist",
@@ -59,26 +56,32 @@ def run(args: Namespace) -> None:
     system = packable_system(folder, args.system)
     hub = open_hub(folder, system, args.flags)
     about = describe(folder, system, hub, args.precision)
-    sources, references = (_valid_lines(folder, lang, args.lines) for lang in folder.langs)
+    sources, references = _valid_lines(folder, args.lines)
     asked = [hub.token_ids(line) for line in sources]
     examples = list(zip(asked, hub.best_tokens(asked), strict=True))
     pack = make_pack(
         hub, about, PackOptions(args.precision, args.lm_size, args.shortlist), examples
     )
     pack.save(args.out)
-    listed = f", a shortlist of {len(pack.shortlist.common)}" if pack.shortlist else ""
+    listed = f", a shortlist of {pack.shortlist.size}" if pack.shortlist else ""
     print(f"{args.out}: {system}, {args.precision}{listed}, {args.out.stat().st_size / 1e6:.2f} MB")
     if examples:
         print(compare(hub, args.out, sources, references, [hub.text(y) for _, y in examples]))
 
 
-def _valid_lines(folder: Run, lang: str, count: int) -> list[str]:
-    """Spread evenly over the valid set."""
+def _valid_lines(folder: Run, count: int) -> tuple[list[str], list[str]]:
+    """Sources and references, spread evenly over the valid set."""
     if count == 0:
-        return []
+        return [], []
     try:
-        lines = folder.lines("valid", lang)
+        sources, references = (folder.lines("valid", lang) for lang in folder.langs)
+        if not 0 < len(sources) == len(references):
+            raise UserError(
+                f"the valid set has {len(sources)} sources and {len(references)} references: "
+                "prepare the run again"
+            )
     except UserError as error:
         raise UserError(f"{error}, or give --lines 0 to pack it unchecked") from error
-    count = min(count, len(lines))
-    return [lines[n * len(lines) // count] for n in range(count)]
+    count = min(count, len(sources))
+    rows = [n * len(sources) // count for n in range(count)]
+    return [sources[row] for row in rows], [references[row] for row in rows]

@@ -45,8 +45,8 @@ def settle(ensemble: "Ensemble", options: DecodingOptions) -> DecodingOptions:
         search_beam=search_beam(ensemble.kind, options),
         backward_model=name,
         counts_path=counts_path,
-        mmi_lambda=_default(options.mmi_lambda, has_eq7),
-        rerank_lambda=_default(options.rerank_lambda, bool(ensemble.ar.backward)),
+        mmi_lambda=default_lambda(options.mmi_lambda, has_eq7),
+        rerank_lambda=default_lambda(options.rerank_lambda, bool(ensemble.ar.backward)),
     )
 
 
@@ -71,7 +71,7 @@ def _warn_once(message: str) -> None:
     logger.warning(message)
 
 
-def _default(given: float | None, available: bool) -> float:
+def default_lambda(given: float | None, available: bool) -> float:
     return given if given is not None else DEFAULT_LAMBDA * available
 
 

@@ -28,7 +28,7 @@ from fairseq_mmi_nat.search.pruning import Pruner, in_order
 logger = logging.getLogger(__name__)
 
 PACKABLE = ("dag-mmi", "nat-fast", "dag")
-DEFAULT_LM_MEGABYTES = 4.0
+DEFAULT_LM_MEGABYTES = 3.0
 SMALLEST_SHORTLIST = 250
 SHORTLIST_COVERAGE = 0.995
 FEWEST_EXAMPLES = 200  # fewer cannot show that coverage
@@ -138,11 +138,13 @@ def _shortlist(
     if not path or not (wanted.shortlist or automatic):
         return None
     table = decoder.table(path)
+    most = len(outputs) // 3  # a longer list would be no faster than the whole layer
+    outputs = np.setdiff1d(outputs, decoder.banned.numpy())
     log_priors = decoder.language_model(options).unigram_logprobs(outputs)
     if wanted.shortlist:
         return Shortlist.of(table, outputs, log_priors, wanted.shortlist)
     size = SMALLEST_SHORTLIST
-    while 3 * size <= len(outputs):  # a longer one would be no faster than the whole layer
+    while size <= most:
         shortlist = Shortlist.of(table, outputs, log_priors, size)
         spelt = [np.isin(y, shortlist.tokens(np.array(x, int))).all() for x, y in examples]
         if np.mean(spelt) >= SHORTLIST_COVERAGE:

@@ -1,6 +1,7 @@
 """The container of a packed model: a zip file of a manifest, blobs and arrays of numbers."""
 
 import json
+import math
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ from fairseq_mmi_nat.errors import UserError
 PACK_FORMAT = 1
 MANIFEST = "mmi-pack.json"
 _FIRST_NAME = 30  # where a zip file holds its first member's name
-_NUMBERS = ("<i4", "<i8", "<f4")
+_NUMBERS = ("<u2", "<i4", "<i8", "<f4")
 
 Members = Mapping[str, bytes | np.ndarray]
 
@@ -47,9 +48,11 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             manifest = json.loads(archive.read(MANIFEST))
             if manifest.pop("format") > PACK_FORMAT:
                 raise UserError(f"{path} was written by a newer release: upgrade fairseq_mmi_nat")
-            members: dict[str, Any] = {name: archive.read(name) for name in archive.namelist()}
-            for name, array in manifest.pop("arrays").items():
-                members[name] = _from_planes(members[name], array["type"], array["shape"])
+            members: dict[str, Any] = {
+                name: _read_planes(archive, name, array["type"], array["shape"])
+                for name, array in manifest.pop("arrays").items()
+            }
+            members |= {name: archive.read(name) for name in {*archive.namelist()} - {*members}}
     return manifest, members
 
 
@@ -62,10 +65,17 @@ def _lists_manifest(stream: IO[bytes]) -> bool:
         return False
 
 
-def _from_planes(blob: bytes, kind: str, shape: list[int]) -> np.ndarray:
+def _read_planes(archive: zipfile.ZipFile, name: str, kind: str, shape: list[int]) -> np.ndarray:
     dtype = np.dtype(_NUMBERS[_NUMBERS.index(kind)])
-    planes = np.frombuffer(blob, np.uint8).reshape(dtype.itemsize, -1)
-    return np.stack(list(planes), 1).view(dtype).reshape(shape)
+    if math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size:
+        raise ValueError(f"{name} has another size than the manifest says")
+    # In column order, which makes the transposed tables of the LM contiguous without a copy.
+    array = np.empty(shape, dtype, order="F")
+    planes = array.T[..., None].view(np.uint8).T
+    with archive.open(name) as stream:
+        for plane in planes:
+            plane[...] = np.frombuffer(stream.read(plane.size), np.uint8).reshape(shape)
+    return array
 
 
 @contextmanager

@@ -28,7 +28,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     """The generation flags among `arguments`, by field name."""
 
     def refuse(message: str) -> NoReturn:
-        raise UserError(f"{message}; a packed model takes the flags of docs/packing.md")
+        raise UserError(f"{message}; a packed model takes the flags that docs/decoding.md lists")
 
     parser = ArgumentParser(add_help=False, allow_abbrev=False, argument_default=SUPPRESS)
     parser.error = refuse  # type: ignore[method-assign]
@@ -50,11 +50,15 @@ def settled(about: About, options: DecodingOptions) -> DecodingOptions:
         remedies["rerank_lambda"] = NEEDS_A_RUN["backward_path"]
     settle.refuse_flags(options, remedies, "this packed model")
     settle.check_lattice(about.kind, about.refines, options)
+    if options.ngram_lm == "":
+        raise UserError("a packed model always has an LM: give --ngram-weight 0 to leave it out")
     own = about.flags["backward_model"]
-    name = COUNTS if options.counts_path else options.backward_model
-    if options.backward_model not in (own, name) or not (name == own or options.counts_path):
+    name = options.backward_model or (COUNTS if options.counts_path else own)
+    if options.counts_path and name != COUNTS:
+        raise UserError("--counts-path needs --backward-model counts")
+    if name != own and not options.counts_path:
         raise UserError(
-            f"this packed model has no backward model {options.backward_model!r}: "
+            f"this packed model has no backward model {name!r}: "
             f"{f'use {own}, or ' if own else ''}pack the run again with that flag"
         )
     if name is None and options.mmi_lambda:
@@ -63,5 +67,8 @@ def settled(about: About, options: DecodingOptions) -> DecodingOptions:
         )
     settle.check_echo_discount(options, name == COUNTS)
     return replace(
-        options, backward_model=name, search_beam=settle.search_beam(about.kind, options)
+        options,
+        backward_model=name,
+        mmi_lambda=settle.default_lambda(options.mmi_lambda, name is not None),
+        search_beam=settle.search_beam(about.kind, options),
     )

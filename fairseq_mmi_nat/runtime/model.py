@@ -18,6 +18,7 @@ from fairseq_mmi_nat.runtime.archive import as_damage
 from fairseq_mmi_nat.runtime.flags import parse, settled
 from fairseq_mmi_nat.runtime.pack import Pack
 from fairseq_mmi_nat.runtime.parts import Parts
+from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.arpa import EOS, UNK
 from fairseq_mmi_nat.text import warn_of_cuts
 
@@ -39,10 +40,12 @@ class PackedModel(Replier):
         if system not in (None, self.about.system):
             raise UserError(
                 f"{path} holds {self.about.system} and no other system: "
-                f"pack {system} from its run, or drop --system"
+                "drop --system, or use the run"
             )
         with as_damage(path):
-            self.parts, self._proposer = Parts(pack, threads), PROPOSERS[pack.about.kind]
+            # The n-grams go before the networks open, which lowers the peak of memory.
+            lm, pack = NgramModel.of(pack.lm, len(pack.symbols)), replace(pack, lm=[])
+            self.parts, self._proposer = Parts(pack, lm, threads), PROPOSERS[pack.about.kind]
             self.codec, self.symbols = self.parts.codec, pack.symbols
             self.kind, self.limit = pack.about.kind, pack.about.longest + 1
             self._ids = {symbol: index for index, symbol in enumerate(pack.symbols)}
@@ -53,7 +56,7 @@ class PackedModel(Replier):
             stored = DecodingOptions(
                 **{k: v for k, v in pack.about.flags.items() if k not in PATH_FLAGS}
             )
-        self.loaded_options = replace(stored, **given)
+        self.loaded_options = replace(replace(stored, backward_model=None), **given)
         self._settled = self.settle(self.loaded_options)
 
     def token_ids(self, text: str) -> list[int]:

@@ -68,12 +68,13 @@ class Pack:
 
         def group(folder: str, kind: Any) -> Any:
             names = [f"{folder}/{name}" for name in kind._fields]
-            return kind(*(members[name] for name in names)) if names[0] in members else None
+            arrays = (np.ascontiguousarray(members[name]) for name in names)
+            return kind(*arrays) if names[0] in members else None
 
         with as_damage(path):
             about = About(facts=CorpusFacts(**manifest.pop("facts")), **manifest)
             if counts := group("counts", CountTable):
-                counts = counts._replace(words=counts.words.cumsum(dtype=np.int32))
+                counts.words.cumsum(dtype=np.int32, out=counts.words)
             pack = cls(
                 about,
                 json.loads(members["symbols.json"]),
@@ -108,7 +109,7 @@ class Pack:
             fits.append(table.words.shape == table.excess.shape == (table.starts[size],))
             fits.append(len(table.floor) == size and (np.diff(table.starts, prepend=0) >= 0).all())
         fits += [
-            x.dtype.kind == "i" and 0 <= x.min(initial=0) <= x.max(initial=0) < size for x in ids
+            x.dtype.kind in "iu" and 0 <= x.min(initial=0) <= x.max(initial=0) < size for x in ids
         ]
         if not all(fits):
             raise ValueError("the arrays do not fit each other")
@@ -117,7 +118,9 @@ class Pack:
 def lm_members(sections: Sequence[Section]) -> Members:
     members: dict[str, np.ndarray] = {}
     for order, section in enumerate(sections, 1):
-        arrays = vars(section) | {"words": section.words.T}  # a sorted column has long runs
+        short = 0 <= section.words.min(initial=0) <= section.words.max(initial=0) < 2**16
+        words = section.words.astype(np.uint16 if short else np.int32)
+        arrays = vars(section) | {"words": words.T}  # a sorted column has long runs
         members |= {f"lm/{order}/{name}": array for name, array in arrays.items()}
     return members
 

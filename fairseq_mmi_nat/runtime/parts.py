@@ -29,13 +29,13 @@ def open_network(onnx: bytes, threads: int) -> onnxruntime.InferenceSession:
 
 
 class Parts:
-    def __init__(self, pack: Pack, threads: int) -> None:
+    def __init__(self, pack: Pack, lm: NgramModel, threads: int) -> None:
         self.about, self.symbols = pack.about, pack.symbols
         self.outputs, self.shortlist = pack.outputs, pack.shortlist
         self.counts, self.lexical_unigram = pack.counts, pack.lexical_unigram
         self.codec = TextCodec(pack.sentencepiece, pack.about.facts.normaliser)
         self.networks = {name: open_network(x, threads) for name, x in pack.networks.items()}
-        self.lm = NgramModel.of(pack.lm, len(pack.symbols))
+        self.lm = lm
         self.bans = np.array([-np.inf if is_special(*x) else 0 for x in enumerate(pack.symbols)])
         self._as_output = np.full(len(pack.symbols), UNK)
         self._as_output[pack.outputs] = pack.outputs

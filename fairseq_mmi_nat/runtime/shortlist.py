@@ -22,6 +22,7 @@ class Shortlist(NamedTuple):
 
         A token is related to itself, since names are copied.
         """
+        size = min(size, len(outputs))
         common = np.union1d(outputs[np.argsort(-log_priors, kind="stable")[:size]], [EOS, UNK])
         priors = np.zeros(len(table.floor))
         priors[outputs] = np.exp(log_priors.astype(float))
@@ -36,6 +37,10 @@ class Shortlist(NamedTuple):
             chosen = np.sort(words[best[posteriors[best] > 0]])
             row[: len(chosen)] = chosen
         return cls(common.astype(np.int32), related)
+
+    @property
+    def size(self) -> int:
+        return int((self.common > UNK).sum())
 
     def tokens(self, source: np.ndarray) -> np.ndarray:
         """int64 [W], ascending."""

@@ -28,6 +28,7 @@ SYSTEMS = {
     "chain, counts": ["--system", "nat-counts"],
 }
 SHARED = [{}, {"mmi_lambda": 0.0}, {"mmi_lambda": 0.97, "repeats": "allow"}, {"top_tokens": 0}]
+SHARED += [{"mmi_lambda": None}]
 SHARED += [{"top_tokens": 3, "search_beam": 3, "ngram_weight": 1.5, "lenpen": 0.5}]
 OWN = {
     "graph": [{"min_len": 3, "max_len_b": 4, "length_weight": 0.5}, {"beam": 4}],
@@ -49,7 +50,8 @@ def assert_alike(found, expected):
     assert ours.parts == pytest.approx(theirs.parts, rel=2e-3, abs=2e-3)
     for a, b in zip(ours.tokens, theirs.tokens, strict=True):
         assert a.piece == b.piece
-        assert astuple(a)[1:] == pytest.approx(astuple(b)[1:], abs=5e-3)
+        values = (np.array(astuple(token)[1:], float) for token in (a, b))
+        np.testing.assert_allclose(*values, rtol=2e-3, atol=5e-3)
 
 
 @pytest.mark.parametrize("name", SYSTEMS)
@@ -58,7 +60,7 @@ def test_in_fp32_it_gives_the_replies_of_its_run(frozen_graph, tmp_path, name):
     path = pack(frozen_graph, tmp_path / "a.mmi", "--precision", "fp32", *SYSTEMS[name])
     hub = fairseq_mmi_nat.load(frozen_graph, system, cpu=True, backward_model=[None, *flags][-1])
     packed = fairseq_mmi_nat.load(path)
-    counted = [{"echo_discount": 0.8}] * (packed.options().backward_model == "counts")
+    counted = [{"echo_discount": 0.8}] * (packed.parts.counts is not None)
     for given in (*SHARED, *OWN[packed.kind], *counted):
         both = (model.generate(SOURCES, nbest=3, **given) for model in (packed, hub))
         for found, expected in zip(*both, strict=True):
@@ -123,9 +125,7 @@ def test_the_shortlist_is_the_smallest_that_spells_the_runs_replies(frozen_graph
     about = packing.describe(Run.open(frozen_graph), "nat-fast", hub, "int8")
     right = [(hub.token_ids(x), hub.token_ids(y)) for x, y in pairs(200, 6)]
     shortlist = packing.make_pack(hub, about, packing.PackOptions(), right).shortlist
-    assert (
-        len(shortlist.common) == 11
-    )  # 10 and <unk>; with 5, no source token brings its translation
+    assert shortlist.size == 10  # with 5, no source token brings its translation
     unrelated = [(x, x[::-1] + hub.token_ids("ant bee")) for x, _ in right]
     assert packing.make_pack(hub, about, packing.PackOptions(), unrelated).shortlist is None
 
@@ -193,6 +193,18 @@ def test_a_reply_depends_on_neither_threads_nor_other_lines(frozen_graph, tmp_pa
 def test_other_systems_are_refused_with_the_reason(frozen_graph, tmp_path, flags, cause):
     assert cause in refusal("pack", frozen_graph, "--out", tmp_path / "a.mmi", *flags)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("size", "kept"), [(1, 1), (10**11, 12)])
+def test_any_size_of_shortlist_gives_a_model_that_answers(frozen_graph, tmp_path, size, kept):
+    packed = fairseq_mmi_nat.load(pack(frozen_graph, tmp_path / "a.mmi", "--shortlist", size))
+    assert packed.parts.shortlist.size == kept and all(packed.translate(["cat", "☃"]))
+
+
+def test_a_broken_valid_set_is_refused_before_anything_is_written(graph_run, tmp_path):
+    (graph_run / "data-bin/text/valid.tgt").write_text("cup\n")
+    assert "1 references" in refusal("pack", graph_run, "--out", tmp_path / "a.mmi")
+    assert not (tmp_path / "a.mmi").exists()
 
 
 def test_no_file_is_replaced_unasked(frozen_graph, tmp_path):

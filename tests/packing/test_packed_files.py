@@ -94,6 +94,9 @@ def test_indexes_outside_the_vocabulary_never_reach_compiled_code(tmp_path):
         (GRAPH, ["--fp16"], "--fp16"),
         (GRAPH, ["--print-flags"], "give --print-flags a run"),
         (GRAPH, ["--ngram-lm", "absent.arpa"], "absent.arpa"),
+        (GRAPH, ["--ngram-lm="], "--ngram-weight 0"),
+        (GRAPH, ["--threads", 10**11], "from 1 to"),
+        (CHAIN, ["--backward-model", "lexical", "--counts-path", "x"], "--counts-path needs"),
         (CHAIN, ["--beam", 2], "--search-beam"),
         (CHAIN, ["--max-len-b", 2], "--length-reward"),
         (CHAIN, ["--backward-model", "counts"], "use lexical"),
@@ -113,6 +116,13 @@ def test_flags_can_name_another_language_model_and_table(frozen_graph, tmp_path)
     own = fairseq_mmi_nat.load(CHAIN).generate("cat dog")[0].parts
     for part in ("lm", "backward"):
         assert found[part] == pytest.approx(expected[part], abs=1e-4) != own[part]
+
+
+def test_texts_may_come_from_an_iterator_or_as_one_string(frozen):
+    for model in (fairseq_mmi_nat.load(path=GRAPH), fairseq_mmi_nat.load(frozen)):
+        assert [group[0].text for group in model.generate(iter(["cat dog"]))] == ["cup drum"]
+        assert [reply.text for reply in model.rerank("cat", iter(["hat", "cup"]))] == ["cup", "hat"]
+        assert [reply.text for reply in model.rerank("cat", "cup")] == ["cup"]
 
 
 def test_chat_and_long_lines(capsys, caplog):
@@ -137,7 +147,7 @@ def test_a_flags_value_is_not_taken_for_the_model(frozen):
     assert mmi_nat("decode", "--nbest", 3, "--mmi-lambda", 0.5, stdin="Hello").count("\t") == 2
     assert mmi_nat("decode", "--nbest", 2, GRAPH, stdin="cat").split("\t")[0] == "cup"
     assert mmi_nat("decode", "--cpu", frozen, stdin="cat dog") == "cup drum\n"
-    assert "no-such-run" in refusal("decode", "--cpu", "no-such-run")
+    assert "no-such-run is not a run" in refusal("decode", "--cpu", "no-such-run")
 
 
 @pytest.mark.parametrize("seed", range(4))
