@@ -20,6 +20,7 @@ from fairseq_mmi_nat.search.ngram_model import NgramModel
 TINY = 1e-300
 """The probability of what a graph cannot spell: as unlikely as a float can say, not impossible."""
 UNLIKELY_TAIL = 1e-3
+_GROUP = 16  # hypotheses whose next tokens are weighed together
 _ROUNDING = 1e-6  # nats by which a bound is loosened
 _MOST_NATS = 600.0  # whose exponential is still a finite double
 _VECTORISED = {"reassoc", "contract"}
@@ -100,49 +101,46 @@ def _spread(weights: np.ndarray, matrix: np.ndarray, first: int, out: np.ndarray
             out[column] += weight * matrix[row, column]
 
 
-@compiled(nogil=True, fastmath=_VECTORISED, forceinline=True)
-def _dot(left: np.ndarray, right: np.ndarray) -> float:
-    total = 0.0
-    for index in range(len(left)):
-        total += left[index] * right[index]
-    return total
-
-
 @compiled(nogil=True)
 def _boosts(
     lattice: GraphLattice, ceilings: np.ndarray, weights: tuple[float, float, float]
-) -> tuple[np.ndarray, np.ndarray, bool]:
+) -> tuple[np.ndarray, bool]:
     """[C] the most that its gain and the LM can do for a candidate, as a factor on its probability.
 
-    Then [G] each vertex's highest probability with that factor, and whether doubles can hold these.
+    And whether doubles can hold these factors.
     """
-    (forward_weight, lm_weight, gain_weight), (size, width) = weights, lattice.emissions.shape
-    boosts, peaks = np.ones(width), np.zeros(size)
-    for choice in range(width):
+    (forward_weight, lm_weight, gain_weight), boosts = weights, np.ones(len(ceilings))
+    for choice in range(len(boosts)):
         most = gain_weight * lattice.gains[choice] + lm_weight * ceilings[choice]
         if not abs(most) < _MOST_NATS * forward_weight:
-            return boosts, peaks, False
+            return boosts, False
         boosts[choice] = np.exp(most / forward_weight)
-    for vertex in range(size):
-        for choice in range(width):
-            peaks[vertex] = max(peaks[vertex], lattice.emissions[vertex, choice] * boosts[choice])
-    return boosts, peaks, True
+    return boosts, True
 
 
-@compiled(nogil=True)
+@compiled(nogil=True, forceinline=True)
+def _favourite(probs: np.ndarray, boosts: np.ndarray) -> int:
+    best, highest = 0, 0.0
+    for choice in range(len(probs)):
+        if probs[choice] * boosts[choice] > highest:
+            best, highest = choice, probs[choice] * boosts[choice]
+    return best
+
+
+@compiled(nogil=True, forceinline=True)
 def _history(
-    tree: np.ndarray, node: int, paid: np.ndarray, blocked: np.ndarray, once: bool, block: bool
+    tree: np.ndarray, node: int, paid: np.ndarray, probs: np.ndarray, once: bool, block: bool
 ) -> None:
-    """Mark the choices whose gain this hypothesis has had, and those that may not follow it."""
-    paid[:], blocked[:] = False, False
+    """Mark the choices whose gain this hypothesis has had, and zero those that may not follow."""
+    paid[:] = False
     last, before = tree[node].choice, tree[tree[node].parent].choice
     if block and node:
-        blocked[last] = True
+        probs[last] = 0
     while node:
         here, previous = tree[node], tree[tree[node].parent]
         paid[here.choice] = once
         if block and previous.choice == last and tree[previous.parent].choice == before:
-            blocked[here.choice] = True
+            probs[here.choice] = 0
         node = here.parent
 
 
@@ -167,43 +165,46 @@ def _search(
     tree[0].choice, tree[0].state = -1, start_state(lm)
     places, reached = np.zeros((max(widest, 1), size)), np.zeros((max(widest, 1), size))
     places[0, 0] = 1
-    probs, paid, blocked = np.empty(width), np.empty(width, np.bool_), np.empty(width, np.bool_)
-    boosts, peaks, bounded = _boosts(lattice, ceilings, weights)
+    probs, paid = np.empty((_GROUP, width)), np.empty((_GROUP, width), np.bool_)
+    boosts, bounded = _boosts(lattice, ceilings, weights)
     first, used = 0, 1  # the beam is tree[first:used]
     for length in range(longest + 1):
         best = [(0.0, 0, 0, 0, 0.0, 0.0) for _ in range(0)]  # a heap, the worst on top
         for node in range(first, used):
-            prefix, onward = tree[node], reached[node - first]
-            _spread(places[node - first], links, length, onward)
-            # Logs and the LM are the cost, so first see what could enter the beam at best.
-            needed = 0.0
-            if bounded and len(best) == beam:
-                needed = np.exp((best[0][0] - prefix.total) / forward_weight - _ROUNDING)
-            goes_on = length < longest and _dot(onward, peaks) >= needed
-            if goes_on:
-                _spread(onward, emissions, length + 1, probs)
-                _history(tree, node, paid, blocked, once, block)
-            for choice in range(width if goes_on else 0):
-                if (
-                    probs[choice] * boosts[choice] < needed
-                    or blocked[choice]
-                    or probs[choice] < TINY
-                ):
-                    continue
-                forward = np.log(probs[choice])
-                gain = min(gains[choice], 0.0) if paid[choice] else gains[choice]
-                total = prefix.total + forward_weight * forward + gain_weight * gain
-                logprob, state = advance(lm, np.int64(prefix.state), tokens[choice])  # type: ignore[arg-type]
-                entry = (total + lm_weight * logprob, -node, -choice, state, forward, logprob)
-                if len(best) < beam:
-                    heapq.heappush(best, entry)
-                elif entry > best[0]:
-                    heapq.heapreplace(best, entry)
-                else:
-                    continue
+            _spread(places[node - first], links, length, reached[node - first])
+        for start in range(first, used if length < longest else first, _GROUP):
+            count = min(_GROUP, used - start)
+            for row in range(count):
+                _spread(reached[start + row - first], emissions, length + 1, probs[row])
+                _history(tree, start + row, paid[row], probs[row], once, block)
+            # Logs and the LM are the cost. So each hypothesis first offers its favourite, which
+            # fills the beam well, and then the others that could enter it at best.
+            for turn in range(2 * count):
+                row, low, high = turn % count, 0, width
+                prefix, own = tree[start + row], probs[row]
+                if turn < count:
+                    low = _favourite(own, boosts)
+                    high = low + 1
+                needed = 0.0
                 if bounded and len(best) == beam:
                     needed = np.exp((best[0][0] - prefix.total) / forward_weight - _ROUNDING)
-            end = _dot(onward, ends)
+                for choice in range(low, high):
+                    if own[choice] * boosts[choice] < needed or own[choice] < TINY:
+                        continue
+                    forward, own[choice] = np.log(own[choice]), 0.0
+                    gain = min(gains[choice], 0.0) if paid[row, choice] else gains[choice]
+                    logprob, state = advance(lm, np.int64(prefix.state), tokens[choice])  # type: ignore[arg-type]
+                    total = prefix.total + forward_weight * forward + gain_weight * gain
+                    total += lm_weight * logprob
+                    entry = (total, -start - row, -choice, state, forward, logprob)
+                    if len(best) < beam:
+                        heapq.heappush(best, entry)
+                    elif entry > best[0]:
+                        heapq.heapreplace(best, entry)
+        for node in range(first, used):
+            prefix, end = tree[node], 0.0
+            for vertex in range(size):
+                end += reached[node - first, vertex] * ends[vertex]
             if length < shortest or end < TINY:
                 prefix.total = -np.inf
             else:
