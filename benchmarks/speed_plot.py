@@ -10,8 +10,8 @@ from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 STYLES = {"packed": ("#0b6bcb", "o"), "CTranslate2": ("#d9730d", "s"), "fairseq": ("#777777", "^")}
 PANELS = {"alone": "One line at a time", "bulk": "In bulk"}
-SHOWN_BELOW_BEST = 5  # BLEU; a far worse system would squeeze the others together
-LABEL_GAP = 0.22  # BLEU
+SHOWN_BELOW_BEST = 6  # BLEU; a far worse system would squeeze the others together
+LABEL_GAP = 0.25  # BLEU
 
 
 def draw(results: Sequence[Any], path: Path) -> None:
@@ -21,7 +21,7 @@ def draw(results: Sequence[Any], path: Path) -> None:
     panels = figure.subplots(1, 2, sharey=True)
     for panel, (time, title) in zip(panels, PANELS.items(), strict=True):
         _draw_panel(panel, shown, time)
-        panel.set(title=title, xlabel="ms a sentence, one thread")
+        panel.set(title=title, xlabel="ms a sentence")
     panels[0].set_ylabel("BLEU")
     panels[0].legend(loc="upper left")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):

@@ -34,7 +34,7 @@ def add_run(parser: ArgumentParser) -> None:
 
 
 def _mention_flags(parser: ArgumentParser) -> None:
-    parser.epilog = "Other flags go to fairseq's generator and override the system's."
+    parser.epilog = "Other flags are generation flags, and override the system's."
 
 
 def add_system(parser: ArgumentParser, default: str | None = None) -> None:
