@@ -13,11 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fairseq_mmi_nat.decoding.candidate import (
-    Candidate,
-    NatScores,
-    NotFiniteError,
-)
+from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NotFiniteError
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.paths import lm_weight
 from fairseq_mmi_nat.search import NgramModel, graph
@@ -115,17 +111,15 @@ def finalists(
     scores = comparable(tree["total"], tree["length"], priors, options)
     order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
     kept: dict[str, int] = {}
-    for start in range(0, len(order), wanted):
+    for start in range(0, len(order), wanted):  # the first few are nearly always enough
         nodes = order[start : start + wanted]
-        tokens, lengths, *_ = parts = graph.read_texts(tree, found.tokens, nodes)
+        tokens, lengths, *_ = graph.read_texts(tree, found.tokens, nodes)
         for node, row, length in zip(*(x.tolist() for x in (nodes, tokens, lengths)), strict=True):
             kept.setdefault(spell(row[:length]), node)
         if len(kept) >= wanted:
             break
-    if len(order) == 0 or start or len(kept) < len(nodes):
-        nodes = np.array([*kept.values()][:wanted], np.int64)
-        parts = graph.read_texts(tree, found.tokens, nodes)
-    tokens, lengths, forward, lm = parts
+    nodes = np.array([*kept.values()][:wanted], np.int64)
+    tokens, lengths, forward, lm = graph.read_texts(tree, found.tokens, nodes)
     return Texts(
         tokens, lengths, forward, lm if found.with_lm else None, priors[nodes], tree["total"][nodes]
     )

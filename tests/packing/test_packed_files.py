@@ -146,7 +146,7 @@ def test_with_no_model_named_the_shipped_one_answers(capsys):
 def test_a_flags_value_is_not_taken_for_the_model(frozen):
     assert mmi_nat("decode", "--nbest", 3, "--mmi-lambda", 0.5, stdin="Hello").count("\t") == 2
     assert mmi_nat("decode", "--nbest", 2, GRAPH, stdin="cat").split("\t")[0] == "cup"
-    assert mmi_nat("decode", "--cpu", frozen, stdin="cat dog") == "cup drum\n"
+    assert mmi_nat("decode", "--system", "nat", "--cpu", frozen, stdin="cat dog") == "cup drum\n"
     assert "no-such-run is not a run" in refusal("decode", "--cpu", "no-such-run")
 
 
