@@ -82,6 +82,6 @@ def _valid_lines(folder: Run, count: int) -> tuple[list[str], list[str]]:
             )
     except UserError as error:
         raise UserError(f"{error}, or give --lines 0 to pack it unchecked") from error
-    count = min(count, len(sources))
-    rows = [n * len(sources) // count for n in range(count)]
-    return [sources[row] for row in rows], [references[row] for row in rows]
+    from fairseq_mmi_nat.pipeline.tune import pick_lines
+
+    return pick_lines(sources, count, spread=True), pick_lines(references, count, spread=True)

@@ -181,6 +181,7 @@ def ranked(
     return candidates
 
 
+# Released names, which take and give single candidates.
 def best_texts(
     found: Hypotheses, options: DecodingOptions, spell: Callable[[Sequence[int]], str]
 ) -> list[Candidate]:

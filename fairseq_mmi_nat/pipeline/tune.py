@@ -130,7 +130,7 @@ def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> 
         fixed["backward_model"] = backward_model
     names = [*system.tunable, *start] + ["order_weight"] * bool(options.source_orders)
     # Neighbouring lines are of one conversation, and so of one topic.
-    pick = partial(_pick, count=lines, spread=metric == READER and not options.source_orders)
+    pick = partial(pick_lines, count=lines, spread=metric == READER and not options.source_orders)
     sources = pick(run.sources("valid"))
     turns, references = (pick(run.lines("valid", lang)) for lang in run.langs)
     scorer, more = Scorer(references, sources=turns if metric == READER else None), None
@@ -142,7 +142,7 @@ def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> 
     return tune_weights(Trials(hub, sources), scorer, metric, names, fixed, system.grids, more)
 
 
-def _pick(lines: list[Any], count: int, spread: bool) -> list[Any]:
+def pick_lines(lines: list[Any], count: int, spread: bool) -> list[Any]:
     if not spread or count >= len(lines):
         return lines[:count]
     return [lines[place * len(lines) // count] for place in range(count)]

@@ -9,7 +9,7 @@ import torch
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.counted import CountedModel
 from fairseq_mmi_nat.search import CountTable, model_one
-from fairseq_mmi_nat.search.count_table import ratio
+from fairseq_mmi_nat.search.count_table import ratio, vocabulary_gains
 from fairseq_mmi_nat.search.model_one import SMOOTHING, Side, estimate_table
 from fairseq_mmi_nat.tensors import EOS, Slots
 
@@ -96,6 +96,8 @@ def test_every_way_of_scoring_follows_the_formula(table, discount):
         (model.word_gains(source, 0), [gains(0, 20), gains(1, 2)]),
     ):
         np.testing.assert_allclose(found, expected, atol=1e-4)
+    plain = np.log(ratios[7] / 4 + 0.75)
+    np.testing.assert_allclose(vocabulary_gains(table, np.array([7]), 0.25), plain, atol=1e-4)
 
 
 def test_a_file_is_read_back_or_refused_with_its_cause(table, tmp_path):

@@ -7,6 +7,8 @@ from itertools import combinations, pairwise, product
 import numpy as np
 import pytest
 
+from fairseq_mmi_nat.decoding import graph_paths
+from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search import GraphLattice, GraphSearch, NgramModel, estimate_arpa, graph
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
@@ -83,6 +85,20 @@ def test_a_narrow_beam_keeps_what_a_plain_beam_search_keeps(lm, seed, forward_we
         beam = sorted((y for y in longer if scores[y] > -np.inf), key=scores.get, reverse=True)[:3]
         kept += beam
     assert texts(search.run(lattice, lm, 1, 6)) == kept
+
+
+def test_single_candidates_are_found_given_and_rescored_as_brute_force_scores_them(lm):
+    lattice = random_graph(3)
+    options = DecodingOptions(mmi_lambda=0.4, ngram_weight=0.5, repeats="once")
+    search = GraphSearch(16, 0.6, 0.3, 0.4, once=True)
+    found = graph_paths.best_texts(graph_paths.search_graph(lattice, options, lm, 5), options, str)
+    assert len(found) == 16
+    for candidate in found:
+        choices = tuple(lattice.tokens.searchsorted(candidate.tokens).tolist())
+        given = graph_paths.given_text(lattice, candidate.tokens, options, lm)
+        again = graph_paths.rescored(given, options, None, lattice.gains[list(choices)])
+        expected = total(lattice, choices, search, lm) / (len(choices) + 1)
+        assert [candidate.score, again.score] == pytest.approx([expected] * 2, abs=1e-5)
 
 
 def test_lengths_and_given_texts_have_their_exact_probabilities():
