@@ -1,13 +1,19 @@
 """`mmi-nat prepare`."""
 
+import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import refuse_overwrite
+from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.pipeline.prepare import SPLITS, Corpus, Vocabulary, adopt, prepare
 from fairseq_mmi_nat.pipeline.run import Run
+
+logger = logging.getLogger(__name__)
+
+PIECE_FLAGS = ("vocab_size", "sample")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,16 +24,37 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("-s", "--source-lang", help="suffix of the source files (default: src)")
     add("-t", "--target-lang", help="suffix of the target files (default: tgt)")
     add("--out", type=Path, required=True, metavar="RUN", help="the run folder")
-    add("--vocab-size", type=int, default=Vocabulary.size, help="most sub-words to learn")
-    add("--sample", type=int, default=Vocabulary.sample, help="lines that SentencePiece sees")
+    add("--vocab-size", type=int, help=f"most sub-words to learn (default: {Vocabulary.size})")
+    add("--sample", type=int, help=f"lines that SentencePiece sees (default: {Vocabulary.sample})")
     add("--vocabulary", type=Path, help="a list of words, one a line, in place of SentencePiece")
+    add(
+        "--init",
+        type=Path,
+        metavar="OLD_RUN",
+        help="keep this run's sub-words, dictionary and normaliser, so that its checkpoints fit",
+    )
     add("--normalise", choices=NORMALISERS, help="normalise all text so, now and when decoding")
     add("--encoding", default="utf-8", help="encoding of the text")
     add("--workers", type=int, default=1, help="processes of fairseq-preprocess")
     add("--overwrite", action="store_true", help="replace the run's data")
 
 
+def _given(args: Namespace, *names: str) -> str:
+    return " and ".join(flag_name(name) for name in names if getattr(args, name) is not None)
+
+
+def _check_flags(args: Namespace) -> None:
+    if args.init and (flags := _given(args, *PIECE_FLAGS, "vocabulary", "data_bin")):
+        raise UserError(f"--init keeps the vocabulary of {args.init}: leave out {flags}")
+    # Scripts pass these together, so they are no error.
+    if args.data_bin and (flags := _given(args, *PIECE_FLAGS, "vocabulary", "normalise")):
+        logger.warning(f"--data-bin is adopted as it is, without {flags}")
+    elif args.vocabulary and (flags := _given(args, *PIECE_FLAGS)):
+        logger.warning(f"--vocabulary is taken as it is, without {flags}")
+
+
 def run(args: Namespace) -> None:
+    _check_flags(args)
     prefixes = {split: getattr(args, split) for split in SPLITS if getattr(args, split)}
     if bool(args.data_bin) == bool(prefixes) or (prefixes and not (args.train and args.valid)):
         raise UserError("give --train and --valid, or else --data-bin")
@@ -41,6 +68,6 @@ def run(args: Namespace) -> None:
         return
     langs = (args.source_lang or "src", args.target_lang or "tgt")
     corpus = Corpus(prefixes, *langs, args.encoding, args.normalise)
-    prepare(
-        corpus, Vocabulary(args.vocab_size, args.sample, args.vocabulary), args.out, args.workers
-    )
+    size = Vocabulary.size if args.vocab_size is None else args.vocab_size
+    sample = Vocabulary.sample if args.sample is None else args.sample
+    prepare(corpus, Vocabulary(size, sample, args.vocabulary, args.init), args.out, args.workers)

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
@@ -30,6 +30,7 @@ SPLITS = ("train", "valid", "test")
 # Words with their inner apostrophes, or runs of one other mark. No piece spans two of these.
 UNIT = re.compile(r"\s*(?:(?:(?<!\S)['’])?[^\W_]+(?:['’][^\W_]+)*|(\S)\1*)")
 UNIT_BORDER = "||||"
+NOTABLY_UNKNOWN = 0.01
 
 
 @dataclass(frozen=True)
@@ -57,11 +58,16 @@ class Vocabulary:
     size: int = 8000
     sample: int = 2_000_000
     words: Path | None = None
+    init: Path | None = None
+    """A run whose sub-words, dictionary and normaliser are kept, in place of all the above."""
 
 
 def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: int = 1) -> None:
     if corpus.source_lang == corpus.target_lang:
         raise UserError("-s and -t name the same suffix: give the source's and the target's")
+    old = Run.open(vocabulary.init) if vocabulary.init else None
+    if old:
+        corpus = _normalised_as(old, corpus)
     normalise = TextCodec(None, corpus.normaliser).normalise
     held_out = {split: list(corpus.pairs(split)) for split in corpus.prefixes if split != "train"}
     for split, pairs in held_out.items():
@@ -78,7 +84,10 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
         turns = _filter_train(corpus, reserved, kept)
         CorpusFacts(*langs, corpus.normaliser, turns).save(data_bin)
         known = None
-        if vocabulary.words is None:
+        if old:
+            if (old.data_bin / SENTENCEPIECE_MODEL).exists():
+                shutil.copyfile(old.data_bin / SENTENCEPIECE_MODEL, data_bin / SENTENCEPIECE_MODEL)
+        elif vocabulary.words is None:
             lines = (line for pair in read_parallel(*kept) for line in pair)
             _learn_pieces(lines, vocabulary, data_bin / SENTENCEPIECE_MODEL)
         else:
@@ -94,9 +103,38 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
             for split, text in texts.items():
                 shown = progress(text, f"encoding {split}.{lang}", "lines")
                 write_lines(scratch / f"{split}.{lang}", (_encode(codec, x, known) for x in shown))
-        _binarise(scratch, list(corpus.prefixes), langs, data_bin, workers)
+        _binarise(scratch, list(corpus.prefixes), langs, data_bin, workers, old)
+        if old:
+            for theirs, ours in zip(old.langs, langs, strict=True):
+                shutil.copyfile(old.data_bin / f"dict.{theirs}.txt", data_bin / f"dict.{ours}.txt")
+            _warn_of_unknown(Run(run_folder, data_bin), old)
         shutil.rmtree(scratch)
         (data_bin / "preprocess.log").unlink(missing_ok=True)
+
+
+def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
+    old.dictionary, old.codec.encode("")  # noqa: B018 (refuses a damaged run before any work)
+    if corpus.normaliser not in (None, old.facts.normaliser):
+        raise UserError(
+            f"--init keeps the normaliser of {old.folder}, which is "
+            f"{old.facts.normaliser or 'none'}: leave out --normalise"
+        )
+    return replace(corpus, normaliser=old.facts.normaliser)
+
+
+def _warn_of_unknown(run: Run, old: Run) -> None:
+    from fairseq_mmi_nat.datasets import flat_tokens
+
+    unknown = total = 0
+    for lang in run.langs:
+        side = run.binarised("train", lang)
+        unknown += int((flat_tokens(side) == run.dictionary.unk()).sum())
+        total += int(side.sizes.sum()) - len(side)
+    if unknown >= NOTABLY_UNKNOWN * total:
+        logger.warning(
+            f"{unknown / total:.1%} of the training tokens are unknown to {old.folder}: "
+            "spell and tokenise the text like that run's, or prepare without --init"
+        )
 
 
 def _filter_train(corpus: Corpus, reserved: set[Pair], kept: list[Path]) -> int:
@@ -161,13 +199,20 @@ def _encode(codec: TextCodec, line: str, known: set[str] | None) -> str:
 
 
 def _binarise(
-    text: Path, splits: list[str], langs: tuple[str, str], data_bin: Path, workers: int
+    text: Path,
+    splits: list[str],
+    langs: tuple[str, str],
+    data_bin: Path,
+    workers: int,
+    old: Run | None,
 ) -> None:
     from fairseq import options
     from fairseq_cli import preprocess
 
     flags = ["-s", langs[0], "-t", langs[1], "--joined-dictionary", "--workers", str(workers)]
     flags += [f"--{split}pref={text / split}" for split in splits]
+    if old:
+        flags.append(f"--srcdict={old.data_bin}/dict.{old.langs[1]}.txt")
     logger.info("binarising with fairseq-preprocess")
     preprocess.main(
         options.get_preprocessing_parser().parse_args([*flags, f"--destdir={data_bin}"])
