@@ -84,7 +84,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--overwrite", action="store_true", help="replace existing output")
 
     add = parser.add_argument_group("pairs").add_argument
-    add("--normalise", choices=NORMALISERS, help="case and tokenise the text like this corpus")
+    add("--normalise", choices=NORMALISERS, help="spell the text like this corpus or language")
     add(
         "--context",
         type=_at_least(0),
@@ -95,6 +95,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     words = "words in the last turn and in the reply, after --normalise"
     add("--min-words", type=_at_least(1), default=1, metavar="N", help=f"fewest {words}")
     add("--max-words", type=_at_least(1), metavar="N", help=f"most {words}")
+    add(
+        "--max-ratio",
+        type=float,
+        metavar="R",
+        help="drop pairs whose longer side has more than R times the words of the shorter",
+    )
     add("--drop-unknown", action="store_true", help="drop pairs that hold li2016's unknown word")
 
     sampling = parser.add_argument_group("sampling")
@@ -153,6 +159,8 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise UserError("-s and -t would name the same file: give two different suffixes")
     if args.max_words is not None and args.max_words < args.min_words:
         raise UserError("--max-words is below --min-words: swap them")
+    if args.max_ratio is not None and not args.max_ratio >= 1:
+        raise UserError("--max-ratio divides the longer side by the shorter: give 1 or more")
     if not args.max_gap >= 0:
         raise UserError("--max-gap must be 0 or more seconds")
     if args.out.rpartition("/")[2] in ("", ".", ".."):
@@ -209,7 +217,9 @@ def run(args: argparse.Namespace) -> None:
     reader = FORMATS[args.format]
     reading = Reading(**{f.name: getattr(args, f.name) for f in fields(Reading) if f.init})
     normalise = NORMALISERS.get(args.normalise)
-    rules = PairRules(args.context, args.min_words, args.max_words, args.drop_unknown, normalise)
+    rules = PairRules(
+        args.context, args.min_words, args.max_words, args.drop_unknown, normalise, args.max_ratio
+    )
     sizes: Sizes = args.split or {WHOLE: args.sample}
     outputs = {
         part: [

@@ -33,6 +33,11 @@ _OPUS_TOKEN = re.compile(
     rf"|'?{_WORD}(?:(?:-|(?<=\d)[.,:](?=\d)){_WORD})*|\.+|-+|\S",
     re.IGNORECASE,
 )
+_COMMA_BELOW = dict(
+    zip("SsTt\u015e\u015f\u0162\u0163", "\u0218\u0219\u021a\u021b" * 2, strict=True)
+)
+# With a cedilla in one character, or followed by a combining cedilla or comma below.
+_ROMANIAN_LETTER = re.compile("[\u015e\u015f\u0162\u0163]|[SsTt][\u0326\u0327]")
 
 
 def _plain(text: str) -> str:
@@ -54,8 +59,14 @@ def opus_lower(text: str) -> str:
     return opus(text.lower())
 
 
+def romanian(text: str) -> str:
+    """`ş` and `ţ` with a cedilla become `ș` and `ț` with a comma below."""
+    return _ROMANIAN_LETTER.sub(lambda letter: _COMMA_BELOW[letter[0][0]], text)
+
+
 NORMALISERS: dict[str, Callable[[str], str]] = {
     "li2016": li2016,
     "opus": opus,
     "opus-lower": opus_lower,
+    "romanian": romanian,
 }

@@ -24,6 +24,8 @@ class PairRules:
     max_words: int | None = None
     drop_unknown: bool = False
     normalise: Callable[[str], str] | None = None
+    max_ratio: float | None = None
+    """Of the longer side's words to the shorter side's."""
 
 
 def _words(text: str, rules: PairRules) -> list[str]:
@@ -42,6 +44,8 @@ def _fault(turn: Turn, lengths: tuple[int, int], rules: PairRules) -> str | None
         return "shorter than --min-words"
     if rules.max_words is not None and max(lengths) > rules.max_words:
         return "longer than --max-words"
+    if rules.max_ratio is not None and max(lengths) / min(lengths) > rules.max_ratio:
+        return "more uneven than --max-ratio"
     return None
 
 

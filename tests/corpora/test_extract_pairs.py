@@ -137,3 +137,12 @@ def test_flags_that_cannot_work_are_refused(extract, flags, cause):
 def test_extract_does_not_import_torch():
     code = "import sys, fairseq_mmi_nat.cli.extract; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_max_ratio_drops_uneven_pairs_either_way_and_counts_them(extract, caplog):
+    rows = [("a b", "c d e"), ("a b c", "d e"), ("a", "b c"), ("a b c d e", "f g h"), ("a", "b")]
+    path = extract.write("pairs.tsv", "".join(f"{x}\t{y}\n" for x, y in rows))
+    assert extract.pairs("tsv", path, "--max-ratio", 1.5) == [*rows[:2], rows[4]]
+    assert "more uneven than --max-ratio: 2" in caplog.text
+    for ratio in (0.5, "nan"):
+        assert "1 or more" in extract.error("tsv", path, "--max-ratio", ratio)

@@ -22,9 +22,19 @@ def test_text_looks_like_the_corpus(text, li2016, opus):
     assert NORMALISERS["opus-lower"](text) == opus.lower()
 
 
+def test_romanian_has_one_spelling_of_two_letters_and_changes_nothing_else():
+    commas = "\u0218\u0219\u021a\u021b"
+    decomposed = ("".join(letter + mark for letter in "SsTt") for mark in "\u0326\u0327")
+    for spelling in (commas, "\u015e\u015f\u0162\u0163", *decomposed):
+        assert NORMALISERS["romanian"](f"a{spelling}i") == f"a{commas}i"
+    other = " Ça  „fa\u0306ră”\tc\u0327, s\u030c î… ’ "
+    assert NORMALISERS["romanian"](other) == other
+
+
 @pytest.mark.parametrize("name", NORMALISERS)
 def test_normalising_twice_changes_nothing(name):
     pieces = [*"aAsté İß19.,:;-'’\"“?!…—$_¦⁇\u0301\u00ad\t  ", "Mr", "em", "n't", "U.S.", "..."]
+    pieces += "\u015f\u0326\u0327"
     generator = random.Random(1)
     for _ in range(5000):
         text = "".join(generator.choices(pieces, k=generator.randint(1, 12)))
