@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import zipfile
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -28,6 +29,24 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         ) from error
     except (TypeError, AttributeError, ValueError) as error:
         raise UserError(f"{path} is a torch file, but not a fairseq checkpoint") from error
+
+
+def is_whole(path: Path) -> bool:
+    """torch writes a zip file, whose index comes last. Files of its older format are read."""
+    try:
+        return zipfile.is_zipfile(path) or bool(read_checkpoint(path))
+    except UserError:
+        return False
+
+
+def newest_whole(folder: Path) -> Path | None:
+    """The checkpoint with the most updates, of those that training can go on from."""
+
+    def updates(path: Path) -> int:
+        state = torch.load(path, "cpu", mmap=zipfile.is_zipfile(path))
+        return state["optimizer_history"][-1]["num_updates"] * ("last_optimizer_state" in state)
+
+    return max(filter(is_whole, sorted(folder.glob("checkpoint*.pt"))), key=updates, default=None)
 
 
 def write_checkpoint(path: Path, state: dict[str, Any]) -> None:

@@ -5,14 +5,24 @@ import collections
 import functools
 import logging
 import os
+import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from fairseq import checkpoint_utils
 from fairseq.data import data_utils
 from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
 from omegaconf import DictConfig
+
+from fairseq_mmi_nat.checkpoints import is_whole, newest_whole
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.files import staged
+
+logger = logging.getLogger(__name__)
 
 
 def keep_last_batch(batch_by_size: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,10 +88,41 @@ def broadcast_without_config(broadcast: Callable[..., Any]) -> Callable[..., Any
     return mended
 
 
+def copy_atomically(copy: Callable[..., Any]) -> Callable[..., Any]:
+    """fairseq copies each checkpoint over checkpoint_last.pt, which a kill then leaves cut."""
+
+    @functools.wraps(copy)
+    def mended(src_path: str, dst_path: str, overwrite: bool = False) -> Any:
+        if not overwrite or any(map(PathManager.path_requires_pathmanager, (src_path, dst_path))):
+            return copy(src_path, dst_path, overwrite)
+        with staged(Path(dst_path)) as scratch:
+            shutil.copyfile(src_path, scratch)
+        return True
+
+    return mended
+
+
+def resume_from_a_whole_checkpoint(load: Callable[..., Any]) -> Callable[..., Any]:
+    """fairseq gives up on a damaged checkpoint_last.pt, though whole ones lie beside it."""
+
+    @functools.wraps(load)
+    def mended(cfg: Any, *args: Any, **kwargs: Any) -> Any:
+        last = Path(cfg.save_dir) / "checkpoint_last.pt"
+        if cfg.restore_file == last.name and last.exists() and not is_whole(last):
+            if (whole := newest_whole(last.parent)) is None:
+                raise UserError(f"{last} is cut short, with no whole one beside it: delete it")
+            logger.warning(f"{last} is cut short: resuming from {whole.name}")
+            cfg = cfg.copy()
+            cfg.restore_file, cfg.finetune_from_model = str(whole), None
+        return load(cfg, *args, **kwargs)
+
+    return mended
+
+
 def quiet_the_compiler() -> None:
     """Importing fairseq turns on debug logging, in which numba prints all that it compiles."""
-    logger = logging.getLogger("numba")
-    logger.setLevel(logger.level or logging.WARNING)
+    numba = logging.getLogger("numba")
+    numba.setLevel(numba.level or logging.WARNING)
 
 
 @functools.cache
@@ -89,6 +130,10 @@ def apply() -> None:
     allow_checkpoint_types()
     quiet_the_compiler()
     data_utils.batch_by_size = keep_last_batch(data_utils.batch_by_size)
+    PathManager.copy = staticmethod(copy_atomically(PathManager.copy))
+    checkpoint_utils.load_checkpoint = resume_from_a_whole_checkpoint(
+        checkpoint_utils.load_checkpoint
+    )
     distributed_utils.broadcast_object = broadcast_without_config(
         distributed_utils.broadcast_object
     )

@@ -36,6 +36,19 @@ class CutDataset(BaseWrapperDataset):
         return np.minimum(self.dataset.sizes, self.limit)
 
 
+class ThinnedDataset(BaseWrapperDataset):
+    """About `tokens` tokens of the pairs, evenly spread from the shortest to the longest."""
+
+    def __init__(self, pairs: LanguagePairDataset, tokens: int) -> None:
+        super().__init__(pairs)
+        self.share = min(1.0, tokens / pairs.num_tokens_vec(np.arange(len(pairs))).sum())
+
+    def ordered_indices(self) -> np.ndarray:
+        ordered = self.dataset.ordered_indices()
+        count = max(1, round(self.share * len(ordered)))
+        return ordered[(2 * np.arange(count) + 1) * len(ordered) // (2 * count)]
+
+
 def cut_pairs(pairs: LanguagePairDataset, limit: int, split: str) -> LanguagePairDataset:
     sides = {"source": pairs.src, "target": pairs.tgt}
     if all(side is None or side.sizes.max(initial=0) <= limit for side in sides.values()):

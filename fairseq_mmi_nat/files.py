@@ -105,19 +105,39 @@ def read_parallel(*paths: Path, encoding: str = "utf-8") -> Iterator[tuple[str, 
         yield row
 
 
+def remove(path: Path) -> None:
+    """Delete a file or folder if it is there. Of a link, only the link goes."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def is_vacant(path: Path) -> bool:
+    """Whether nothing is stored there. People make an empty folder, or link one, in advance."""
+    return not any(path.iterdir()) if path.is_dir() else not path.exists()
+
+
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """Yield a scratch name for a file or folder, which becomes `path` only on success."""
+    """Yield a scratch name for a file or folder, which becomes `path` only on success.
+
+    A link to an empty folder is filled. Any other is replaced, since others may share its target.
+    """
+    if path.is_symlink() and path.is_dir() and is_vacant(path):
+        path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    scratch, old = (path.with_name(f".{path.name}.{os.getpid()}{x}.partial") for x in ("", ".old"))
+    for leftover in (scratch, old):  # of a killed process with our number, as in a container
+        remove(leftover)
     try:
         yield scratch
-        if scratch.is_dir() and path.is_dir():
-            shutil.rmtree(path)
+        if scratch.is_dir() and (path.is_dir() or path.is_symlink()):
+            path.replace(old)
         scratch.replace(path)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.unlink(missing_ok=True)
+        remove(scratch)
+        remove(old)
 
 
 @contextmanager
@@ -134,5 +154,5 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
 
 def refuse_overwrite(*paths: Path, overwrite: bool) -> None:
     for path in paths:
-        if path.exists() and not overwrite:
+        if not is_vacant(path) and not overwrite:
             raise UserError(f"{path} exists: choose another name, or pass --overwrite")

@@ -20,7 +20,7 @@ from omegaconf import II
 from torch import Tensor, nn
 
 from fairseq_mmi_nat.checkpoints import check_stock_vocabulary
-from fairseq_mmi_nat.datasets import cut, cut_pairs
+from fairseq_mmi_nat.datasets import ThinnedDataset, cut, cut_pairs
 from fairseq_mmi_nat.decoding.options import GenerationFlags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag
@@ -34,6 +34,9 @@ from fairseq_mmi_nat.text import COUNTS_FILE, TextCodec, warn_of_cuts
 class MmiTaskConfig(TranslationConfig, GenerationFlags):
     cpu_autocast: bool = flag(
         False, "multiply in bfloat16 on the CPU: faster where it has AVX512-BF16 or AMX"
+    )
+    valid_tokens: int = flag(
+        0, "validate on an even sample of about this many tokens; 0 is the whole valid set"
     )
     post_process: Optional[str] = II("common_eval.post_process")
 
@@ -65,6 +68,8 @@ class MmiTask(TranslationTask):
         self.datasets[split] = cut_pairs(self.datasets[split], self.limit, split)
         if self.cfg.source_orders:
             self.orders(self.cfg.source_orders, len(self.datasets[split]))
+        if self.cfg.valid_tokens > 0 and split.startswith("valid"):
+            self.datasets[split] = ThinnedDataset(self.datasets[split], self.cfg.valid_tokens)
 
     def training_shards(self) -> list[tuple[Any, Any]]:
         """The binarised sources and targets of every part that training will read."""
