@@ -17,6 +17,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--rounds", type=positive, default=4, help="rounds of EM")
     add("--entries", type=positive, default=1_000_000, help="most pairs of tokens to keep")
+    add("--init", type=Path, metavar="OLD_RUN", help="mix the table with this run's, to adapt it")
     add("--out", type=Path, help="the table's file (default: RUN/counts.npz)")
     add("--overwrite", action="store_true", help="replace an existing table")
 
@@ -25,13 +26,23 @@ def run(args: Namespace) -> None:
     folder = Run.open(args.run)
     out = args.out or folder.counts
     refuse_overwrite(out, overwrite=args.overwrite)
-    from fairseq_mmi_nat.datasets import flat_tokens
-    from fairseq_mmi_nat.search.model_one import Side, estimate_table
+    from fairseq_mmi_nat.pipeline.adaptation import inherited, valid_side
+    from fairseq_mmi_nat.pipeline.stored_tokens import stored_side, stored_symbols
+    from fairseq_mmi_nat.search import CountTable
+    from fairseq_mmi_nat.search.model_one import estimate_table
+    from fairseq_mmi_nat.search.table_mixture import mix_tables
 
-    symbols = folder.dictionary.symbols
-    datasets = [folder.binarised("train", lang) for lang in folder.langs]
-    source, target = (Side(flat_tokens(dataset), dataset.sizes) for dataset in datasets)
+    symbols, old = stored_symbols(folder), None
+    if args.init:
+        earlier = Run.open(args.init)
+        if path := inherited(folder, earlier, earlier.counts, "counts"):
+            old = CountTable.load(path, symbols)
+            valid = [valid_side(folder, lang) for lang in folder.langs]
+    source, target = (stored_side(folder, "train", lang) for lang in folder.langs)
     with progress(None, "counting", "lines", args.rounds * len(source.sizes)) as bar:
         table = estimate_table(source, target, len(symbols), args.rounds, args.entries, bar.update)
+    if old is not None:
+        table, mixing = mix_tables(old, table, valid[0], valid[1], args.entries)
+        logger.info(mixing)
     table.save(out, symbols)
     logger.info(f"wrote {out}, with {len(table.words)} entries")

@@ -22,6 +22,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     text("--distilled", action="store_true", help="learn from the distilled training targets")
     text("--text", type=Path, help="learn from this raw text instead of the training targets")
     add("--encoding", default="utf-8", help="encoding of that text")
+    add("--init", type=Path, metavar="OLD_RUN", help="mix the model with this run's, to adapt it")
     add("--out", type=Path, help="the ARPA file; .gz compresses it (default: RUN/lm.arpa)")
     add("--overwrite", action="store_true", help="replace an existing model")
 
@@ -30,8 +31,16 @@ def run(args: Namespace) -> None:
     folder = Run.open(args.run)
     out = args.out or folder.language_model
     refuse_overwrite(out, overwrite=args.overwrite)
-    from fairseq_mmi_nat.search import NgramModel, estimate_arpa
+    from fairseq_mmi_nat.pipeline.adaptation import inherited, valid_side
+    from fairseq_mmi_nat.search import NgramModel
+    from fairseq_mmi_nat.search.arpa import read_arpa, write_arpa
+    from fairseq_mmi_nat.search.kneser_ney import estimate
+    from fairseq_mmi_nat.search.ngram_mixture import mix_models
 
+    old = None
+    if args.init:
+        earlier = Run.open(args.init)
+        old = inherited(folder, earlier, earlier.language_model, "lm")
     dictionary = folder.dictionary
     if args.text:
         lines = progress(read_lines(args.text, args.encoding), "encoding", "lines")
@@ -41,6 +50,12 @@ def run(args: Namespace) -> None:
     else:
         tokens = folder.training_targets(args.distilled)
     logger.info(f"estimating a {args.order}-gram model from {len(tokens)} tokens")
-    estimate_arpa(tokens, dictionary.symbols, args.order, out)
+    symbols = dictionary.symbols
+    sections = estimate(tokens, symbols, args.order)
+    if old:
+        valid = valid_side(folder, folder.langs[1]).tokens[:]
+        sections, mixing = mix_models(read_arpa(old, symbols), sections, valid, len(symbols))
+        logger.info(mixing)
+    write_arpa(sections, symbols, out)
     NgramModel.load(out, dictionary.symbols)  # leaves the cache that later loads read
     logger.info(f"wrote {out}")

@@ -28,6 +28,10 @@ class _Ngrams:
 
 def estimate_arpa(tokens: np.ndarray, vocabulary: Sequence[str], order: int, path: Path) -> None:
     """Write the model of a flat corpus of ids, in which every sentence ends in </s>."""
+    write_arpa(estimate(tokens, vocabulary, order), vocabulary, path)
+
+
+def estimate(tokens: np.ndarray, vocabulary: Sequence[str], order: int) -> list[Section]:
     if not 2 <= order <= 5:
         raise UserError(f"a language model of order {order} cannot be estimated: choose 2 to 5")
     if len(tokens) == 0:
@@ -35,7 +39,7 @@ def estimate_arpa(tokens: np.ndarray, vocabulary: Sequence[str], order: int, pat
     if tokens[-1] != EOS or tokens.min() < 0 or tokens.max() >= len(vocabulary):
         raise UserError("the corpus does not match its dictionary: prepare the run again")
     levels = _count(tokens, len(vocabulary), order)
-    write_arpa(_interpolate(levels), vocabulary, path)
+    return _interpolate(levels)
 
 
 def _count(tokens: np.ndarray, size: int, order: int) -> list[_Ngrams]:

@@ -4,11 +4,12 @@ A source token comes from one of the reply's tokens, or from the unigram, which 
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fairseq_mmi_nat.compiler import compiled
+from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.count_table import CountTable, ratio
 
 SMOOTHING = 30.0  # counts of the unigram that every row gets
@@ -16,11 +17,26 @@ BLOCK_LINKS = 2**22  # pairs of a source token and a reply's token that are held
 SLACK = 4  # times the final entries are kept while counting, so that latecomers can catch up
 
 
-class Side(NamedTuple):
-    """One side of a corpus. The tokens may lie on disk."""
+class Numbers(Protocol):
+    """An array, or a file that is read a slice at a time."""
 
-    tokens: np.ndarray  # all lines in a row, each ending in </s>
-    sizes: np.ndarray  # [lines], with </s>
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+class Side(NamedTuple):
+    """One side of a corpus."""
+
+    tokens: Numbers  # all lines in a row, each ending in </s>
+    sizes: Numbers  # [lines], with </s>
+
+
+class _Block(NamedTuple):
+    x: np.ndarray  # int32, the sources' tokens
+    x_sizes: np.ndarray  # int64
+    y: np.ndarray
+    y_sizes: np.ndarray
 
 
 def estimate_table(
@@ -35,59 +51,72 @@ def estimate_table(
     from scipy.sparse import coo_array, csr_array  # slow to import, and decoding needs none
 
     unigram = np.ones(size)
-    for (tokens, sizes), _ in _blocks(source, target):
-        unigram += np.bincount(np.delete(tokens, np.cumsum(sizes) - 1), minlength=size)
+    for block in _blocks(source, target, size):
+        unigram += np.bincount(np.delete(block.x, np.cumsum(block.x_sizes) - 1), minlength=size)
     unigram /= unigram.sum()
     table = _normalised(csr_array((size, size)), np.zeros(size), unigram)
     for _ in range(rounds):
         counts, totals = csr_array((size, size), dtype=np.float32), np.zeros(size)
-        for block in _blocks(source, target):
-            x, y, shares = _expected_links(table, *block)
+        for block in _blocks(source, target, size):
+            x, y, shares, _ = _expected_links(table, block)
             totals += np.bincount(y, shares, size)
             counts = _pruned(counts + coo_array((shares, (x, y)), counts.shape), SLACK * entries)
-            advance(len(block[0].sizes))
+            advance(len(block.x_sizes))
         table = _normalised(_pruned(counts, entries), totals, unigram)
     return table
 
 
-def _blocks(source: Side, target: Side) -> Iterator[tuple[Side, Side]]:
+def source_probabilities(table: CountTable, source: Side, target: Side) -> np.ndarray:
+    """p(x | reply) of each source token but </s>."""
+    found = []
+    for block in _blocks(source, target, len(table.floor)):
+        x = np.delete(block.x, np.cumsum(block.x_sizes) - 1)
+        choices = np.repeat(block.y_sizes, block.x_sizes - 1)  # the empty word stands for </s>
+        sums = _expected_links(table, block)[-1]
+        found.append(sums * np.exp(table.log_unigram[x]) / choices)
+    return np.concatenate(found)
+
+
+def _blocks(source: Side, target: Side, size: int) -> Iterator[_Block]:
     """Runs of whole pairs with about BLOCK_LINKS links."""
-    line, at = 0, np.zeros(2, np.int64)
+    if len(source.sizes) != len(target.sizes):
+        raise UserError("the corpus has unequal numbers of sources and targets: prepare it again")
+    line = x_start = y_start = 0
     while line < len(source.sizes):
         ahead = slice(line, line + BLOCK_LINKS // 16)
-        links = np.cumsum(source.sizes[ahead].astype(np.int64) * target.sizes[ahead])
-        lines = slice(line, line + max(1, int(np.searchsorted(links, BLOCK_LINKS))))
-        x, y = (
-            Side(
-                np.array(side.tokens[start : start + side.sizes[lines].sum()], np.int32),
-                side.sizes[lines].astype(np.int64),
-            )
-            for side, start in zip((source, target), at, strict=True)
-        )
-        yield x, y
-        line, at = lines.stop, at + (len(x.tokens), len(y.tokens))
+        x_sizes, y_sizes = (side.sizes[ahead].astype(np.int64) for side in (source, target))
+        lines = max(1, int(np.searchsorted(np.cumsum(x_sizes * y_sizes), BLOCK_LINKS)))
+        x = source.tokens[x_start : x_start + x_sizes[:lines].sum()].astype(np.int32)
+        y = target.tokens[y_start : y_start + y_sizes[:lines].sum()].astype(np.int32)
+        if max(x.max(), y.max()) >= size:  # compiled code checks no bounds
+            raise UserError("the corpus does not match its dictionary: prepare the run again")
+        yield _Block(x, x_sizes[:lines], y, y_sizes[:lines])
+        line, x_start, y_start = line + lines, x_start + len(x), y_start + len(y)
 
 
 @compiled(nogil=True)
-def _expected_links(
-    table: CountTable, source: Side, target: Side
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each source token x and token y of its reply, the probability that y gave x."""
-    count = ((source.sizes - 1) * (target.sizes - 1)).sum()
+def _expected_links(table: CountTable, block: _Block) -> tuple[np.ndarray, ...]:
+    """For each source token x and token y of its reply, the probability that y gave x.
+
+    Also the sum of each source token's ratios.
+    """
+    count = ((block.x_sizes - 1) * (block.y_sizes - 1)).sum()
     xs, ys = np.empty(count, np.int32), np.empty(count, np.int32)
-    shares = np.empty(count, np.float32)
-    link = x_start = y_start = 0
-    for line in range(len(source.sizes)):
-        reply = target.tokens[y_start : y_start + target.sizes[line] - 1]
-        for x in source.tokens[x_start : x_start + source.sizes[line] - 1]:
+    shares, sums = np.empty(count, np.float32), np.empty(len(block.x) - len(block.x_sizes))
+    link = done = x_start = y_start = 0
+    for line in range(len(block.x_sizes)):
+        reply = block.y[y_start : y_start + block.y_sizes[line] - 1]
+        for x in block.x[x_start : x_start + block.x_sizes[line] - 1]:
             total = 1.0  # the empty word's ratio
             for y in reply:
                 xs[link], ys[link], shares[link] = x, y, ratio(table, x, y)
                 total += shares[link]
                 link += 1
             shares[link - len(reply) : link] /= total
-        x_start, y_start = x_start + source.sizes[line], y_start + target.sizes[line]
-    return xs, ys, shares
+            sums[done] = total
+            done += 1
+        x_start, y_start = x_start + block.x_sizes[line], y_start + block.y_sizes[line]
+    return xs, ys, shares, sums
 
 
 def _pruned(counts: Any, most: int) -> Any:
