@@ -17,24 +17,45 @@ from fairseq_mmi_nat.errors import UserError
 UNKNOWN_WORD = "\u2047"
 """Stands in a corpus for a word that its makers did not keep. It is never learned as text."""
 
+LONGEST_LINE = 1_000_000
+"""In characters. Readers of a document that may stand on one line pass `limit=None`."""
+
 _MOST_WAITING = 2**20  # bytes
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def decode_lines(stream: IO[bytes], name: str, encoding: str = "utf-8") -> Iterator[str]:
-    """Yield lines without their ends or a BOM. Only "\\n" ends a line."""
+class LongLine(UserError):
+    number: int
+
+
+def decode_lines(
+    stream: IO[bytes],
+    name: str,
+    encoding: str = "utf-8",
+    limit: int | None = LONGEST_LINE,
+    newline: str | None = "\n",
+) -> Iterator[str]:
+    """Yield lines without their ends or a BOM. `newline`, which ends one, is as in `open`."""
     number = 0
     try:
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
     except LookupError as error:
         raise UserError(f"{encoding} is not an encoding: try utf-8, cp1252 or utf-16") from error
+    most = -1 if limit is None else limit + len("\ufeff\r\n") + 1
     try:
-        for line in text:
-            if _UNDECODED_BYTE.search(line):
+        while read := text.readline(most):
+            if not read.isascii() and _UNDECODED_BYTE.search(read):
                 raise UnicodeError
             number += 1
-            line = line.rstrip("\r\n")
-            yield line.removeprefix("\ufeff") if number == 1 else line
+            line = (read.removeprefix("\ufeff") if number == 1 else read).rstrip("\r\n")
+            if limit is not None and (len(line) > limit or len(read) == most):
+                refusal = LongLine(
+                    f"{name}, line {number}, has more than {limit:,} characters: "
+                    "give one sentence a line, each ended by a line feed"
+                )
+                refusal.number = number
+                raise refusal
+            yield line
     except UnicodeError as error:
         raise UserError(
             f"{name}, line {number + 1}, is not {encoding}: "
@@ -86,10 +107,15 @@ def open_bytes(path: Path) -> IO[bytes]:
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # type: ignore[return-value]
 
 
-def read_lines(path: Path, encoding: str = "utf-8") -> Iterator[str]:
+def read_lines(
+    path: Path,
+    encoding: str = "utf-8",
+    limit: int | None = LONGEST_LINE,
+    newline: str | None = "\n",
+) -> Iterator[str]:
     """Stream the lines of a plain or gzipped text file."""
     with open_bytes(path) as stream:
-        yield from decode_lines(stream, str(path), encoding)
+        yield from decode_lines(stream, str(path), encoding, limit, newline)
 
 
 def read_parallel(*paths: Path, encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:

@@ -87,17 +87,20 @@ class TextCodec:
         return NORMALISERS[self.normaliser](line) if self.normaliser else line
 
     def encode(self, line: str) -> list[str]:
+        # SentencePiece drops control characters, and a line of them alone is still not blank.
+        return self.segment(self.normalise(line)) or [UNKNOWN_SYMBOL] * bool(line.strip())
+
+    def segment(self, normalised: str) -> list[str]:
         """Text that spells a special symbol never becomes that symbol."""
         pieces: list[str] = []
-        for number, part in enumerate(self.normalise(line).split(UNKNOWN_WORD)):
+        for number, part in enumerate(normalised.split(UNKNOWN_WORD)):
             if number:
                 pieces.append(UNKNOWN_SYMBOL)
             found = (
                 self._processor.encode(part, out_type=str) if self.sentencepiece else part.split()
             )
             pieces += [UNKNOWN_SYMBOL if piece in SPECIAL_SYMBOLS else piece for piece in found]
-        # SentencePiece drops control characters, and a line of them alone is still not blank.
-        return pieces or [UNKNOWN_SYMBOL] * bool(line.strip())
+        return pieces
 
     def decode(self, pieces: list[str]) -> str:
         if self.sentencepiece:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fairseq_mmi_nat.corpora.turns import DamagedFile
 from fairseq_mmi_nat.errors import UserError, import_extra
-from fairseq_mmi_nat.files import open_bytes, read_lines
+from fairseq_mmi_nat.files import LONGEST_LINE, LongLine, open_bytes, read_lines
 
 GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 _ARCHIVES = ("*.zip", "*.tar", "*.tgz", "*.bz2", "*.xz", "*.7z", "*.rar")
@@ -69,10 +69,17 @@ def find_beside(path: Path, name: str) -> Path | None:
     return next((candidate for candidate in candidates if candidate.exists()), None)
 
 
-def numbered_lines(path: Path, encoding: str) -> Iterator[tuple[int, str]]:
+def numbered_lines(
+    path: Path, encoding: str, limit: int | None = LONGEST_LINE
+) -> Iterator[tuple[int, str]]:
     """Stream lines with their numbers. A carriage return ends a line only if nothing else does."""
-    lines = read_lines(path, encoding)
-    first = list(islice(lines, 2))
+    lines = read_lines(path, encoding, limit)
+    try:
+        first = list(islice(lines, 2))
+    except LongLine as error:
+        if error.number > 1:
+            raise
+        return enumerate(read_lines(path, encoding, limit, newline=None), 1)
     return enumerate(first[0].split("\r") if len(first) == 1 else chain(first, lines), 1)
 
 

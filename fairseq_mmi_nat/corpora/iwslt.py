@@ -39,7 +39,7 @@ def _unescape(text: str) -> str:
 def _segments(path: Path, encoding: str) -> Iterator[tuple[int, str, str]]:
     """Yield (talk, segment id, text)."""
     talk = 0
-    for match in _TALK_OR_SEGMENT.finditer("\n".join(read_lines(path, encoding))):
+    for match in _TALK_OR_SEGMENT.finditer("\n".join(read_lines(path, encoding, limit=None))):
         if match[1]:
             talk += 1
         else:

@@ -70,7 +70,7 @@ def _unpack(record: Any, number: int, place: str, reading: Reading) -> tuple[str
 
 
 def _messages(path: Path, reading: Reading) -> Iterator[Message]:
-    for number, line in numbered_lines(path, reading.stream_encoding):
+    for number, line in numbered_lines(path, reading.stream_encoding, limit=None):
         if not line.strip():
             continue
         place = f"{path}, line {number},"

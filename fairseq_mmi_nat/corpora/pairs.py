@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.turns import Turn
-from fairseq_mmi_nat.files import UNKNOWN_WORD
+from fairseq_mmi_nat.files import LONGEST_LINE, UNKNOWN_WORD
 
 
 @dataclass(slots=True)
@@ -62,6 +62,8 @@ def make_pairs(turns: Iterable[Turn], rules: PairRules, dropped: Counter[str]) -
             fault = _fault(turn, (last_length, len(words)), rules)
             if not fault and rules.drop_unknown and UNKNOWN_WORD in source + text:
                 fault = "with an unknown word (--drop-unknown)"
+            if not fault and max(len(source), len(text)) > LONGEST_LINE:
+                fault = f"with a side of more than {LONGEST_LINE:,} characters"
             if fault:
                 dropped[fault] += 1
             else:
