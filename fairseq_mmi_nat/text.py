@@ -20,6 +20,7 @@ CORPUS_FACTS = "corpus.json"
 COUNTS_FILE = "counts.npz"
 SENTENCEPIECE_MODEL = "sentencepiece.model"
 SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
+END_SYMBOL = "</s>"
 UNKNOWN_SYMBOL = "<unk>"
 WORD_START = "\u2581"
 BPE_JOINT = "@@"

@@ -4,16 +4,19 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from fairseq_mmi_nat.cli.arguments import positive
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import refuse_overwrite
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.pipeline.prepare import SPLITS, Corpus, Vocabulary, adopt, prepare
 from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.pipeline.workers import available_cores
 
 logger = logging.getLogger(__name__)
 
 PIECE_FLAGS = ("vocab_size", "sample")
+TEXT_FLAGS = (*PIECE_FLAGS, "vocabulary", "normalise", "encoding", "workers")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,8 +37,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="keep this run's sub-words, dictionary and normaliser, so that its checkpoints fit",
     )
     add("--normalise", choices=NORMALISERS, help="normalise all text so, now and when decoding")
-    add("--encoding", default="utf-8", help="encoding of the text")
-    add("--workers", type=int, default=1, help="processes of fairseq-preprocess")
+    add("--encoding", help="encoding of the text (default: utf-8)")
+    add("--workers", type=positive, help="processes to use (default: one for each available core)")
     add("--overwrite", action="store_true", help="replace the run's data")
 
 
@@ -47,7 +50,7 @@ def _check_flags(args: Namespace) -> None:
     if args.init and (flags := _given(args, *PIECE_FLAGS, "vocabulary", "data_bin")):
         raise UserError(f"--init keeps the vocabulary of {args.init}: leave out {flags}")
     # Scripts pass these together, so they are no error.
-    if args.data_bin and (flags := _given(args, *PIECE_FLAGS, "vocabulary", "normalise")):
+    if args.data_bin and (flags := _given(args, *TEXT_FLAGS)):
         logger.warning(f"--data-bin is adopted as it is, without {flags}")
     elif args.vocabulary and (flags := _given(args, *PIECE_FLAGS)):
         logger.warning(f"--vocabulary is taken as it is, without {flags}")
@@ -67,7 +70,8 @@ def run(args: Namespace) -> None:
         adopt(args.data_bin, args.out, (args.source_lang, args.target_lang))
         return
     langs = (args.source_lang or "src", args.target_lang or "tgt")
-    corpus = Corpus(prefixes, *langs, args.encoding, args.normalise)
+    corpus = Corpus(prefixes, *langs, args.encoding or "utf-8", args.normalise)
     size = Vocabulary.size if args.vocab_size is None else args.vocab_size
     sample = Vocabulary.sample if args.sample is None else args.sample
-    prepare(corpus, Vocabulary(size, sample, args.vocabulary, args.init), args.out, args.workers)
+    vocabulary = Vocabulary(size, sample, args.vocabulary, args.init)
+    prepare(corpus, vocabulary, args.out, args.workers or available_cores())

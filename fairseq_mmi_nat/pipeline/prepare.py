@@ -1,35 +1,36 @@
-"""From parallel text to a run's `data-bin`: sub-words, then fairseq-preprocess."""
+"""From parallel text to a run's `data-bin`, which is what fairseq-preprocess would write."""
 
-import io
 import logging
-import re
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
+from typing import cast
 
-from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import (
-    UNKNOWN_WORD,
-    read_lines,
-    read_parallel,
-    staged,
-    write_lines,
-    write_text,
+from fairseq_mmi_nat.files import read_lines, read_parallel, staged, write_lines
+from fairseq_mmi_nat.pipeline.binarise import binarise, build_dictionary
+from fairseq_mmi_nat.pipeline.blocks import (
+    Block,
+    Encoder,
+    Filter,
+    Pair,
+    in_blocks,
+    store_lines,
+    take,
+    take_tokens,
 )
 from fairseq_mmi_nat.pipeline.run import TEXT_FOLDER, Run
+from fairseq_mmi_nat.pipeline.subwords import learn_pieces
+from fairseq_mmi_nat.pipeline.workers import parallel_map
 from fairseq_mmi_nat.progress import progress
-from fairseq_mmi_nat.text import SENTENCEPIECE_MODEL, UNKNOWN_SYMBOL, CorpusFacts, TextCodec
+from fairseq_mmi_nat.text import SENTENCEPIECE_MODEL, CorpusFacts, TextCodec
 
 logger = logging.getLogger(__name__)
 
-Pair = tuple[str, str]
 SPLITS = ("train", "valid", "test")
-# Words with their inner apostrophes, or runs of one other mark. No piece spans two of these.
-UNIT = re.compile(r"\s*(?:(?:(?<!\S)['’])?[^\W_]+(?:['’][^\W_]+)*|(\S)\1*)")
-UNIT_BORDER = "||||"
 NOTABLY_UNKNOWN = 0.01
 
 
@@ -41,6 +42,10 @@ class Corpus:
     encoding: str = "utf-8"
     normaliser: str | None = None
 
+    @property
+    def langs(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
+
     def file(self, split: str, lang: str) -> Path:
         plain = Path(f"{self.prefixes[split]}.{lang}")
         for path in (plain, Path(f"{plain}.gz")):
@@ -49,8 +54,8 @@ class Corpus:
         raise UserError(f"there is no {plain} or {plain}.gz: check --{split}, -s and -t")
 
     def pairs(self, split: str) -> Iterator[Pair]:
-        sides = (self.file(split, lang) for lang in (self.source_lang, self.target_lang))
-        return ((x, y) for x, y in read_parallel(*sides, encoding=self.encoding))
+        sides = (self.file(split, lang) for lang in self.langs)
+        return cast(Iterator[Pair], read_parallel(*sides, encoding=self.encoding))
 
 
 @dataclass(frozen=True)
@@ -63,53 +68,55 @@ class Vocabulary:
 
 
 def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: int = 1) -> None:
+    """The result does not depend on `workers`, and memory does not grow with the training text."""
     if corpus.source_lang == corpus.target_lang:
         raise UserError("-s and -t name the same suffix: give the source's and the target's")
     old = Run.open(vocabulary.init) if vocabulary.init else None
     if old:
         corpus = _normalised_as(old, corpus)
-    normalise = TextCodec(None, corpus.normaliser).normalise
-    held_out = {split: list(corpus.pairs(split)) for split in corpus.prefixes if split != "train"}
-    for split, pairs in held_out.items():
-        if not pairs:
-            raise UserError(
-                f"{corpus.file(split, corpus.source_lang)} is empty: give --{split} text"
-            )
-    reserved = {(normalise(x), normalise(y)) for pairs in held_out.values() for x, y in pairs}
-    langs = (corpus.source_lang, corpus.target_lang)
+    known = None
+    if vocabulary.words and not old:
+        rows = (line.split() for line in read_lines(vocabulary.words, corpus.encoding))
+        known = {row[0] for row in rows if row}
+    learns = old is None and known is None
 
     with staged(Run(run_folder).data_bin) as data_bin:
-        scratch = data_bin / "scratch"
-        kept = [scratch / f"kept.{lang}" for lang in langs]
-        turns = _filter_train(corpus, reserved, kept)
-        CorpusFacts(*langs, corpus.normaliser, turns).save(data_bin)
-        known = None
-        if old:
-            if (old.data_bin / SENTENCEPIECE_MODEL).exists():
-                shutil.copyfile(old.data_bin / SENTENCEPIECE_MODEL, data_bin / SENTENCEPIECE_MODEL)
-        elif vocabulary.words is None:
-            lines = (line for pair in read_parallel(*kept) for line in pair)
-            _learn_pieces(lines, vocabulary, data_bin / SENTENCEPIECE_MODEL)
-        else:
-            rows = (line.split() for line in read_lines(vocabulary.words, corpus.encoding))
-            known = {row[0] for row in rows if row}
-        codec = TextCodec.of(data_bin)
-        for side, lang in enumerate(langs):
-            texts: dict[str, Iterable[str]] = {"train": read_lines(kept[side])}
-            for split, pairs in held_out.items():
-                # Normalising is asked for; otherwise references are stored as they came.
-                texts[split] = [normalise(p[side]) if corpus.normaliser else p[side] for p in pairs]
-                write_lines(data_bin / TEXT_FOLDER / f"{split}.{lang}", texts[split])
-            for split, text in texts.items():
-                shown = progress(text, f"encoding {split}.{lang}", "lines")
-                write_lines(scratch / f"{split}.{lang}", (_encode(codec, x, known) for x in shown))
-        _binarise(scratch, list(corpus.prefixes), langs, data_bin, workers, old)
-        if old:
-            for theirs, ours in zip(old.langs, langs, strict=True):
-                shutil.copyfile(old.data_bin / f"dict.{theirs}.txt", data_bin / f"dict.{ours}.txt")
-            _warn_of_unknown(Run(run_folder, data_bin), old)
-        shutil.rmtree(scratch)
-        (data_bin / "preprocess.log").unlink(missing_ok=True)
+        scratch, model = data_bin / "scratch", data_bin / SENTENCEPIECE_MODEL
+        scratch.mkdir(parents=True)
+        held_out, reserved = _store_held_out(corpus, data_bin, scratch)
+        filter_ = Filter(corpus.normaliser, reserved, with_units=learns)
+        train, turns = _store_train(corpus, filter_, scratch, workers)
+        CorpusFacts(*corpus.langs, corpus.normaliser, turns).save(data_bin)
+        if learns:
+            lines = (line for block in train for line in take(block.units).splitlines())
+            model.write_bytes(learn_pieces(lines, vocabulary.size, vocabulary.sample))
+        elif old and old.codec.sentencepiece:
+            shutil.copyfile(old.data_bin / SENTENCEPIECE_MODEL, model)
+
+        by_words = learns or not model.exists()
+        encoder = Encoder(
+            TextCodec.of(data_bin), set(old.dictionary.symbols) if old else known, by_words
+        )
+        counts = _encode(encoder, train, workers)
+        _encode(encoder, list(chain(*held_out.values())), workers=1)
+        dictionary = old.dictionary if old else build_dictionary(counts)
+        for side, lang in enumerate(corpus.langs):
+            path = data_bin / f"dict.{lang}.txt"
+            if old:
+                shutil.copyfile(old.data_bin / f"dict.{old.langs[side]}.txt", path)
+            else:
+                dictionary.save(str(path))
+
+        for split, blocks in {"train": train, **held_out}.items():
+            prefixes = [data_bin / f"{split}.{'-'.join(corpus.langs)}.{x}" for x in corpus.langs]
+            tokens = map(take_tokens, progress(blocks, f"writing {split}", "blocks"))
+            unknown = binarise(tokens, dictionary, prefixes)
+            if old and split == "train" and unknown >= NOTABLY_UNKNOWN:
+                logger.warning(
+                    f"{unknown:.1%} of the training tokens are unknown to {old.folder}: "
+                    "spell and tokenise the text like that run's, or prepare without --init"
+                )
+        scratch.rmdir()
 
 
 def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
@@ -122,101 +129,57 @@ def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
     return replace(corpus, normaliser=old.facts.normaliser)
 
 
-def _warn_of_unknown(run: Run, old: Run) -> None:
-    from fairseq_mmi_nat.datasets import flat_tokens
-
-    unknown = total = 0
-    for lang in run.langs:
-        side = run.binarised("train", lang)
-        unknown += int((flat_tokens(side) == run.dictionary.unk()).sum())
-        total += int(side.sizes.sum()) - len(side)
-    if unknown >= NOTABLY_UNKNOWN * total:
-        logger.warning(
-            f"{unknown / total:.1%} of the training tokens are unknown to {old.folder}: "
-            "spell and tokenise the text like that run's, or prepare without --init"
-        )
-
-
-def _filter_train(corpus: Corpus, reserved: set[Pair], kept: list[Path]) -> int:
-    """Write the usable training pairs, and return the most earlier turns that a source holds."""
+def _store_held_out(
+    corpus: Corpus, data_bin: Path, scratch: Path
+) -> tuple[dict[str, list[Block]], set[Pair]]:
+    """Return the blocks of valid and test, and their normalised pairs."""
     normalise = TextCodec(None, corpus.normaliser).normalise
-    counts: Counter[str] = Counter()
-    turns = 0
-    with write_text(kept[0]) as sources, write_text(kept[1]) as targets:
-        for raw in progress(corpus.pairs("train"), "reading train", "pairs"):
-            source, target = pair = (normalise(raw[0]), normalise(raw[1]))
-            fate = "blank" if not all(pair) else "held out" if pair in reserved else "kept"
-            counts[fate] += 1
-            if fate == "kept":
-                turns = max(turns, source.count(f" {TURN_SEPARATOR} "))
-                sources.write(source + "\n")
-                targets.write(target + "\n")
+    blocks: dict[str, list[Block]] = {split: [] for split in corpus.prefixes if split != "train"}
+    reserved: set[Pair] = set()
+    for split in blocks:
+        if not (raw := list(corpus.pairs(split))):
+            raise UserError(
+                f"{corpus.file(split, corpus.source_lang)} is empty: give --{split} text"
+            )
+        pairs = [(normalise(source), normalise(target)) for source, target in raw]
+        reserved.update(pairs)
+        for side, lang in enumerate(corpus.langs):
+            # Normalising is asked for; otherwise references are stored as they came.
+            lines = (pair[side] for pair in (pairs if corpus.normaliser else raw))
+            write_lines(data_bin / TEXT_FOLDER / f"{split}.{lang}", lines)
+        for block, rows in in_blocks(pairs, scratch / split):
+            store_lines(block.text, chain(*rows))
+            blocks[split].append(block)
+    return blocks, reserved
+
+
+def _store_train(
+    corpus: Corpus, filter_: Filter, scratch: Path, workers: int
+) -> tuple[list[Block], int]:
+    """Return the blocks of usable pairs, and the most earlier turns that a source holds."""
+    jobs = in_blocks(corpus.pairs("train"), scratch / "train")
+    blocks, most_turns = [], 0
+    fates: Counter[str] = Counter()
+    with progress(None, "reading train", "pairs") as bar:
+        for block, own_fates, turns in parallel_map(filter_, jobs, workers):
+            blocks.append(block)
+            fates += own_fates
+            most_turns = max(most_turns, turns)
+            bar.update(own_fates.total())
     logger.info(
-        f"train: kept {counts['kept']} pairs; dropped {counts['held out']} that also stand in "
-        f"valid or test, and {counts['blank']} with a blank side"
+        f"train: kept {fates['kept']} pairs; dropped {fates['held out']} that also stand in "
+        f"valid or test, and {fates['blank']} with a blank side"
     )
-    if not counts["kept"]:
+    if not fates["kept"]:
         raise UserError("no training pair is left: give --train text that is not in valid or test")
-    return turns
+    return blocks, most_turns
 
 
-def _learn_pieces(lines: Iterable[str], vocabulary: Vocabulary, path: Path) -> None:
-    """Contractions stay whole: a fixed-length search pads with apostrophes that stand alone."""
-    from sentencepiece import SentencePieceTrainer
-
-    def in_units(line: str) -> str:
-        units = [match[0] for match in UNIT.finditer(line.replace(UNKNOWN_WORD, " "))]
-        return "".join(
-            u if u[0].isspace() or not i else UNIT_BORDER + u for i, u in enumerate(units)
-        )
-
-    logger.info(f"learning up to {vocabulary.size} sub-words")
-    model = io.BytesIO()
-    try:
-        SentencePieceTrainer.train(
-            sentence_iterator=map(in_units, lines),
-            model_writer=model,
-            model_type="bpe",  # the unigram model splits frequent words such as "It's"
-            vocab_size=vocabulary.size,
-            hard_vocab_limit=False,
-            input_sentence_size=vocabulary.sample,
-            character_coverage=0.9999,
-            split_by_unicode_script=False,
-            pretokenization_delimiter=UNIT_BORDER,
-            minloglevel=2,
-        )
-    except RuntimeError as error:
-        reason = str(error).rsplit("] ", 1)[-1].strip()
-        raise UserError(
-            f"SentencePiece refused the text ({reason}): raise --vocab-size or --sample"
-        ) from error
-    path.write_bytes(model.getvalue())
-
-
-def _encode(codec: TextCodec, line: str, known: set[str] | None) -> str:
-    pieces = codec.encode(line)
-    return " ".join(p if known is None or p in known else UNKNOWN_SYMBOL for p in pieces)
-
-
-def _binarise(
-    text: Path,
-    splits: list[str],
-    langs: tuple[str, str],
-    data_bin: Path,
-    workers: int,
-    old: Run | None,
-) -> None:
-    from fairseq import options
-    from fairseq_cli import preprocess
-
-    flags = ["-s", langs[0], "-t", langs[1], "--joined-dictionary", "--workers", str(workers)]
-    flags += [f"--{split}pref={text / split}" for split in splits]
-    if old:
-        flags.append(f"--srcdict={old.data_bin}/dict.{old.langs[1]}.txt")
-    logger.info("binarising with fairseq-preprocess")
-    preprocess.main(
-        options.get_preprocessing_parser().parse_args([*flags, f"--destdir={data_bin}"])
-    )
+def _encode(encoder: Encoder, blocks: list[Block], workers: int) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for own in progress(parallel_map(encoder, blocks, workers), "encoding", "blocks", len(blocks)):
+        counts.update(own)
+    return counts
 
 
 def adopt(source: Path, run_folder: Path, langs: tuple[str | None, str | None]) -> None:
