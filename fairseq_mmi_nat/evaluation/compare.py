@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 
 import numpy as np
-from tqdm import tqdm
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES, Resampled, resample
@@ -13,6 +12,7 @@ from fairseq_mmi_nat.evaluation.material import AdversarialData
 from fairseq_mmi_nat.evaluation.metrics import Scorer
 from fairseq_mmi_nat.evaluation.results import HUMAN, Estimate, Evaluation, SystemResult
 from fairseq_mmi_nat.evaluation.text import ScoringOptions, count_subword_lines
+from fairseq_mmi_nat.progress import progress
 
 logger = logging.getLogger(__name__)
 
@@ -50,8 +50,9 @@ def evaluate(
         judge = Adversary(adversarial, sources, references, scorer.tokens, seed)
 
     resampled, reliabilities = {}, {}
-    for name, runs in tqdm(texts.items(), "evaluating", unit="system", disable=None, leave=False):
-        statistics = [scorer.statistics(run) for run in runs]
+    measured = scorer.statistics_of_each([run for runs in texts.values() for run in runs])
+    for name, runs in progress(texts.items(), "resampling", "systems"):
+        statistics = [next(measured) for _ in runs]
         if judge is not None and name in judge.systems:
             verdicts, reliabilities[name] = judge.measure(name, runs)
             statistics = [own | more for own, more in zip(statistics, verdicts, strict=True)]

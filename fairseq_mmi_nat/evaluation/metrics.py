@@ -1,11 +1,13 @@
 """Every measure as a function of sums over lines, which makes tuning and the bootstrap cheap."""
 
 import re
+import sys
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
@@ -16,6 +18,7 @@ from fairseq_mmi_nat.evaluation.text import (
     english_stopwords,
     tokenized_bleu_preparer,
 )
+from fairseq_mmi_nat.progress import progress
 
 Tokens = tuple[str, ...]
 
@@ -44,19 +47,19 @@ def ratio(numerators: Sequence[float] | np.ndarray, denominators: np.ndarray) ->
     return Statistic(rows, lambda totals: totals[0] / totals[1] if totals[1] else 0.0)
 
 
-def distinct(ngrams: Sequence[Sequence[Hashable]]) -> Statistic:
-    """Different n-grams over all n-grams, given those of each line.
+def distinct(
+    lines: Sequence[Sequence[Hashable]], ngrams: Callable[[Any], Iterable[Hashable]] = iter
+) -> Statistic:
+    """Different n-grams over all n-grams, given the tokens of each line.
 
     Counting again in a resample would take a line drawn twice for a dull system, and put the
     whole interval below the estimate. So each line carries its jackknife influence: the n-grams
     that only it has, plus an even share of the rest. These add up to the corpus's count.
     """
-    types = [set(line) for line in ngrams]
-    lines_with = Counter(chain.from_iterable(types))
-    in_one_line = {ngram for ngram, count in lines_with.items() if count == 1}
-    own = [len(line & in_one_line) for line in types]
-    shared = len(lines_with) - len(in_one_line)
-    rows = np.column_stack([own, [len(line) for line in ngrams]]).astype(np.float64)
+    lines_with = Counter(chain.from_iterable(set(ngrams(line)) for line in lines))
+    own = [sum(lines_with[ngram] == 1 for ngram in set(ngrams(line))) for line in lines]
+    shared = len(lines_with) - sum(own)
+    rows = np.column_stack([own, [len(list(ngrams(line))) for line in lines]]).astype(np.float64)
     # A resample has as many lines as the corpus, so the even shares always add up to `shared`.
     return Statistic(rows, lambda t: min((t[0] + shared) / t[1], 1.0) if t[1] else 0.0)
 
@@ -64,16 +67,18 @@ def distinct(ngrams: Sequence[Sequence[Hashable]]) -> Statistic:
 class _Overlap:
     """A sacrebleu metric split into its two halves: counts of a line, and a score of sums."""
 
-    def __init__(
-        self, metric: BLEU | CHRF, references: Sequence[str], prepare: Callable[[str], str] = str
-    ) -> None:
+    def __init__(self, metric: BLEU | CHRF, prepare: Callable[[str], str] = str) -> None:
         self.metric = metric
         self._prepare = prepare
-        self._references = metric._cache_references([[prepare(line) for line in references]])
+        self.width = len(self.counts(self.ngrams(""), ""))  # which also settles the signature
 
-    def counts(self, line: int, text: str) -> list[int]:
+    def ngrams(self, reference: str) -> Any:
+        """Those of one sentence take tens of kilobytes."""
+        return self.metric._cache_references([[self._prepare(reference)]])[0]
+
+    def counts(self, ngrams: Any, text: str) -> list[int]:
         segment = self.metric._preprocess_segment(self._prepare(text))
-        return self.metric._compute_segment_statistics(segment, self._references[line])
+        return self.metric._compute_segment_statistics(segment, ngrams)
 
     def from_totals(self, totals: list[float]) -> float:
         return min(self.metric._compute_score_from_stats(list(map(int, totals))).score, 100.0)
@@ -88,7 +93,7 @@ def _bleu2(totals: list[float]) -> float:
 
 
 class Scorer:
-    """Scores hypotheses against fixed references, and remembers each (line, text) it has seen."""
+    """Scores hypotheses against fixed references."""
 
     def __init__(
         self,
@@ -100,6 +105,7 @@ class Scorer:
         if not references:
             raise UserError("the references are empty: give a file with one reference a line")
         self.options = options = options or ScoringOptions()
+        self._references = list(references)
         self._size = len(references)
         try:
             bleu = BLEU(lowercase=options.lowercase, tokenize=options.tokenize)
@@ -110,17 +116,17 @@ class Scorer:
             ) from error
         self._tokenizer = bleu.tokenizer
         self._overlaps = {
-            "bleu": _Overlap(bleu, references),
-            "chrf": _Overlap(CHRF(lowercase=options.lowercase), references),
+            "bleu": _Overlap(bleu),
+            "chrf": _Overlap(CHRF(lowercase=options.lowercase)),
         }
         if options.tokenized_bleu is not None:
             self._overlaps["tokenized_bleu"] = _Overlap(
                 BLEU(lowercase=options.lowercase, tokenize="none", smooth_method="none"),
-                references,
                 tokenized_bleu_preparer(options.tokenized_bleu, options.compound_split),
             )
-        self._seen: dict[tuple[int, str], tuple[Tokens, list[np.ndarray]]] = {}
-        self._sources = None if sources is None else [set(self.tokens(x)) for x in sources]
+        self._ngrams: dict[int, list[Any]] = {}
+        self._seen: dict[tuple[int, str], tuple[Tokens, np.ndarray]] = {}
+        self._sources = None if sources is None else [self.tokens(x) for x in sources]
 
     @cached_property
     def _stopwords(self) -> frozenset[str]:
@@ -135,21 +141,23 @@ class Scorer:
             [w for w in reply if _ALPHANUMERIC.search(w) and _stem(w) not in self._stopwords]
             for reply in replies
         ]
-        pairs = zip(content, self._sources, strict=True)
+        pairs = zip(content, map(set, self._sources), strict=True)
         echoed = [sum(word in source for word in words) for words, source in pairs]
         return {"echo_rate": ratio(echoed, np.array([len(words) for words in content]))}
 
     def tokens(self, text: str) -> Tokens:
         """The one tokenisation of every measure but BLEU and chrF: BLEU's, in lower case."""
-        return tuple(self._tokenizer(text.lower().rstrip()).split())
+        return tuple(map(sys.intern, self._tokenizer(text.lower().rstrip()).split()))
 
     def score(self, hypotheses: Sequence[str]) -> dict[str, float]:
-        """The measures that tuning needs.
+        """The measures that tuning needs. It remembers each (line, text) that it has seen.
 
         They are bleu, bleu2, chrf, distinct1, distinct2, avg_length, repeat_rate, length_ratio
         and, with sources, echo_rate.
         """
-        statistics, _ = self._measure(hypotheses)
+        self._check_size(hypotheses)
+        replies, counts = zip(*map(self._remembered, range(self._size), hypotheses), strict=True)
+        statistics = self._measure(replies, np.array(counts))
         scores = {name: statistic.value() for name, statistic in statistics.items()}
         totals = statistics["bleu"].rows.sum(0).tolist()
         length_ratio = totals[0] / totals[1] if totals[1] else 0.0
@@ -157,9 +165,25 @@ class Scorer:
 
     def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistic]:
         """Every measure of the table that needs no training, line by line."""
-        statistics, replies = self._measure(hypotheses)
+        return next(self.statistics_of_each([hypotheses]))
+
+    def statistics_of_each(self, runs: Sequence[Sequence[str]]) -> Iterator[dict[str, Statistic]]:
+        """All runs meet a reference together, so that its n-grams are found once and not kept."""
+        for run in runs:
+            self._check_size(run)
+        width = sum(overlap.width for overlap in self._overlaps.values())
+        counts = np.empty((len(runs), self._size, width), np.int32)
+        for line in progress(range(self._size), "evaluating", "lines"):
+            ngrams, texts = self._reference_ngrams(line), [run[line] for run in runs]
+            found = {text: self._counts(ngrams, text) for text in set(texts)}
+            counts[:, line] = [found[text] for text in texts]
+        for run, own in zip(runs, counts, strict=True):
+            replies = [self.tokens(text) for text in run]
+            yield self._measure(replies, own) | self._dullness(replies)
+
+    def _dullness(self, replies: Sequence[Tokens]) -> dict[str, Statistic]:
         [(commonest, _)] = Counter(replies).most_common(1)
-        return statistics | {
+        return {
             "stopword_rate": ratio(
                 [sum(token in self._stopwords for token in reply) for reply in replies],
                 np.array([len(reply) for reply in replies]),
@@ -179,31 +203,45 @@ class Scorer:
         stopwords = "scikit-learn" if options.stopwords is None else f"own-{len(options.stopwords)}"
         return signatures | {"tokens": f"case:lc|tok:{options.tokenize}|stopwords:{stopwords}"}
 
-    def _line(self, line: int, text: str) -> tuple[Tokens, list[np.ndarray]]:
-        if (line, text) not in self._seen:
-            counts = [np.array(o.counts(line, text), float) for o in self._overlaps.values()]
-            self._seen[line, text] = self.tokens(text), counts
-        return self._seen[line, text]
-
-    def _measure(self, hypotheses: Sequence[str]) -> tuple[dict[str, Statistic], list[Tokens]]:
+    def _check_size(self, hypotheses: Sequence[str]) -> None:
         if len(hypotheses) != self._size:
             raise UserError(
                 f"there are {len(hypotheses)} hypotheses and {self._size} references: "
                 "give one hypothesis for each reference"
             )
-        lines = [self._line(line, text) for line, text in enumerate(hypotheses)]
-        replies = [tokens for tokens, _ in lines]
-        bigrams = [list(pairwise(reply)) for reply in replies]
+
+    def _reference_ngrams(self, line: int) -> list[Any]:
+        return [overlap.ngrams(self._references[line]) for overlap in self._overlaps.values()]
+
+    def _counts(self, ngrams: list[Any], text: str) -> list[int]:
+        """Those of every overlap, in one row."""
+        pairs = zip(self._overlaps.values(), ngrams, strict=True)
+        return [count for overlap, own in pairs for count in overlap.counts(own, text)]
+
+    def _remembered(self, line: int, text: str) -> tuple[Tokens, np.ndarray]:
+        if (line, text) not in self._seen:
+            if line not in self._ngrams:
+                self._ngrams[line] = self._reference_ngrams(line)
+            counts = np.array(self._counts(self._ngrams[line], text))
+            self._seen[line, text] = self.tokens(text), counts
+        return self._seen[line, text]
+
+    def _measure(self, replies: Sequence[Tokens], counts: np.ndarray) -> dict[str, Statistic]:
+        ends = np.cumsum([overlap.width for overlap in self._overlaps.values()])
+        columns = zip(self._overlaps.items(), np.hsplit(counts, ends[:-1]), strict=True)
         overlaps = {
-            name: Statistic(np.array([counts[i] for _, counts in lines]), overlap.from_totals)
-            for i, (name, overlap) in enumerate(self._overlaps.items())
+            name: Statistic(own.astype(np.float64), overlap.from_totals)
+            for (name, overlap), own in columns
         }
-        return overlaps | self._echo(replies) | {
-            "distinct1": distinct(replies),
-            "distinct2": distinct(bigrams),
-            "avg_length": ratio([len(reply) for reply in replies], np.ones(self._size)),
-            "repeat_rate": ratio(
-                [sum(left == right for left, right in line) for line in bigrams],
-                np.array([len(line) for line in bigrams]),
-            ),
-        }, replies
+        lengths = np.array([len(reply) for reply in replies])
+        repeats = [sum(left == right for left, right in pairwise(reply)) for reply in replies]
+        return (
+            overlaps
+            | self._echo(replies)
+            | {
+                "distinct1": distinct(replies),
+                "distinct2": distinct(replies, pairwise),
+                "avg_length": ratio(lengths, np.ones(self._size)),
+                "repeat_rate": ratio(repeats, np.maximum(lengths - 1, 0)),
+            }
+        )

@@ -2,6 +2,7 @@
 
 import math
 import random
+import tracemalloc
 
 import pytest
 import sacrebleu
@@ -109,3 +110,33 @@ def test_echo_is_the_share_of_content_words_that_stand_in_the_source():
     replies = ["Yeah, it's han Solo! Don't.", "Кино хорошее.", "It is ..."]
     assert Scorer(replies, sources=sources).score(replies)["echo_rate"] == pytest.approx(3 / 5)
     assert "echo_rate" not in Scorer(replies).score(replies)
+
+
+def sentences(count, seed):
+    draw = random.Random(seed)
+    words = ["".join(draw.choices("abcdefghij", k=5)) for _ in range(50)] + ["so-so", "the"]
+    return [" ".join(draw.choices(words, k=draw.randrange(20))) for _ in range(count)]
+
+
+def test_runs_measured_together_get_the_figures_of_each_alone():
+    references, other = sentences(30, 0), sentences(30, 1)
+    runs = [other, references[:15] + other[15:], references]
+    options = ScoringOptions(tokenized_bleu="none", compound_split=True)
+    together = Scorer(references, options, other).statistics_of_each(runs)
+    for run, statistics in zip(runs, together, strict=True):
+        alone = Scorer(references, options, other).score(run)
+        shared = alone.keys() & statistics.keys()
+        assert {"bleu", "chrf", "tokenized_bleu", "distinct2", "echo_rate"} <= shared
+        assert {key: statistics[key].value() for key in shared} == {k: alone[k] for k in shared}
+
+
+def test_the_table_keeps_no_n_grams_of_the_references():
+    references, lines = sentences(200, 2), sentences(200, 3)
+    measure(["loads the stop words"])
+    tracemalloc.start()
+    try:
+        Scorer(references).statistics(lines)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 8000 * len(lines)  # the n-grams alone take 20,000 bytes a line
