@@ -5,6 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, repeat
 from pathlib import Path
@@ -15,6 +16,7 @@ from tqdm import tqdm
 from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import open_bytes, staged
+from fairseq_mmi_nat.search.rows import blocks
 
 BOS, PAD, EOS, UNK = range(4)
 LOG10_ZERO = -99.0
@@ -24,7 +26,7 @@ FOREIGN = -1
 
 _MARKERS = {b"<s>": BOS, b"</s>": EOS, b"<unk>": UNK}
 _LINE_END = -2
-_BLOCK_LINES = 50_000
+_BLOCK_LINES = 20_000
 _COUNT = re.compile(rb"ngram\s+(\d+)\s*=\s*(\d+)", re.IGNORECASE)
 
 
@@ -39,12 +41,24 @@ class Section:
 
 def read_arpa(path: Path, vocabulary: Sequence[str]) -> list[Section]:
     """Read every section of a plain or gzipped file, with words as indexes into `vocabulary`."""
+    with _lines(path) as lines:
+        sections = _read_sections(lines, vocabulary)
+        for _ in lines:  # gzip checks its sum only at the end
+            pass
+        return sections
+
+
+def read_counts(path: Path) -> list[int]:
+    """How many n-grams of each order a file announces."""
+    with _lines(path) as lines:
+        return _read_header(lines)[0]
+
+
+@contextmanager
+def _lines(path: Path) -> Iterator[Iterator[bytes]]:
     try:
         with io.BufferedReader(open_bytes(path)) as stream:  # type: ignore[type-var]
-            lines = filter(None, map(bytes.strip, stream, repeat(b" \t\r\n")))
-            sections = _read_sections(lines, vocabulary)
-            stream.read()  # gzip checks its sum only at the end
-            return sections
+            yield filter(None, map(bytes.strip, stream, repeat(b" \t\r\n")))
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise UserError(f"{path} is a damaged gzip file ({error}): fetch it again") from error
     except ValueError as error:
@@ -54,7 +68,8 @@ def read_arpa(path: Path, vocabulary: Sequence[str]) -> list[Section]:
         ) from error
 
 
-def _read_sections(lines: Iterator[bytes], vocabulary: Sequence[str]) -> list[Section]:
+def _read_header(lines: Iterator[bytes]) -> tuple[list[int], bytes]:
+    """The counts, and the line after them."""
     if not any(line.removeprefix(b"\xef\xbb\xbf").lower() == b"\\data\\" for line in lines):
         raise ValueError("it has no \\data\\ line")
     counts = []
@@ -62,7 +77,11 @@ def _read_sections(lines: Iterator[bytes], vocabulary: Sequence[str]) -> list[Se
         counts.append(int(match[2]))
     if not counts:
         raise ValueError("it has no n-gram counts")
+    return counts, heading
 
+
+def _read_sections(lines: Iterator[bytes], vocabulary: Sequence[str]) -> list[Section]:
+    counts, heading = _read_header(lines)
     ids = {symbol.encode(): index for index, symbol in enumerate(vocabulary)}
     for marker, index in _MARKERS.items():
         ids.setdefault(marker.upper(), index)
@@ -90,10 +109,12 @@ def _quote(line: bytes) -> str:
 def _read_section(
     lines: Iterator[bytes], order: int, count: int, ids: dict[bytes, int], progress: tqdm
 ) -> Section:
-    words = [np.empty((0, order), np.int32)]
-    numbers = [np.empty((2, 0), np.float32)]
-    for done in range(0, count, _BLOCK_LINES):
-        wanted = min(_BLOCK_LINES, count - done)
+    try:
+        words, numbers = np.empty((count, order), np.int32), np.zeros((2, count), np.float32)
+    except MemoryError as error:
+        raise ValueError(f"it announces {count} {order}-grams, too many for memory") from error
+    for rows in blocks(count, _BLOCK_LINES):
+        wanted = rows.stop - rows.start
         block = list(islice(lines, wanted))
         if len(block) < wanted:
             raise ValueError(f"it has fewer than the {count} {order}-grams that it announces")
@@ -107,13 +128,12 @@ def _read_section(
         if misshapen.any():
             line = _quote(block[misshapen.argmax()])
             raise ValueError(f"{line} stands among the {count} {order}-grams that it announces")
-        values = np.zeros((2, wanted), np.float32)
+        values = numbers[:, rows]
         values[0] = _parse_numbers(fields, starts)
         values[1, has_backoff] = _parse_numbers(fields, ends[has_backoff] - 1)
-        numbers.append(values)
-        words.append(field_ids[starts[:, None] + np.arange(1, order + 1)])
+        words[rows] = field_ids[starts[:, None] + np.arange(1, order + 1)]
         progress.update(wanted)
-    return Section(np.concatenate(words), *np.concatenate(numbers, axis=1))
+    return Section(words, *numbers)
 
 
 def _parse_numbers(fields: list[bytes], indexes: np.ndarray) -> np.ndarray:
@@ -136,13 +156,22 @@ def write_arpa(sections: Sequence[Section], vocabulary: Sequence[str], path: Pat
                 "since blanks part their words: prepare the run again without it"
             )
     with staged(path) as scratch, scratch.open("wb") as stream:
-        blocks = _format_file(sections, vocabulary)
+        parts = _format_file(sections, vocabulary)
         if path.suffix.lower() == ".gz":
             # No name and no time in the header: the same model gives the same bytes.
             with gzip.GzipFile("", "wb", compresslevel=1, fileobj=stream, mtime=0) as packed:
-                packed.writelines(blocks)
+                packed.writelines(parts)
         else:
-            stream.writelines(blocks)
+            stream.writelines(parts)
+
+
+def round_as_written(sections: Sequence[Section]) -> None:
+    """Change the numbers to those that reading the file would give."""
+    for section in sections:
+        for numbers in (section.logprobs, section.backoffs):
+            for rows in blocks(len(numbers)):
+                values = numbers[rows].astype(float)
+                numbers[rows] = np.copysign(np.floor(np.abs(values) * 1e6 + 0.5) / 1e6, values)
 
 
 def _format_file(sections: Sequence[Section], vocabulary: Sequence[str]) -> Iterator[bytes]:
@@ -156,8 +185,7 @@ def _format_file(sections: Sequence[Section], vocabulary: Sequence[str]) -> Iter
     with _progress("writing n-grams", sum(len(s.words) for s in sections)) as progress:
         for order, section in enumerate(sections, 1):
             yield b"\n\\%d-grams:\n" % order
-            for start in range(0, len(section.words), _BLOCK_LINES):
-                rows = slice(start, start + _BLOCK_LINES)
+            for rows in blocks(len(section.words), _BLOCK_LINES):
                 words = section.words[rows]
                 text = np.empty(sizes[words].sum() + len(words) * (order + 24), np.uint8)
                 size = _format_lines(

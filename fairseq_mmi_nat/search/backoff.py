@@ -18,7 +18,8 @@ def select(section: Section, rows: np.ndarray) -> Section:
 
 def sort(section: Section) -> Section:
     """By their words, and without the n-grams that the vocabulary cannot spell."""
-    rows = np.lexsort(section.words.T[::-1])
+    narrow = np.min_scalar_type(section.words.max(initial=0))  # up to 16 bits sort by radix
+    rows = np.lexsort(section.words.T[::-1].astype(narrow, order="C"))
     rows = rows[(section.words.min(1) != FOREIGN)[rows]]
     return select(section, rows)
 

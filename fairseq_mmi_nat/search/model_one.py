@@ -11,6 +11,7 @@ import numpy as np
 from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.count_table import CountTable, ratio
+from fairseq_mmi_nat.search.vocabulary import check_ids
 
 SMOOTHING = 30.0  # counts of the unigram that every row gets
 BLOCK_LINKS = 2**22  # pairs of a source token and a reply's token that are held at a time
@@ -88,8 +89,8 @@ def _blocks(source: Side, target: Side, size: int) -> Iterator[_Block]:
         lines = max(1, int(np.searchsorted(np.cumsum(x_sizes * y_sizes), BLOCK_LINKS)))
         x = source.tokens[x_start : x_start + x_sizes[:lines].sum()].astype(np.int32)
         y = target.tokens[y_start : y_start + y_sizes[:lines].sum()].astype(np.int32)
-        if max(x.max(), y.max()) >= size:  # compiled code checks no bounds
-            raise UserError("the corpus does not match its dictionary: prepare the run again")
+        check_ids(x, size)
+        check_ids(y, size)
         yield _Block(x, x_sizes[:lines], y, y_sizes[:lines])
         line, x_start, y_start = line + lines, x_start + len(x), y_start + len(y)
 

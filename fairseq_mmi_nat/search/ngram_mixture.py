@@ -13,6 +13,7 @@ from fairseq_mmi_nat.search.automaton import Automaton, build_automaton, score_s
 from fairseq_mmi_nat.search.backoff import last_log_probs, make_trie, normalise, sort
 from fairseq_mmi_nat.search.mixing_weight import Mixing, best_weight, perplexity
 from fairseq_mmi_nat.search.rows import blocks, find_rows
+from fairseq_mmi_nat.search.vocabulary import check_ids
 
 
 class _Part(NamedTuple):
@@ -45,6 +46,7 @@ def mix_models(
 
     Both lists are emptied on the way, so that memory holds each n-gram about once.
     """
+    check_ids(valid, size)
     valid = np.where(valid == BOS, UNK, valid).astype(np.int64)
     make_trie(old)
     words = np.union1d(old[0].words, new[0].words)

@@ -9,7 +9,16 @@ import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
-from fairseq_mmi_nat.search.arpa import BOS, EOS, FOREIGN, UNK, Section, read_arpa
+from fairseq_mmi_nat.search.arpa import (
+    BOS,
+    EOS,
+    FOREIGN,
+    UNK,
+    Section,
+    read_arpa,
+    round_as_written,
+    write_arpa,
+)
 from fairseq_mmi_nat.search.automaton import (
     Automaton,
     build_automaton,
@@ -36,7 +45,7 @@ class NgramModel:
     @classmethod
     def load(cls, path: Path, vocabulary: Sequence[str]) -> "NgramModel":
         """Load a plain or gzipped ARPA file. Tokens are indexes into `vocabulary`."""
-        cache = path.with_name(f"{path.name}.cache")
+        cache = _cache_of(path)
         fingerprint = _fingerprint(path, vocabulary)
         cached = _read_cache(cache, fingerprint)
         model = cached or _parse(path, vocabulary)
@@ -44,6 +53,15 @@ class NgramModel:
         if cached is None:
             _write_cache(model, cache, fingerprint)
         return model
+
+    @classmethod
+    def store(cls, sections: Sequence[Section], vocabulary: Sequence[str], path: Path) -> None:
+        """Write the file and its cache, without parsing the one for the other."""
+        write_arpa(sections, vocabulary, path)
+        round_as_written(sections)
+        model = cls.of(sections, len(vocabulary))
+        _check_vocabulary(model, path, vocabulary)
+        _write_cache(model, _cache_of(path), _fingerprint(path, vocabulary))
 
     @classmethod
     def of(cls, sections: Sequence[Section], size: int) -> "NgramModel":
@@ -67,6 +85,10 @@ class NgramModel:
 
     def unigram_logprobs(self, tokens: np.ndarray) -> np.ndarray:
         return self.automaton.arcs["logprob"][self.automaton.words[tokens]]
+
+
+def _cache_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.cache")
 
 
 def _parse(path: Path, vocabulary: Sequence[str]) -> NgramModel:

@@ -11,6 +11,7 @@ from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.count_table import CountTable
 from fairseq_mmi_nat.search.mixing_weight import Mixing, best_weight, perplexity
 from fairseq_mmi_nat.search.model_one import Side, source_probabilities
+from fairseq_mmi_nat.search.vocabulary import check_ids
 
 
 def mix_tables(
@@ -18,6 +19,7 @@ def mix_tables(
 ) -> tuple[CountTable, Mixing]:
     """The weights are the best for the pairs of `source` and `target`."""
     tokens = source.tokens[:]
+    check_ids(tokens, len(old.floor))
     unigrams = [np.exp(table.log_unigram.astype(float)) for table in (old, new)]
     share = best_weight(*(unigram[tokens[tokens != EOS]] for unigram in unigrams))
     unigram = (1 - share) * unigrams[0] + share * unigrams[1]

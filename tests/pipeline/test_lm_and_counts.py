@@ -1,13 +1,21 @@
 """`mmi-nat lm` and `mmi-nat counts` as commands."""
 
+import re
 import shutil
+import subprocess
+import sys
+from argparse import ArgumentTypeError
 
 import numpy as np
 import pytest
+from fairseq.data.indexed_dataset import MMapIndexedDataset
 
+from fairseq_mmi_nat.cli.lm import size
+from fairseq_mmi_nat.pipeline import lm_memory
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.pipeline.stored_tokens import stored_side, stored_symbols
 from fairseq_mmi_nat.search import CountTable, NgramModel
+from fairseq_mmi_nat.search.arpa import EOS, read_counts
 
 from commands import mmi_nat, refusal
 
@@ -71,3 +79,94 @@ def test_init_refuses_another_vocabulary(new, frozen_graph, command, name):
     with (new / "data-bin" / name).open("ab") as stream:
         stream.write(b"more 1\n")
     assert "again with --init" in refusal(command, new, "--init", frozen_graph)
+
+
+def test_the_released_model_is_estimated_again_to_the_byte(run):
+    mmi_nat("lm", run, "--order", 3, "--out", run / "again.arpa")
+    assert (run / "again.arpa").read_bytes() == (run / "lm.arpa").read_bytes()
+
+
+def test_sizes_are_read_as_people_type_them():
+    assert {size(text) for text in ("4G", "4GB", "4g", "4 GiB", "4096m", "4.0gb")} == {2**32}
+    for text in ("4", "0G", "-1G", "4 gigs", ""):
+        with pytest.raises(ArgumentTypeError):
+            size(text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--prune", 1, 1], "start --prune with 0"),
+        (["--prune", 0, 2, 1], "never fall"),
+        (["--prune", 0, 0, 1, "--order", 2], "3 numbers for 2 orders"),
+        (["--memory", "100m"], "give --memory"),
+        (["--print-pieces", "--order", 4], "leave out --order and --overwrite"),
+        (["--distilled"], "mmi-nat distill"),
+    ],
+)
+def test_bad_flags_get_one_sentence(frozen, flags, cause):
+    assert cause in refusal("lm", frozen, "--overwrite", *flags)
+
+
+@pytest.mark.parametrize("command", FILES)
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("train.src-tgt.tgt.bin", lambda data: data[:-20], "do not match"),
+        ("train.src-tgt.tgt.bin", lambda data: b"\xff\xff" + data[2:], "its dictionary"),
+        ("train.src-tgt.tgt.idx", lambda data: data[:-20], "do not match"),
+        ("train.src-tgt.tgt.idx", lambda data: b"", "format"),
+        ("dict.tgt.txt", lambda data: b"x\n", "damaged"),
+    ],
+)
+def test_damaged_data_get_one_sentence(run, command, name, damage, cause):
+    path = run / "data-bin" / name
+    path.write_bytes(damage(path.read_bytes()))
+    assert cause in refusal(command, run, "--overwrite")
+
+
+def test_the_lowest_thresholds_that_fit_are_chosen_and_named(run, monkeypatch, caplog):
+    monkeypatch.setattr(lm_memory, "_resident", lambda: 0)
+    for name in ("STARTED", "WORKING", "LEAST_ROOM", "SYMBOL_BYTES"):
+        monkeypatch.setattr(lm_memory, name, 0)
+    sizes = {}
+    for given in ("0 0 1 1", "0 1 1 1", "0 1 1 2", "0 1 2 2"):
+        mmi_nat("lm", run, "--out", run / given, "--prune", *given.split())
+        sizes[given] = lm_memory.model_bytes(read_counts(run / given))
+    assert "is used" not in caplog.text
+    memory = ["--memory", f"{sizes['0 1 1 2'] / lm_memory.CHOSEN_SHARE / 1024 + 0.1}K"]
+    mmi_nat("lm", run, "--overwrite", *memory)
+    assert "--prune 0 1 1 2 is used" in caplog.text
+    assert (run / "lm.arpa").read_bytes() == (run / "0 1 1 2").read_bytes()
+    assert "--prune 0 0 0 0 does not" in refusal("lm", run, "--overwrite", "--prune", 0, *memory)
+    assert "mixing with" in refusal("lm", run, "--overwrite", "--init", run, "--memory", "20K")
+
+
+def test_what_a_killed_call_was_writing_is_removed(run):
+    left = [run / f".{name}.77.partial" for name in ("lm.arpa", "lm.arpa.cache", "counts.npz")]
+    for path in left:
+        path.touch()
+    mmi_nat("lm", run, "--overwrite")
+    assert [path.exists() for path in left] == [False, False, True]
+
+
+def test_printed_pieces_are_the_training_targets(frozen):
+    run = Run.open(frozen)
+    lines = mmi_nat("lm", frozen, "--print-pieces").splitlines()
+    expected = [[run.dictionary[token] for token in row] for row in run.targets("train")]
+    assert [line.split() for line in lines] == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_whole_process_keeps_its_limit(run):
+    lines = np.random.default_rng(0).zipf(1.1, (120_000, 20)) % 900 + 4
+    lines[:, -1] = EOS
+    (run / "data-bin/dict.tgt.txt").write_text("".join(f"w{n} 1\n" for n in range(900)))
+    lines.astype(np.uint16).tofile(run / "data-bin/train.src-tgt.tgt.bin")
+    with MMapIndexedDataset.Index.writer(run / "data-bin/train.src-tgt.tgt.idx", np.uint16) as idx:
+        idx.write([20] * len(lines))
+    code = "from fairseq_mmi_nat.cli.main import main; main(); print(*open('/proc/self/status'))"
+    command = [sys.executable, "-c", code, "lm", run, "--overwrite", "--memory", "360M"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--prune" in done.stderr and "wrote" in done.stderr
+    assert int(re.search(r"VmHWM:\s*(\d+)", done.stdout)[1]) < 360 * 1024

@@ -10,7 +10,9 @@ import numpy as np
 import pytest
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.search import NgramModel, estimate_arpa, ngram_model
+from fairseq_mmi_nat.search import NgramModel, estimate_arpa, ngram_model, rows
+from fairseq_mmi_nat.search.kneser_ney import estimate
+from fairseq_mmi_nat.search.ngram_counts import count_ngrams
 
 MARKERS = ["<s>", "<pad>", "</s>", "<unk>"]
 VOCABULARY = [*MARKERS, "▁a", "▁b", "c", "▁d"]
@@ -52,7 +54,7 @@ def log10_scores(path, vocabulary=VOCABULARY):
     return NgramModel.load(path, vocabulary).score(SENTENCE) / math.log(10)
 
 
-def naive_kneser_ney(sentences, order, size):
+def naive_kneser_ney(sentences, order, size, thresholds=(0,) * 5):
     """Return p(word | history), straight from Chen and Goodman's formulas."""
     padded = [(0, *sentence, 2) for sentence in sentences]
     raw = Counter(
@@ -77,9 +79,9 @@ def naive_kneser_ney(sentences, order, size):
         if not following:
             return lower
         taken = discounts[len(history) + 1]
-        freed = sum(taken[min(count, 3)] for count in following.values())
-        own = following[word] - taken[min(following[word], 3)]
-        return (own + freed * lower) / following.total()
+        kept = {w: c for w, c in following.items() if raw[(*history, w)] > thresholds[len(history)]}
+        own = Counter({w: c - taken[min(c, 3)] for w, c in kept.items()})
+        return (own[word] + (following.total() - own.total()) * lower) / following.total()
 
     return probability
 
@@ -102,6 +104,57 @@ def test_estimates_equal_the_formulas(tmp_path, order, count):
             probability(words[t], words[max(0, t - order + 1) : t]) for t in range(1, len(words))
         ]
         assert model.score(sentence) == pytest.approx(np.log(expected), abs=2e-5)
+
+
+def zipf_corpus(count):
+    rng = np.random.default_rng(0)
+    sentences = [(4 + rng.zipf(1.6, rng.integers(8)) % 20).tolist() for _ in range(count)]
+    return sentences, np.array([token for sentence in sentences for token in (*sentence, 2)])
+
+
+def estimated(tokens, thresholds, folder, size=24, at_once=10**6):
+    text = (tokens[piece] for piece in rows.blocks(len(tokens), at_once))
+    with count_ngrams(text, size, len(thresholds), folder, at_once) as counts:
+        assert not list(folder.iterdir())  # so a kill leaves nothing
+        sections = estimate(counts, thresholds)
+        assert [len(s.words) for s in sections[1:]] == counts.above(thresholds)[1:]
+    return sections
+
+
+@pytest.mark.parametrize("thresholds", [(0, 1), (0, 0, 1), (0, 1, 2, 2), (0, 0, 0, 3, 10**6)])
+def test_pruned_estimates_equal_the_formulas_and_sum_to_one(tmp_path, thresholds):
+    sentences, tokens = zipf_corpus(300)
+    order, words = len(thresholds), sorted({3, *tokens.tolist()})
+    model = NgramModel.of(estimated(tokens, thresholds, tmp_path), 24)
+    probability = naive_kneser_ney(sentences, order, len(words), thresholds)
+    for prefix in {tuple(sentence[:n]) for sentence in sentences[:6] for n in range(6)}:
+        found = [model.score([*prefix, word])[-2] for word in words]
+        expected = [probability(word, (0, *prefix)[1 - order :]) for word in words]
+        assert found == pytest.approx(np.log(expected), abs=2e-5)
+        assert np.exp(found).sum() == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize(("at_once", "size"), [(2, 24), (37, 24), (37, 70_000)])
+def test_the_model_does_not_depend_on_how_much_is_held(tmp_path, monkeypatch, at_once, size):
+    tokens, thresholds = zipf_corpus(60)[1], (0, 0, 1, 1)
+    tokens[tokens > 4] += size - 24
+    expected = estimated(tokens, thresholds, tmp_path, size)
+    monkeypatch.setattr(rows, "BLOCK_ROWS", 3)
+    found = estimated(tokens, thresholds, tmp_path, size, at_once)
+    np.testing.assert_equal(*([vars(s) for s in model] for model in (found, expected)))
+    assert set(found[0].words[:, 0]) == {0, 3, *tokens}
+
+
+def test_a_stored_model_has_the_cache_that_parsing_it_gives(tmp_path):
+    vocabulary, path = [*MARKERS, *(f"w{index}" for index in range(20))], tmp_path / "lm.arpa"
+    NgramModel.store(estimated(zipf_corpus(300)[1], (0, 0, 1), tmp_path), vocabulary, path)
+    cache = path.with_name("lm.arpa.cache")
+    with np.load(cache) as saved:
+        stored = dict(saved)
+    cache.unlink()
+    NgramModel.load(path, vocabulary)
+    with np.load(cache) as parsed:
+        np.testing.assert_equal(dict(parsed), stored)
 
 
 def test_unseen_symbols_do_not_inherit_a_frequent_unk(tmp_path):
@@ -197,6 +250,7 @@ def test_without_unk_an_unknown_word_is_all_but_impossible(arpa):
         ("lm.arpa", ARPA.encode()[:-7], "end of the file"),
         ("lm.arpa", ARPA.replace("2=2", "2=3").encode(), "among the 3 2-grams"),
         ("lm.arpa", ARPA.replace("2=2", "2=1").encode(), "by its counts"),
+        ("lm.arpa", ARPA.replace("2=2", f"2={10**17}").encode(), "too many"),
         ("lm.arpa", ARPA.replace("-0.9", "-0,9").encode(), "0,9"),
         ("lm.arpa", ARPA.replace("-0.9", "nan").encode(), "nan"),
         ("lm.arpa", ARPA.replace("</s>", "x").encode(), "boundaries"),
