@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from fairseq import checkpoint_utils
 from fairseq.data import data_utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
+from fairseq.models import distributed_fairseq_model
+from fairseq.trainer import Trainer
 from omegaconf import DictConfig
 
 from fairseq_mmi_nat.checkpoints import is_whole, newest_whole
@@ -119,6 +122,44 @@ def resume_from_a_whole_checkpoint(load: Callable[..., Any]) -> Callable[..., An
     return mended
 
 
+def replicate_without_gpus(wrap: Callable[..., Any]) -> Callable[..., Any]:
+    """pytorch_ddp, the default backend, is always told a GPU, and refuses that on a CPU."""
+
+    def mended(module: torch.nn.Module, **settings: Any) -> Any:
+        if next(module.parameters()).is_cpu:
+            settings.update(device_ids=None, output_device=None)
+        return wrap(module, **settings)
+
+    return mended
+
+
+def count_batches_before_a_dummy(step: Callable[..., Any]) -> Callable[..., Any]:
+    """A worker whose last batch of an update is a dummy counts none of its tokens or losses.
+
+    Their gradients stay, and so weigh too much. Only full sharding needs the dummy there.
+    """
+
+    @functools.wraps(step)
+    def mended(trainer: Any, samples: list[Any], *args: Any, **kwargs: Any) -> Any:
+        real = [sample for sample in samples if sample]
+        return step(trainer, real if real and not trainer.is_fsdp else samples, *args, **kwargs)
+
+    return mended
+
+
+def skip_overflows_without_gpus(step: Callable[..., Any]) -> Callable[..., Any]:
+    """When --fp16 overflows, fairseq moves a zero to the GPU, which crashes on a CPU."""
+
+    @functools.wraps(step)
+    def mended(trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        if trainer.cuda or not trainer.cfg.common.fp16:
+            return step(trainer, *args, **kwargs)
+        with mock.patch.object(torch.Tensor, "cuda", lambda tensor: tensor):
+            return step(trainer, *args, **kwargs)
+
+    return mended
+
+
 def quiet_the_compiler() -> None:
     """Importing fairseq turns on debug logging, in which numba prints all that it compiles."""
     numba = logging.getLogger("numba")
@@ -133,6 +174,11 @@ def apply() -> None:
     PathManager.copy = staticmethod(copy_atomically(PathManager.copy))
     checkpoint_utils.load_checkpoint = resume_from_a_whole_checkpoint(
         checkpoint_utils.load_checkpoint
+    )
+    Trainer.train_step = count_batches_before_a_dummy(Trainer.train_step)
+    Trainer.train_step = skip_overflows_without_gpus(Trainer.train_step)
+    distributed_fairseq_model.DistributedDataParallel = replicate_without_gpus(
+        distributed_fairseq_model.DistributedDataParallel
     )
     distributed_utils.broadcast_object = broadcast_without_config(
         distributed_utils.broadcast_object
