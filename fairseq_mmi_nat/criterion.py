@@ -26,6 +26,14 @@ class JointCriterionConfig(FairseqDataclass):
     backward_loss_weight: float = flag(1.0, "weight of each backward model's loss")
 
 
+def _numbers(values: list[Any]) -> list[float]:
+    """Those on a GPU come in one transfer, since the host waits for each."""
+    away = {i: v for i, v in enumerate(values) if isinstance(v, Tensor) and not v.is_cpu}
+    read = torch.stack([v.double().view(()) for v in away.values()]).tolist() if away else []
+    found = dict(zip(away, read, strict=True))
+    return [float(found.get(index, value)) for index, value in enumerate(values)]
+
+
 @register_criterion("mmi_joint", dataclass=JointCriterionConfig)
 class JointCriterion(FairseqCriterion):
     """Every loss is a sum, and fairseq divides the gradient by the target tokens of the update.
@@ -47,10 +55,13 @@ class JointCriterion(FairseqCriterion):
     def forward(
         self, model: Any, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
-        source = Sentences.from_padded(sample["net_input"]["src_tokens"])
-        target = Sentences.from_padded(sample["target"])
+        # --required-seq-len-multiple may pad a batch beyond the model's positions.
+        source, target = (
+            Sentences.from_padded(tokens).cut(self.task.limit - 1)
+            for tokens in (sample["net_input"]["src_tokens"], sample["target"])
+        )
         # On a CPU the fused attention kernel's gradient is many times slower than the plain one.
-        kernel = nullcontext() if source.tokens.is_cuda else sdpa_kernel(SDPBackend.MATH)
+        kernel = sdpa_kernel(SDPBackend.MATH) if source.tokens.is_cpu else nullcontext()
         with self.task.precision(), kernel:
             terms = model(source, target, self.label_smoothing)
         loss = torch.stack(
@@ -71,9 +82,9 @@ class JointCriterion(FairseqCriterion):
     def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
         """Losses are in bits, as fairseq's are, each per item of its own and without smoothing."""
         sums: dict[str, float] = defaultdict(float)
-        for log in logging_outputs:
-            for key, value in log.items():
-                sums[key] += float(value)
+        entries = [entry for log in logging_outputs for entry in log.items()]
+        for (key, _), number in zip(entries, _numbers([v for _, v in entries]), strict=True):
+            sums[key] += number
         sums["loss" + ITEMS] = sums["sample_size"]
         for name in (key.removesuffix(ITEMS) for key in sums if key.endswith(ITEMS)):
             if items := sums[name + ITEMS]:

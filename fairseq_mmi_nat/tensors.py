@@ -17,10 +17,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_mmi_nat.decoding.options import CPU_MEMORY_BUDGET
+
 # Every fairseq dictionary starts with these four. No text maps to <s>, so it is the placeholder.
 PLACEHOLDER, PAD, EOS, UNK = range(4)
 
 CPU_CACHE_BYTES = 24 * 2**20
+GPU_BUDGET_BYTES = 8 * 2**30  # at most
 TOP_K_BLOCKS = 8
 
 
@@ -30,7 +33,7 @@ def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     The k best lie in the k groups of columns with the highest maxima, and maxima are cheap.
     """
     size = values.size(1)
-    if values.is_cuda or size % TOP_K_BLOCKS or 4 * TOP_K_BLOCKS * k > size:
+    if not values.is_cpu or size % TOP_K_BLOCKS or 4 * TOP_K_BLOCKS * k > size:
         best, columns = values.topk(k)
         return best, columns
     stride = size // TOP_K_BLOCKS
@@ -64,6 +67,29 @@ def longest(lengths: Tensor) -> Any:
 def length_mask(lengths: Tensor, width: int) -> Tensor:
     """[B, width], true at real positions."""
     return torch.arange(width, device=lengths.device) < lengths[:, None]
+
+
+def pick(values: Tensor, mask: Tensor) -> Tensor:
+    """`values[mask]` on a CPU, which saves work. Elsewhere all rows, so mask what comes of them.
+
+    A GPU would have to finish its queue before the host knew the size of `values[mask]`.
+    """
+    return values[mask] if mask.is_cpu else values.flatten(0, mask.dim() - 1)
+
+
+def put_back(rows: Tensor, mask: Tensor) -> Tensor:
+    """Undo `pick`, with 0 outside the mask."""
+    if mask.is_cpu:
+        return rows.new_zeros(*mask.shape, *rows.shape[1:]).index_put((mask,), rows)
+    outside = ~mask.reshape(-1, *[1] * (rows.dim() - 1))
+    return rows.masked_fill(outside, 0).unflatten(0, mask.shape)
+
+
+def default_budget(device: torch.device) -> int:
+    """Bytes to chunk work to. Of a GPU's whole memory, since what is free varies between runs."""
+    if device.type != "cuda":
+        return CPU_MEMORY_BUDGET * 2**20
+    return min(torch.cuda.get_device_properties(device).total_memory // 4, GPU_BUDGET_BYTES)
 
 
 def chunks(
@@ -110,7 +136,7 @@ class Sentences:
         present = tokens.ne(PAD)
         lengths = (present.sum(1) - 1).clamp_min(1)
         start = present.int().argmax(1, keepdim=True)
-        positions = torch.arange(int(lengths.max()), device=tokens.device)
+        positions = torch.arange(max(1, tokens.size(1) - 1), device=tokens.device)
         shifted = tokens.gather(1, (start + positions).clamp_max(tokens.size(1) - 1))
         inside = positions < present.sum(1, keepdim=True) - 1
         shifted = shifted.masked_fill(inside & shifted.lt(UNK), UNK)
@@ -133,9 +159,19 @@ class Sentences:
     def blank(self) -> Tensor:
         return self.tokens[:, 0].eq(EOS)
 
+    def take(self, rows: Tensor | slice) -> "Sentences":
+        """As wide as before."""
+        return Sentences(self.tokens[rows], self.lengths[rows])
+
     def select(self, rows: Tensor | slice) -> "Sentences":
+        """Without the padding that only other rows needed. On a GPU the host waits for that."""
+        if isinstance(rows, slice) and range(len(self))[rows] == range(len(self)):
+            return self
         lengths = self.lengths[rows]
         return Sentences(self.tokens[rows, : int(lengths.max())], lengths)
+
+    def cut(self, width: int) -> "Sentences":
+        return Sentences(self.tokens[:, :width], self.lengths.clamp_max(width))
 
     def with_eos(self) -> "Sentences":
         """As autoregressive models read and write them."""

@@ -9,8 +9,9 @@ from fairseq.sequence_generator import SequenceGenerator
 import fairseq_mmi_nat
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.ensemble import Ensemble
-from fairseq_mmi_nat.models.ar_pair import ArPair
+from fairseq_mmi_nat.models.ar_pair import ArDirections, ArPair
 from fairseq_mmi_nat.models.config import ArConfig, DagConfig, NatConfig
+from fairseq_mmi_nat.models.critic import Critic, CriticConfig
 from fairseq_mmi_nat.models.dag_pair import DagPair
 from fairseq_mmi_nat.models.nat_pair import NatPair
 from fairseq_mmi_nat.tensors import Sentences
@@ -40,6 +41,14 @@ def dag_pair(words=4, seed=0, **flags):
 def ar_pair(words=4, seed=0, **flags):
     torch.manual_seed(seed)
     return ArPair(ArConfig(**SHAPE | flags), dictionary(words)).eval()
+
+
+def critic(words=4, seed=0, **flags):
+    pair = ar_pair(words, seed, **flags)
+    model = Critic(CriticConfig(critic_dim=8), dictionary(words))
+    model.pair = ArDirections.of([pair], [])
+    model.layers(torch.zeros(1, pair.cfg.embed_dim))
+    return model.eval()
 
 
 def sentences(*rows):

@@ -1,6 +1,7 @@
 """A proposer finds candidates, and the AR pair reranks them where there is one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.proposer import BeamSearch, Proposer, Resources, Spell, is_special
 from fairseq_mmi_nat.decoding.rerank import Rescorer, rerank
 from fairseq_mmi_nat.decoding.stages import RANKING_ONLY, Memo, Stage, remember, run_stages
-from fairseq_mmi_nat.tensors import Sentences
+from fairseq_mmi_nat.tensors import Sentences, default_budget
 
 __all__ = ["PROPOSERS", "RANKING_ONLY", "Decoder", "Memo", "is_special", "remember"]
 
@@ -42,7 +43,7 @@ class Decoder(Resources):
         self, source: Sentences, options: DecodingOptions, memo: Memo | None = None, **given: Any
     ) -> NBest:
         """The `nbest` best of each source. `given` goes to fairseq's beam search."""
-        options, source = self.ensemble.settle(options), self._fit(source)
+        options, source = self._settle(options, source), self._fit(source)
         found = run_stages(self.proposer.stages(options, given), source, memo)
         if self.ensemble.ar.forward:
             found = self._rerank(source, found, options, memo)
@@ -56,7 +57,7 @@ class Decoder(Resources):
         self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
     ) -> list[Candidate]:
         """Score one given reply per source: by Eq. 3 with an AR model, otherwise by Eq. 7."""
-        options, source = self.ensemble.settle(options), self._fit(source)
+        options, source = self._settle(options, source), self._fit(source)
         replies = [tuple(reply[: self.ensemble.longest]) for reply in replies]
         if not self.ensemble.ar.forward:
             return self.proposer.score(source, replies, options)
@@ -68,14 +69,17 @@ class Decoder(Resources):
     def nat_models(self, options: DecodingOptions, source: Sentences) -> NatModels:
         return chain_models(self, options, source)
 
+    def _settle(self, options: DecodingOptions, source: Sentences) -> DecodingOptions:
+        megabytes = options.memory_budget or default_budget(source.tokens.device) // 2**20
+        return self.ensemble.settle(replace(options, memory_budget=megabytes))
+
     def _fit(self, source: Sentences) -> Sentences:
         """Cut what the task has not, and bring the models from other flags to the device."""
         like = next(self.ensemble.models[0].parameters())
         for model in self.ensemble.models[1:]:
             if (own := next(model.parameters())).device != like.device or own.dtype != like.dtype:
                 model.to(like)
-        longest = self.ensemble.longest
-        return Sentences(source.tokens[:, :longest], source.lengths.clamp_max(longest))
+        return source.cut(self.ensemble.longest)
 
     def _rerank(
         self, source: Sentences, found: NBest, options: DecodingOptions, memo: Memo | None = None

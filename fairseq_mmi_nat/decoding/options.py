@@ -10,6 +10,7 @@ from fairseq_mmi_nat.flags import flag, flag_name
 COUNTS = "counts"
 """The name of the counted table, which is a file of the run and no part of a checkpoint."""
 MAX_HYPOTHESES = 1000
+CPU_MEMORY_BUDGET = 512  # megabytes
 PATH_FLAGS = ("ngram_lm", "backward_path", "lexical_path", "source_orders", "counts_path")
 LENGTH_LIMITS = ("min_len", "max_len_a", "max_len_b")
 RANGES: dict[str, tuple[float, float]] = {
@@ -82,7 +83,11 @@ class GenerationFlags:
         None, "side file of `mmi-nat reorder apply`, with the n best orders of each source"
     )
     order_weight: float = flag(0.1, "weight of an order's log-probability")
-    memory_budget: int = flag(512, "megabytes of working memory that decoding is chunked to")
+    memory_budget: Optional[int] = flag(
+        None,
+        "megabytes of working memory that decoding is chunked to "
+        f"(default: {CPU_MEMORY_BUDGET} on a CPU; a quarter of a GPU's memory, up to 8192)",
+    )
     print_score_parts: bool = flag(
         False, "fairseq-generate prints each score's parts, in nats, on an I- line"
     )
@@ -139,4 +144,5 @@ class DecodingOptions(GenerationFlags):
 
     @property
     def budget(self) -> int:
-        return self.memory_budget * 2**20
+        """In bytes. `Decoder` fills in the default of another device than the CPU."""
+        return (self.memory_budget or CPU_MEMORY_BUDGET) * 2**20

@@ -48,10 +48,10 @@ class Rescorer:
         replies = Sentences.from_lists([tokens for _, tokens in missing], device)
         if backward:
             models, given, wanted = self.models.backward, replies, self.source.select(rows)
-            rows = torch.arange(len(replies), device=device)
         else:
             models, given, wanted = self.models.forward, self.source, replies
-        log_probs = token_log_probs(models, given, rows, wanted, self.budget).cpu().numpy()
+        sentence = None if backward else rows
+        log_probs = token_log_probs(models, given, sentence, wanted, self.budget).cpu().numpy()
         if np.isnan(log_probs).any():
             raise NotFiniteError
         ends = wanted.with_eos().lengths.tolist()

@@ -16,7 +16,7 @@ from fairseq_mmi_nat.models import teacher_forcing
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.models.config import ArConfig, register_sizes
 from fairseq_mmi_nat.models.layers import Dropout, expected_embedding, token_embedding
-from fairseq_mmi_nat.models.loss import LossTerm, token_loss
+from fairseq_mmi_nat.models.loss import LossTerm, padded_loss
 from fairseq_mmi_nat.tensors import Sentences
 
 
@@ -100,11 +100,12 @@ class ArPair(StampedModel):
             # Goyal et al. 2017: a second pass reads soft predictions, and gradients flow back.
             share = self.cfg.scheduled_sampling * self.cfg.sampling_progress(self.updates)
             drawn = (torch.rand(mask.shape, device=mask.device) < share) & mask
+            # Worth a GPU's wait: most positions are spared two products with the vocabulary.
             rows, steps = drawn[:, 1:].nonzero(as_tuple=True)
             soft = expected_embedding(self.cfg.sampling_sharpness * states[rows, steps], table)
             embedded = embedded.index_put((rows, steps + 1), soft.to(embedded.dtype))
             states = teacher_forcing.run_decoder(decoder, embedded, positions, hidden, encoded)
-        return token_loss(states[mask], table, ended.tokens[mask], smoothing)
+        return padded_loss(states, table, ended.tokens, smoothing, mask)
 
 
 register_sizes("mmi_ar")

@@ -1,8 +1,5 @@
 """The backward model of section 4.3: the whole source from one token among placeholders."""
 
-from collections import defaultdict
-from itertools import islice
-
 import torch
 from fairseq.data import Dictionary
 from torch import Tensor, nn
@@ -10,16 +7,17 @@ from torch.nn.functional import embedding
 
 from fairseq_mmi_nat.models.backward import BackwardModel, register_backward_model
 from fairseq_mmi_nat.models.config import NatConfig
-from fairseq_mmi_nat.models.loss import LossTerm, token_loss
+from fairseq_mmi_nat.models.loss import LossTerm, padded_loss
 from fairseq_mmi_nat.models.nat import NatTransformer, vocabulary_attention_layers
-from fairseq_mmi_nat.tensors import PAD, PLACEHOLDER, Sentences, Slots, chunks, length_mask
+from fairseq_mmi_nat.models.state_cache import StateCache
+from fairseq_mmi_nat.tensors import PAD, PLACEHOLDER, Sentences, Slots, chunks, length_mask, longest
 
-Query = tuple[int, int, int, int]  # y_t, t, L_y, L_x: all that the network sees
 
-
-def among_placeholders(tokens: Tensor, positions: Tensor, lengths: Tensor) -> Sentences:
+def among_placeholders(
+    tokens: Tensor, positions: Tensor, lengths: Tensor, width: int | None = None
+) -> Sentences:
     """One sentence per token, real at its position only."""
-    rows = torch.where(length_mask(lengths, int(lengths.max())), PLACEHOLDER, PAD)
+    rows = torch.where(length_mask(lengths, width or longest(lengths)), PLACEHOLDER, PAD)
     return Sentences(rows.scatter(1, positions[:, None], tokens[:, None]), lengths)
 
 
@@ -39,19 +37,28 @@ class BackwardTransformer(BackwardModel):
             [number for number in chosen if int(number) < depth],
         )
 
-    def states(self, tokens: Tensor, positions: Tensor, lengths: Tensor, sizes: Tensor) -> Tensor:
-        """[Q, S, D] that predict sources of length `sizes`, for Q single target tokens."""
-        encoded = self.network.encode(among_placeholders(tokens, positions, lengths))
-        return self.network.decode(encoded, sizes)
+    def states(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        lengths: Tensor,
+        sizes: Tensor,
+        widths: tuple[int | None, int | None] = (None, None),
+    ) -> Tensor:
+        """[Q, S, D] that predict sources of length `sizes`, for Q single target tokens.
+
+        `widths` are T and S, where they are known.
+        """
+        encoded = self.network.encode(among_placeholders(tokens, positions, lengths, widths[0]))
+        return self.network.decode(encoded, sizes, width=widths[1])
 
     def loss(self, source: Sentences, target: Sentences, smoothing: float) -> LossTerm:
         pairs, positions = self._training_positions(target)
-        tokens, wanted = target.tokens[pairs, positions], source.select(pairs)
-        states = self.states(tokens, positions, target.lengths[pairs], wanted.lengths)
-        mask = wanted.mask
-        weights = (1 / pairs.bincount())[pairs, None].expand_as(mask)[mask]  # Eq. 6's mean over t
-        table = self.embedding.weight
-        return token_loss(states[mask], table, wanted.tokens[mask], smoothing, weights)
+        tokens, wanted = target.tokens[pairs, positions], source.take(pairs)
+        lengths, widths = target.lengths[pairs], (target.tokens.size(1), source.tokens.size(1))
+        states = self.states(tokens, positions, lengths, wanted.lengths, widths)
+        weights = wanted.mask / (self.cfg.backward_positions or lengths[:, None])  # Eq. 6's mean
+        return padded_loss(states, self.embedding.weight, wanted.tokens, smoothing, weights)
 
     def _training_positions(self, target: Sentences) -> tuple[Tensor, ...]:
         """Positions drawn uniformly, so that their mean estimates Eq. 6 without bias."""
@@ -68,53 +75,51 @@ class BackwardTransformer(BackwardModel):
     def score(self, source: Sentences, slots: Slots, tokens: Tensor, budget: int) -> Tensor:
         """The network never sees x, so equal queries are computed once and kept for later.
 
-        Slots are grouped by (L_y, L_x), which leaves no padding. Half the budget is the cache's.
+        Queries are sorted by L_x and L_y, which leaves little padding. Half the budget is the
+        cache's.
         """
-        scores = torch.empty(tokens.shape, device=tokens.device)
-        groups: dict[tuple[int, int], list[int]] = defaultdict(list)
-        shapes = zip(slots.length.tolist(), source.lengths[slots.sentence].tolist(), strict=True)
-        for row, shape in enumerate(shapes):
-            groups[shape].append(row)
-        for (length, size), rows in groups.items():
-            group, width = slots.select(torch.tensor(rows)), tokens.size(1)
-            flat = tokens[rows].flatten()
-            positions = group.position.repeat_interleave(width)
-            sentences = group.sentence.repeat_interleave(width)
-            order = (flat * length + positions).argsort()  # equal queries side by side
-            values = torch.empty(len(flat), device=flat.device)
-            cost = self.network.working_bytes(length, size) + 8 * size * len(self.embedding.weight)
-            for part in chunks(len(flat), cost, budget // 2, tokens.device):
-                chosen = order[part]
-                pairs = zip(flat[chosen].tolist(), positions[chosen].tolist(), strict=True)
-                states, normalisers = self._look_up([(y, t, length, size) for y, t in pairs])
-                wanted = embedding(source.tokens[sentences[chosen], :size], self.embedding.weight)
-                values[chosen] = (states.float() * wanted).sum((1, 2)) - normalisers
-                self._evict(budget // 2)
-            scores[rows] = values.view(-1, width)
-        return scores
-
-    def _look_up(self, queries: list[Query]) -> tuple[Tensor, Tensor]:
-        """States [Q, L_x, D], and the sums [Q] of their log-normalisers."""
-        known = self.cache.setdefault("queries", {})
         table = self.embedding.weight
-        if missing := [query for query in dict.fromkeys(queries) if query not in known]:
-            states = self.states(*torch.tensor(missing, device=table.device).T)
-            logits = self.network.logits(states)
-            # One entry of the log-softmax gives the normaliser, sooner than logsumexp does.
-            sums = (logits[..., 0] - logits.log_softmax(-1, dtype=torch.float)[..., 0]).sum(1)
-            # Cloned, or one entry would keep its whole chunk alive.
-            known.update(
-                (query, (state.clone(), total))
-                for query, state, total in zip(missing, states, sums.tolist(), strict=True)
-            )
-            self.cache["bytes"] = self.cache.get("bytes", 0) + states.nbytes
-        for query in queries:
-            known[query] = known.pop(query)  # the most recently used stand last
-        found, totals = zip(*(known[query] for query in queries), strict=True)
-        return torch.stack(found), torch.tensor(totals, device=table.device)
+        if "states" not in self.cache or self.cache["states"].limit != budget // 2:
+            self.cache["states"] = StateCache(table, budget // 2)
+        sizes = source.lengths[slots.sentence]
+        keys = self._keys(tokens, *(x[:, None] for x in (slots.position, slots.length, sizes)))
+        keys, order = keys.flatten().sort()
+        scores = torch.empty(len(keys), device=keys.device)
+        cost = 16 * source.tokens.size(1) * table.size(1)
+        for part in chunks(len(keys), cost, budget // 4, keys.device):
+            distinct, which = keys[part].unique_consecutive(return_inverse=True)
+            wanted = source.select(slots.sentence[order[part] // tokens.size(1)])
+            states, normalisers = self._look_up(distinct, wanted.tokens.size(1), budget // 4)
+            logits = states.index_select(0, which).float().mul_(embedding(wanted.tokens, table))
+            logits = logits.sum(2).masked_fill(~wanted.mask, 0)
+            scores[order[part]] = logits.sum(1) - normalisers[which]
+        return scores.view(tokens.shape)
 
-    def _evict(self, limit: int) -> None:
-        known = self.cache["queries"]
-        while self.cache["bytes"] > limit:
-            for query in list(islice(known, 1 + len(known) // 8)):
-                self.cache["bytes"] -= known.pop(query)[0].nbytes
+    def _keys(self, tokens: Tensor, positions: Tensor, lengths: Tensor, sizes: Tensor) -> Tensor:
+        """y_t, t, L_y and L_x, which is all that the network sees, as the digits of a number."""
+        base, words = self.cfg.max_positions + 1, self.embedding.num_embeddings
+        return ((sizes * base + lengths) * base + positions) * words + tokens
+
+    def _queries(self, keys: Tensor) -> Tensor:
+        """[4, Q] the arguments of `_keys`."""
+        base, words = self.cfg.max_positions + 1, self.embedding.num_embeddings
+        shape = keys // words
+        return torch.stack([keys % words, shape % base, shape // base % base, shape // base**2])
+
+    def _look_up(self, keys: Tensor, width: int, budget: int) -> tuple[Tensor, Tensor]:
+        """States [Q, width, D], and the sums [Q] of their log-normalisers, for distinct keys."""
+        known, states, sums = self.cache["states"].get(keys, width)
+        missing = (~known).nonzero()[:, 0]
+        if not len(missing):
+            return states, sums
+        queries, words = self._queries(keys[missing]), self.embedding.num_embeddings
+        cost = self.network.working_bytes(longest(queries[2]), width) + 8 * width * words
+        for part in chunks(len(missing), cost, budget, keys.device):
+            fresh = self.states(*queries[:, part])
+            logits, rows = self.network.logits(fresh), missing[part]
+            # One entry of the log-softmax gives the normaliser, sooner than logsumexp does.
+            each = logits[..., 0] - logits.log_softmax(-1, dtype=torch.float)[..., 0]
+            sums[rows] = (each * length_mask(queries[3, part], fresh.size(1))).sum(1)
+            states[rows, : fresh.size(1)] = fresh.to(states.dtype)
+        self.cache["states"].put(keys[missing], states[missing], queries[3], sums[missing])
+        return states, sums

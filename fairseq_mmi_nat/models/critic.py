@@ -16,9 +16,7 @@ from fairseq_mmi_nat.models import teacher_forcing
 from fairseq_mmi_nat.models.ar_pair import ArDirections
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.models.loss import LossTerm
-from fairseq_mmi_nat.tensors import EOS, Sentences
-
-SCORING_BYTES = 2**28
+from fairseq_mmi_nat.tensors import EOS, Sentences, default_budget, pick
 
 
 @dataclass
@@ -68,7 +66,10 @@ class Critic(StampedModel):
         return self.layers(states)[..., 0].float()
 
     def examples(self, source: Sentences, target: Sentences) -> tuple[Tensor, Tensor]:
-        """The state after each gold prefix [P, D], the whole reply with </s> too, and its goal."""
+        """The state after each gold prefix [P, D], the whole reply with </s> too, and its goal.
+
+        They are what `pick` leaves: off the CPU, the padding too.
+        """
         like = next(self.parameters())
         for model in (*self.pair.forward, *self.pair.backward):
             model.to(like)
@@ -77,22 +78,23 @@ class Critic(StampedModel):
             inputs = nn.functional.pad(ended.tokens, (1, 0), value=EOS)
             encoded = teacher_forcing.encode(model, source)
             states = teacher_forcing.decoder_states(model.decoder, inputs, encoded)[:, 1:]
-            pairs = torch.arange(len(source), device=like.device)
             log_probs = teacher_forcing.token_log_probs(
-                self.pair.backward, target, pairs, source, SCORING_BYTES
+                self.pair.backward, target, None, source, default_budget(like.device) // 2
             )
             goals = log_probs.sum(1) / source.with_eos().lengths
-        return states[ended.mask], goals.repeat_interleave(ended.lengths)
+        return pick(states, ended.mask), pick(goals[:, None].expand_as(ended.tokens), ended.mask)
 
     def forward(
         self, source: Sentences, target: Sentences, smoothing: float = 0.0
     ) -> dict[str, LossTerm]:
         states, goals = self.examples(source, target)
-        error = (self.value(states) - goals).square().sum()
+        mask = target.with_eos().mask
+        real, count = pick(mask, mask), mask.sum()
+        error, goals = ((self.value(states) - goals) * real).square().sum(), goals * real
         return {
-            "critic_error": LossTerm(error, error.detach(), len(goals)),
-            "goal_mean": LossTerm(None, goals.sum(), len(goals)),
-            "goal_square": LossTerm(None, goals.square().sum(), len(goals)),
+            "critic_error": LossTerm(error, error.detach(), count),
+            "goal_mean": LossTerm(None, goals.sum(), count),
+            "goal_square": LossTerm(None, goals.square().sum(), count),
         }
 
 

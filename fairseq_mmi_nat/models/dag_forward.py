@@ -16,7 +16,7 @@ from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm, log_normaliser
 from fairseq_mmi_nat.models.nat import Encoded, NatTransformer, vocabulary_attention_layers
 from fairseq_mmi_nat.models.path_sum import path_sum, posteriors
-from fairseq_mmi_nat.tensors import EOS, PAD, UNK, Sentences, length_mask
+from fairseq_mmi_nat.tensors import EOS, PAD, UNK, Sentences, length_mask, pick, put_back
 
 logger = logging.getLogger(__name__)
 
@@ -45,6 +45,7 @@ class DagForward(NatTransformer):
         # The softmax is most of a step, so it spans only the tokens that training targets hold.
         self.register_buffer("in_targets", torch.ones(len(embedding.weight), dtype=torch.long))
         self._in_data: Tensor | None = None
+        self._ids: Tensor | None = None  # kept, since the host waits for a GPU to find them
         self._output: tuple[Tensor, Tensor] | None = None
 
     def read_training_pairs(self, shards: list[tuple[Any, Any]]) -> None:
@@ -60,6 +61,7 @@ class DagForward(NatTransformer):
             pairs += len(x)
         self._in_data = torch.from_numpy(seen).long()
         self.in_targets.copy_(self._in_data)
+        self._ids = None
         remedy = "raise --extra-vertices or --vertices-per-token"
         if too_long == pairs:
             raise UserError(f"every training target is too long for its graph: {remedy}")
@@ -71,6 +73,7 @@ class DagForward(NatTransformer):
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
+        self._ids = None
         if self._in_data is not None:  # training goes on, perhaps with other data
             self.in_targets |= self._in_data.to(self.in_targets.device)
 
@@ -84,7 +87,7 @@ class DagForward(NatTransformer):
 
     def vertices(self, encoded: Encoded, revealed: Tensor | None = None) -> Vertices:
         sizes = self.sizes(encoded.lengths)
-        states = self.decode(encoded, sizes, revealed)
+        states = self.decode(encoded, sizes, revealed, width=self.sizes(encoded.states.size(1)))
         places = self.decoder_positions[: states.size(1)].expand_as(states)
         queries, keys = self.link_ends(torch.cat([states, places], -1)).float().chunk(2, -1)
         order = torch.arange(states.size(1), device=states.device)
@@ -101,8 +104,9 @@ class DagForward(NatTransformer):
         """The ids [W] of the tokens that a vertex can emit, and their embeddings [W, D]."""
         if self._output is not None:
             return self._output
-        ids = self.in_targets.nonzero()[:, 0]
-        return ids, embedding(ids, self.embedding.weight)
+        if self._ids is None:
+            self._ids = self.in_targets.nonzero()[:, 0]
+        return self._ids, embedding(self._ids, self.embedding.weight)
 
     def log_probs(self, states: Tensor) -> Tensor:
         """[..., W] over the output layer's tokens."""
@@ -117,8 +121,7 @@ class DagForward(NatTransformer):
         states, table = graph.states, self.output_layer()[1]
         emits = length_mask(graph.sizes, states.size(1))
         emits[:, 0] = False
-        sums = log_normaliser(states[emits], table)
-        normalisers = sums.new_zeros(emits.shape).masked_scatter(emits, sums)
+        normalisers = put_back(log_normaliser(pick(states, emits), table), emits)
         with torch.autocast(states.device.type, enabled=False):
             states = states.float()
             logits = self.embedding(self.known(tokens)).float() @ states.mT
@@ -179,6 +182,7 @@ class DagForward(NatTransformer):
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         super()._apply(*args, **kwargs)
+        self._ids = None
         if self._output is not None:
             self.make_generation_fast_()
         return self

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.packed import Dense
-from fairseq_mmi_nat.tensors import PAD
+from fairseq_mmi_nat.tensors import PAD, pick, put_back
 
 # Eq. 9 with more logits than this is computed again in the backward pass instead of stored.
 RECOMPUTE_ABOVE_LOGITS = 2**24
@@ -152,12 +152,12 @@ class VocabularyAttention(nn.Module):
         self, states: Tensor, mask: Tensor, table: Tensor, gold: Tensor | None = None
     ) -> Tensor:
         """Where `gold` [N, T] is not padding, its embedding stands in for the prediction."""
-        real = self.norm(states[mask])
+        real = self.norm(pick(states, mask))
         if torch.is_grad_enabled() and len(real) * len(table) > RECOMPUTE_ABOVE_LOGITS:
             expected = checkpoint(expected_embedding, real, table, use_reentrant=False)
         else:
             expected = expected_embedding(real, table)
-        tokens = torch.zeros_like(states).index_put((mask,), expected.to(states.dtype))
+        tokens = put_back(expected.to(states.dtype), mask)
         if gold is not None:
             tokens = torch.where(gold.ne(PAD)[..., None], table[gold], tokens)
         joined = torch.cat([states, tokens * math.sqrt(table.size(1))], -1)

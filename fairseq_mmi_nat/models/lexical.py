@@ -72,6 +72,7 @@ class LexicalModel(BackwardModel):
 
     def loss(self, source: Sentences, target: Sentences, smoothing: float) -> LossTerm:
         table, log_unigram = self.embedding.weight, self.unigram.float().log_softmax(0)
+        # Worth a GPU's wait: every copy of a word would need its own softmax.
         words, word_of = target.tokens.unique(return_inverse=True)
         queries, keys = self.query(self.embedding(words)), self.key(table)
         normalisers = log_normaliser(queries, keys, log_unigram.to(table.dtype))
@@ -82,7 +83,7 @@ class LexicalModel(BackwardModel):
         prior = self._prior(source, pairs, positions, target.lengths[:, None])
         log_ratio = logits.float() - normalisers[word_of][..., None]
         gains = log_mixture(log_ratio, prior * target.mask[..., None]).sum((1, 2)) / target.lengths
-        loss = -gains.sum() - log_unigram[source.tokens[source.mask]].sum()
+        loss = -gains.sum() - (log_unigram[source.tokens] * source.mask).sum()
         return LossTerm(loss, loss.detach(), source.lengths.sum())
 
     @torch.no_grad()
@@ -119,17 +120,22 @@ class LexicalModel(BackwardModel):
 
     def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
         """A sentence's slots share one table of R, so a token costs far less than in `score`."""
-        tables = self.tables()
+        tables, size = self.tables(), source.tokens.size(1)
         gains = tables.keys.new_empty(len(slots), len(tables.keys))
+        used, which = slots.sentence.unique(return_inverse=True)
+        cost, one = 8 * gains.size(1) + PRIOR_BYTES, gains.new_ones(gains.size(1))
+        # As many sentences as fit with all their slots: few on a CPU, so little is padding.
+        per_sentence = cost * size * len(slots) // max(1, len(used))
         with torch.autocast(gains.device.type, enabled=False):
-            for sentence in slots.sentence.unique().tolist():
-                rows = slots.sentence.eq(sentence).nonzero()[:, 0]
-                alone = source.select(slice(sentence, sentence + 1))
-                ratio = self._ratios(alone.tokens[0], -60)
-                for part in chunks(len(rows), ratio.nbytes, budget // 2, gains.device):
-                    own = slots.select(rows[part])
-                    a = self._prior(alone, own.sentence * 0, own.position, own.length)[..., None]
-                    gains[rows[part]] = (a * ratio).add_(1 - a).log_().sum(1)
+            for group in chunks(len(used), per_sentence, budget // 2, gains.device):
+                rows = ((which >= group.start) & (which < group.stop)).nonzero()[:, 0]
+                sources = source.select(used[group])
+                ratios = self._ratios(sources.tokens, -60)
+                for part in chunks(len(rows), cost * ratios.size(1), budget // 2, gains.device):
+                    own, sentence = slots.select(rows[part]), which[rows[part]] - group.start
+                    a = self._prior(sources, sentence, own.position, own.length)[..., None]
+                    ratio = ratios if len(ratios) == 1 else ratios.index_select(0, sentence)
+                    gains[rows[part]] = torch.lerp(one, ratio, a).log_().sum(1)
         return gains.add_(self.neutral_score(source)[slots.sentence, None])
 
     def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor:

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, linear
 
+from fairseq_mmi_nat.tensors import pick
+
 
 class LossTerm(NamedTuple):
     """Sums, never means, so that batches and workers add up."""
@@ -55,3 +57,11 @@ def token_loss(
     if weights is None:
         return LossTerm(loss.sum(), nll.detach().sum(), len(gold))
     return LossTerm((loss * weights).sum(), (nll.detach() * weights).sum(), weights.sum())
+
+
+def padded_loss(
+    states: Tensor, table: Tensor, gold: Tensor, smoothing: float, weights: Tensor
+) -> LossTerm:
+    """`token_loss` of gold [B, T]. `weights` [B, T] may be a mask; where they are 0 is left out."""
+    mask = weights.bool()
+    return token_loss(pick(states, mask), table, pick(gold, mask), smoothing, pick(weights, mask))

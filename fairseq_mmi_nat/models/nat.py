@@ -112,13 +112,14 @@ class NatTransformer(Packing):
         lengths: Tensor,
         revealed: Tensor | None = None,
         hints: Tensor | None = None,
+        width: int | None = None,
     ) -> Tensor:
-        """States [N, T, D] for targets of `lengths` [N].
+        """States [N, T, D] for targets of `lengths` [N]. Giving T as `width` spares a GPU a wait.
 
         `revealed` and `hints` are tokens [N, T], padding where there is none. The first replace
         the copied input (glancing, mask-predict), the second Eq. 9 (scheduled sampling).
         """
-        width = longest(lengths)
+        width = longest(lengths) if width is None else width
         mask = length_mask(lengths, width)
         states = self.decoder_input(encoded, lengths, width)
         if revealed is not None:

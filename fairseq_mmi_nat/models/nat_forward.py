@@ -9,9 +9,9 @@ from torch.nn.functional import cross_entropy
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.layers import dense
-from fairseq_mmi_nat.models.loss import LossTerm, token_loss
+from fairseq_mmi_nat.models.loss import LossTerm, padded_loss
 from fairseq_mmi_nat.models.nat import Encoded, NatTransformer, vocabulary_attention_layers
-from fairseq_mmi_nat.tensors import PAD, Sentences, length_mask
+from fairseq_mmi_nat.tensors import PAD, Sentences, length_mask, pick, put_back
 
 MAX_LENGTH_DIFFERENCE = 20
 
@@ -66,7 +66,7 @@ class NatForward(NatTransformer):
             share = self.cfg.scheduled_sampling * (1 - self.cfg.sampling_progress(updates))
             hints = _draw(target, share)
             scored = scored & hints.eq(PAD)
-        states = self.decode(encoded, target.lengths, revealed, hints)
+        states = self.decode(encoded, target.lengths, revealed, hints, target.tokens.size(1))
 
         logits = self.length_logits(encoded)
         classes = target.lengths - self.first_length(source.lengths)
@@ -74,7 +74,7 @@ class NatForward(NatTransformer):
         length_loss = cross_entropy(logits, reached, reduction="sum")
         table = self.embedding.weight
         return {
-            "forward_loss": token_loss(states[scored], table, target.tokens[scored], smoothing),
+            "forward_loss": padded_loss(states, table, target.tokens, smoothing, scored),
             "length_loss": LossTerm(length_loss, length_loss.detach(), len(source)),
             "length_clamped": LossTerm(None, classes.ne(reached).sum(), len(source)),
         }
@@ -85,16 +85,19 @@ class NatForward(NatTransformer):
         device = target.tokens.device
         rates = torch.rand(len(target), device=device)
         glances = torch.rand(len(target), device=device) >= self.cfg.mask_predict
-        rates[glances] = 0
-        if self.cfg.glancing and glances.any():
-            gold = target.select(glances)
+        rates = rates.masked_fill(glances, 0)
+        rows = pick(torch.arange(len(target), device=device), glances)
+        if self.cfg.glancing and len(rows):
+            gold = target.select(rows) if len(rows) < len(target) else target
             # Its own autocast scope: weights cast without gradients must not be cached.
             autocast = torch.is_autocast_enabled(device.type)
             with torch.autocast(device.type, enabled=autocast, cache_enabled=False):
-                states = self.decode(encoded.select(glances), gold.lengths)
+                states = self.decode(encoded.select(rows), gold.lengths, width=gold.tokens.size(1))
                 logits = self.logits(states)
             wrong = logits.gather(-1, gold.tokens[..., None])[..., 0] < logits.amax(-1)
-            rates[glances] = self.cfg.glancing * (wrong & gold.mask).sum(1) / gold.lengths
+            rates += put_back(
+                self.cfg.glancing * (wrong & gold.mask).sum(1) / gold.lengths, glances
+            )
         return rates[:, None]
 
 

@@ -7,14 +7,33 @@ from fairseq.models.transformer import TransformerModelBase
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fairseq_mmi_nat.tensors import EOS, PAD, Sentences, chunks, joined, mean_probability
+from fairseq_mmi_nat.tensors import (
+    EOS,
+    PAD,
+    Sentences,
+    chunks,
+    joined,
+    mean_probability,
+    pick,
+    put_back,
+)
 
 EncoderOutput = dict[str, list[Tensor]]
 
 
 def encode(model: TransformerModelBase, source: Sentences) -> EncoderOutput:
-    ended = source.with_eos()
-    return model.encoder(ended.tokens, src_lengths=ended.lengths)
+    """fairseq's own method asks in every layer whether there is padding, and a GPU must answer."""
+    encoder, ended = model.encoder, source.with_eos()
+    padding = ended.tokens.eq(PAD)
+    hidden = None if padding.is_cpu and not padding.any() else padding
+    states = encoder.forward_embedding(ended.tokens)[0].masked_fill(padding[..., None], 0)
+    states = states.transpose(0, 1)
+    for layer in encoder.layers:
+        states = layer(states, hidden)
+    if encoder.layer_norm is not None:
+        states = encoder.layer_norm(states)
+    unused = ("encoder_embedding", "encoder_states", "src_tokens", "src_lengths")
+    return {"encoder_out": [states], "encoder_padding_mask": [padding]} | {k: [] for k in unused}
 
 
 def decoder_inputs(ended: Sentences) -> Tensor:
@@ -60,33 +79,36 @@ def decoder_states(decoder: Any, inputs: Tensor, encoded: EncoderOutput) -> Tens
 def token_log_probs(
     models: list[TransformerModelBase],
     source: Sentences,
-    sentence: Tensor,
+    sentence: Tensor | None,
     target: Sentences,
     budget: int,
 ) -> Tensor:
     """[N, T + 1] log p of each target token and of </s>, and 0 in the padding.
 
-    Target i answers source `sentence[i]`. An ensemble averages probabilities, as fairseq's does.
+    Target i answers source `sentence[i]`, or source i if that is None. An ensemble averages
+    probabilities, as fairseq's does.
     """
     width = target.tokens.size(1) + 1
     longest = max(width, source.tokens.size(1))
     decoder = models[0].decoder
     per_token = 32 * decoder.embed_dim + 64 * longest
     logit_bytes = 12 * decoder.embed_tokens.num_embeddings
-    total = torch.zeros(len(models), len(target), width, device=sentence.device)
+    total = torch.zeros(len(models), len(target), width, device=target.tokens.device)
     for part in chunks(len(target), 4 * longest * per_token, budget // 2):
-        used, rows = sentence[part].unique(return_inverse=True)
+        used, rows = (part, None) if sentence is None else sentence[part].unique(True, True)
         ended = target.select(part).with_eos()
         mask, inputs = ended.mask, decoder_inputs(ended)
         for index, model in enumerate(models):
-            encoded = model.encoder.reorder_encoder_out(encode(model, source.select(used)), rows)
-            states = decoder_states(model.decoder, inputs, encoded)[mask]
-            gold = ended.tokens[mask][:, None]
+            encoded = encode(model, source.select(used))
+            if rows is not None:
+                encoded = model.encoder.reorder_encoder_out(encoded, rows)
+            states = pick(decoder_states(model.decoder, inputs, encoded), mask)
+            gold = pick(ended.tokens, mask)[:, None]
             chosen = (
                 model.decoder.output_layer(states[some])
                 .log_softmax(-1, dtype=torch.float)
                 .gather(1, gold[some])
                 for some in chunks(len(gold), logit_bytes, budget // 2, gold.device)
             )
-            total[index, part, : mask.size(1)][mask] = joined(chosen, len(gold))[:, 0]
+            total[index, part, : mask.size(1)] = put_back(joined(chosen, len(gold))[:, 0], mask)
     return mean_probability(list(total))

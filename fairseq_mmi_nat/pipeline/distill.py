@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from fairseq.data import indexed_dataset
 
-from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS, PATH_FLAGS
+from fairseq_mmi_nat.decoding.options import CPU_MEMORY_BUDGET, LENGTH_LIMITS, PATH_FLAGS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import read_lines, refuse_overwrite, staged, write_lines
 from fairseq_mmi_nat.hub import MmiHub
@@ -40,6 +40,8 @@ class Distillation:
         options, cfg = asdict(self.hub.options()), self.hub.cfg
         settled = self.hub.generator.decoder.ensemble.settle(self.hub.options())
         options["counts_path"] = settled.counts_path
+        # The same on every device, so that unlike machines can share the work.
+        options["memory_budget"] = options["memory_budget"] or CPU_MEMORY_BUDGET
         for name in LATER_FLAGS:
             if name in LENGTH_LIMITS or not options[name]:  # the limits stand in cfg.generation
                 del options[name]

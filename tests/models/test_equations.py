@@ -1,6 +1,7 @@
 """Each equation against a loop written from the paper."""
 
 import math
+import random
 from fractions import Fraction
 from itertools import product
 
@@ -119,6 +120,24 @@ def test_backward_scores_cold_and_warm(name, budget):
     for _ in range(2):
         close(model.score(sentences(*SOURCES), slots, tokens, budget), expected)
         close(model.score_all(sentences(*SOURCES), slots, budget)[:, [4, 7, 5]], expected)
+
+
+@pytest.mark.parametrize("budget", [3_000, 30_000, 2**28])
+@pytest.mark.parametrize("name", NAIVE)
+@torch.no_grad()
+def test_backward_scores_of_unlike_sentences_in_any_order(name, budget):
+    """Small budgets make groups of some sentences, and a cache that overwrites itself."""
+    model, rng = nat_pair().backward_models[name], random.Random(0)
+    sources = [rng.choices(range(4, 8), k=size) for size in (3, 1, 6, 3, 4, 2, 5)]
+    for _ in range(3):
+        lengths = rng.choices(range(1, 5), k=12)
+        places = [(rng.randrange(6), rng.randrange(length), length) for length in lengths]
+        expected = [
+            [float(NAIVE[name](model, sources[row], token, t, length)) for token in (4, 6)]
+            for row, t, length in places
+        ]
+        found = model.score_all(sentences(*sources), Slots(*torch.tensor(places).T), budget)
+        close(found[:, [4, 6]], expected)
 
 
 @torch.no_grad()
