@@ -13,6 +13,7 @@ EXTRAS = {
     "syntax": ["nltk>=3.8"],
     "moses": ["sacremoses"],
     "ctranslate2": ["ctranslate2>=4"],
+    "tensorboard": ["tensorboard"],
 }
 EXTRAS["dev"] = [
     *(package for packages in EXTRAS.values() for package in packages),
@@ -35,7 +36,7 @@ setup(
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
-    python_requires=">=3.10",
+    python_requires=">=3.11",
     packages=find_packages(include=["fairseq_mmi_nat*"]),
     package_data={
         "": ["py.typed", "*.html", "*.css", "*.js"],
@@ -44,7 +45,7 @@ setup(
     install_requires=[
         f"ve-fairseq==0.12.3; {HAS_WHEEL}",
         f"fairseq-fixed==0.12.3.1; {HAS_NO_WHEEL}",
-        "torch>=2.11,<2.14",  # later releases drop torch.jit.script, which fairseq imports
+        "torch>=2.11,<2.15",  # fairseq imports torch.jit.script: 2.14 has it, 2.16 does not
         "hydra-core>=1.3.2,<1.4",
         "omegaconf>=2.3.0,<2.4",
         "sacrebleu>=2.4,<3",
@@ -52,6 +53,7 @@ setup(
         "scikit-learn>=1.4",
         "scipy",
         "jinja2>=3",
+        "portalocker>=2.3",
         *(line for line in RUNTIME if not line.startswith("#")),
     ],
     extras_require=EXTRAS,

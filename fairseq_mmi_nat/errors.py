@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType, TracebackType
 
-BEYOND_THE_RUNTIME = ("torch", "fairseq", "onnx", "sacrebleu", "sklearn", "scipy", "jinja2")
+BEYOND_THE_RUNTIME = (
+    *("torch", "fairseq", "onnx", "sacrebleu", "sklearn", "scipy", "jinja2", "portalocker"),
+)
 
 
 class UserError(Exception):

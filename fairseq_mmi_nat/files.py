@@ -21,6 +21,7 @@ LONGEST_LINE = 1_000_000
 """In characters. Readers of a document that may stand on one line pass `limit=None`."""
 
 _MOST_WAITING = 2**20  # bytes
+_GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 
@@ -61,8 +62,12 @@ def decode_lines(
             f"{name}, line {number + 1}, is not {encoding}: "
             "save it as UTF-8 or name its encoding with --encoding"
         ) from error
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{name} is a damaged gzip file ({error}): fetch it again") from error
+    except _GZIP_ERRORS as error:
+        raise _damaged_gzip(name, error) from error
+
+
+def _damaged_gzip(name: object, error: Exception) -> UserError:
+    return UserError(f"{name} is a damaged gzip file ({error}): fetch it again")
 
 
 class _Pausing(io.BufferedIOBase):
@@ -105,6 +110,15 @@ def feed_blocks(
 def open_bytes(path: Path) -> IO[bytes]:
     """Open a file for reading, through gzip if its name says so."""
     return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # type: ignore[return-value]
+
+
+def read_blocks(path: Path) -> Iterator[bytes]:
+    """Stream the bytes of a plain or gzipped file."""
+    try:
+        with open_bytes(path) as stream:
+            yield from iter(lambda: stream.read(2**24), b"")
+    except _GZIP_ERRORS as error:
+        raise _damaged_gzip(path, error) from error
 
 
 def read_lines(

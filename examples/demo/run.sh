@@ -12,6 +12,8 @@ LOG=$RUN/fairseq.log
 MINUTES=${DEMO_MINUTES:-4}
 [[ $MINUTES =~ ^[1-9][0-9]*$ ]] || die "DEMO_MINUTES=$MINUTES: give a whole number from 1 up"
 export OMP_NUM_THREADS=1
+# glibc would hand each large tensor back to the system, and fault it in again a step later.
+export MALLOC_MMAP_THRESHOLD_=1073741824 MALLOC_TRIM_THRESHOLD_=4294967296
 trap '(($? == 0)) || [[ ! -s $LOG ]] || echo "fairseq'\''s messages are in $LOG" >&2' EXIT
 
 PRECISION=() UPDATES_A_MINUTE=300

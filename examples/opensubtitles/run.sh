@@ -49,15 +49,8 @@ extract() {
 }
 
 parse_options "$@"
-TABLE=ar,ar-mmi,ar-mmi-diverse,ar-mmi-rl,ar-token-mmi,nat,nat-npd,nat-mmi
-SYSTEMS=${SYSTEMS:-$TABLE,$(by_edition nat-fast,nat-best dag,dag-mmi,dag-best)}
-TEACHER=${TEACHER:-$(by_edition ar-mmi ar-token-mmi)} # a plain teacher would teach dull replies
-TEACHER_METRIC=$(by_edition dialogue '')
-GRAPH=(--vertices-per-token 0 --extra-vertices 48) # a reply's length does not follow its turn's
-FAST=(--mask-predict 1 --absolute-length)
-REPORT=(--adversarial "${ADVERSARIAL_CONTEXTS:-2000}")
-
-if [[ -z $DATA$DATA_BIN ]]; then
+flags=(${ADVERSARIAL_CONTEXTS:+"--report-flags=--adversarial $ADVERSARIAL_CONTEXTS"})
+if [[ -z $OWN_DATA ]]; then
   case $CORPUS in
     li2016) NORMALISER=li2016 ;;
     opus) NORMALISER=opus-lower ;;
@@ -69,7 +62,7 @@ if [[ -z $DATA$DATA_BIN ]]; then
   fi
   stage download '' '' download "$CORPUS" "$FORMAT"
   INPUTS="$SEED $SUMS" stage extract download text extract "$CORPUS" "$FORMAT" "$HELD_OUT"
-  PREPARE=(--normalise "$NORMALISER")
-  REPORT+=(--tokenize none --title "OpenSubtitles ($CORPUS), tested on $LABEL")
+  flags+=(--data "$RUN/text" --normalise "$NORMALISER"
+    --report-flags="--tokenize none --title 'OpenSubtitles ($CORPUS), tested on $LABEL'")
 fi
-run_stages "$RUN/text"
+train dialogue ${flags[@]+"${flags[@]}"}

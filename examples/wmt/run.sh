@@ -50,12 +50,13 @@ read_corpus() {
 }
 
 extract() {
-  local lang part
+  local lang part clean=(--max-words 250 --max-ratio 1.5) # as fairseq's scripts clean the training text
   case $1 in
-    wmt14-*) read_corpus parallel train "$(echo {europarl-v7,commoncrawl,news-commentary-v9}.de-en.en)" --max-words 250 ;;
-    wmt16-*) read_corpus parallel train 'europarl-v8.ro-en.en SETIMES.en-ro.en' --max-words 250 ;;
+    wmt14-*) read_corpus parallel train "$(echo {europarl-v7,commoncrawl,news-commentary-v9}.de-en.en)" "${clean[@]}" ;;
+    wmt16-*) read_corpus parallel train 'europarl-v8.ro-en.en SETIMES.en-ro.en' "${clean[@]}" ;;
     iwslt14-*)
-      read_corpus iwslt talks train.tags.de-en.en --seed "$SEED" --split "valid=${HELD_OUT:-7000},train=rest"
+      read_corpus iwslt talks train.tags.de-en.en "${clean[@]}" --seed "$SEED" \
+        --split "valid=${HELD_OUT:-7000},train=rest"
       read_corpus iwslt test "$(echo IWSLT14.{TED.{dev2010,tst2010,tst2011,tst2012},TEDX.dev2012}.de-en.en.xml)"
       for part in {train,valid}.{de,en}; do mv "$RUN/text/talks.$part" "$RUN/text/$part"; done
       ;;
@@ -73,20 +74,15 @@ extract() {
 }
 
 parse_options "$@"
-TABLE=ar,ar-mmi,nat,nat-eq7,nat-npd,nat-mmi
-SYSTEMS=${SYSTEMS:-$TABLE,$(by_edition nat-fast,nat-best dag,dag-mmi,dag-best)}
-TEACHER=${TEACHER:-ar}
-FAST=(--glancing 0.5 --mask-predict 0.3)
-
-if [[ -z $DATA$DATA_BIN ]]; then
+flags=()
+if [[ -z $OWN_DATA ]]; then
   [[ $CORPUS =~ ^(wmt14-(en-de|de-en)|wmt16-ro-en|(iwslt14|multi30k)-de-en)$ ]] ||
     die "there is no corpus $CORPUS: --help lists them"
   IFS=- read -r _ SRC TGT <<<"$CORPUS"
   stage download '' '' download "$CORPUS"
   INPUTS=$SEED stage extract download text extract "$CORPUS"
+  flags=(--data "$RUN/text" -s "$SRC" -t "$TGT")
+  # Its corpora spell ș and ț in two ways. This also applies to whatever is decoded later.
+  [[ $SRC != ro ]] || flags+=(--normalise romanian)
 fi
-# Adopted data is tokenised already.
-REPORT=(--tokenized-bleu "${TGT:-en}")
-[[ -z $DATA_BIN ]] || REPORT=(--tokenized-bleu none)
-[[ $TGT != de ]] || REPORT+=(--compound-split)
-run_stages "$RUN/text"
+train translation ${flags[@]+"${flags[@]}"}

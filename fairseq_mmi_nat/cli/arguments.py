@@ -16,6 +16,10 @@ def whole(text: str) -> int:
     return int(text)
 
 
+def comma_list(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
 def add_model(parser: ArgumentParser) -> None:
     parser.add_argument(
         "run",

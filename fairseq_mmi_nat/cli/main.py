@@ -11,6 +11,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
@@ -18,8 +19,10 @@ from pathlib import Path
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.errors import UserError, needing_full_install
 from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.progress import WATCHED
 
 COMMANDS = {
+    "train": "from your pairs to a tuned model and its report",
     "extract": "turn a raw corpus into source and target files",
     "prepare": "learn sub-words and binarise a corpus into a run folder",
     "lm": "estimate the run's n-gram language model",
@@ -35,7 +38,9 @@ COMMANDS = {
     "ratings": "write and read sheets for human judges",
     "reorder": "syntax-based pre-ordering of the source",
     "export": "write the autoregressive pair as two stock fairseq checkpoints",
+    "stage": "run a command of your own as a stage of a run, unless it is done",
 }
+STEPS = ("prepare", "lm", "counts", "distill", "average", "tune", "report")  # they write the run
 WITH_VALUES = {flag_name(field.name) for field in fields(DecodingOptions) if field.type is not bool}
 
 
@@ -82,6 +87,17 @@ def _parse(
     return args, unknown
 
 
+def _guard(args: argparse.Namespace) -> AbstractContextManager[object]:
+    """Keep a single step out of a run that `train` is writing, and `train` out of its run."""
+    if args.command not in STEPS or getattr(args, "dry_run", False):
+        return nullcontext()
+    from fairseq_mmi_nat.locking import lock_run
+
+    if args.command == "prepare":
+        return lock_run(args.out, shared=True)
+    return nullcontext() if getattr(args, "out", None) else lock_run(args.run, shared=True)
+
+
 def dispatch(argv: Sequence[str]) -> None:
     parser = build_parser(argv[0] if argv else None)
     args, unknown = _parse(parser, argv)
@@ -89,13 +105,15 @@ def dispatch(argv: Sequence[str]) -> None:
     if unknown and not getattr(module, "TAKES_FAIRSEQ_FLAGS", False):
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     args.flags = unknown
-    module.run(args)
+    with _guard(args):
+        module.run(args)
     sys.stdout.flush()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     # Set before fairseq is imported, or its commands would send their logs to stdout.
-    logging.basicConfig(stream=sys.stderr, format="%(message)s", level=logging.WARNING)
+    origin = "%(levelname)s | %(name)s | " if WATCHED in os.environ else ""
+    logging.basicConfig(stream=sys.stderr, format=f"{origin}%(message)s", level=logging.WARNING)
     logging.getLogger("fairseq_mmi_nat").setLevel(logging.INFO)
     try:
         with needing_full_install():

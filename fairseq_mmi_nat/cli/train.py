@@ -1,0 +1,135 @@
+"""`mmi-nat train`."""
+
+import math
+import shlex
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from fairseq_mmi_nat.cli.arguments import comma_list, positive, whole
+from fairseq_mmi_nat.corpora.normalise import NORMALISERS
+from fairseq_mmi_nat.training.recipe import KINDS, SIZES, STAGES, Recipe
+
+TAKES_FAIRSEQ_FLAGS = True
+
+
+def _minutes(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a number of minutes above 0")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "Other flags go to fairseq-train for every pair, and override ours."
+    parser.add_argument("--out", type=Path, required=True, metavar="RUN", help="the run folder")
+
+    group = parser.add_argument_group("data")
+    add = group.add_mutually_exclusive_group().add_argument
+    add(
+        "--data",
+        type=Path,
+        help="a folder of {train,valid,test}.LANG[.gz], the prefix that extract wrote, "
+        "or one corpus, which is then split (default: the run's own)",
+    )
+    add("--data-bin", type=Path, help="adopt this output of fairseq-preprocess instead")
+    add = group.add_argument
+    add("-s", "--source-lang", metavar="LANG", help="suffix of the sources (default: src)")
+    add("-t", "--target-lang", metavar="LANG", help="suffix of the targets (default: tgt)")
+    add("--kind", choices=KINDS, help="(default: dialogue if both sides are in one language)")
+    add("--encoding", default="utf-8", help="encoding of the text")
+    add("--normalise", choices=NORMALISERS, help="normalise all text so, now and when decoding")
+    add("--vocab-size", type=positive, metavar="N", help="most sub-words (default: by size)")
+
+    group = parser.add_argument_group("models")
+    add = group.add_argument
+    add("--size", type=str.lower, choices=SIZES, help="of the models (default: tiny)")
+    add(
+        "--systems",
+        "--system",
+        type=comma_list,
+        metavar="A,B",
+        help="systems to train, tune and report (default: dag-mmi)",
+    )
+    add("--init", type=Path, metavar="RUN", help="fine-tune this run's models, LM and table")
+    add("--ar-checkpoint", type=Path, metavar="PT", help="adopt this AR model of the --data-bin")
+    add(
+        "--teacher",
+        metavar="SYSTEM",
+        help="who distils, or none (default: none at tiny size, with --init and with --data-bin; "
+        "else ar, or ar-token-mmi for dialogue)",
+    )
+    add(
+        "--recipe",
+        choices=KINDS,
+        help="make the paper's table: all its systems and measures, a teacher, and the size's "
+        "updates whatever the data",
+    )
+    add("--seed", type=whole, metavar="N", help="of training (default: 1)")
+    add("--tune-lines", type=positive, default=500, metavar="N", help="valid lines for tuning")
+    add = group.add_mutually_exclusive_group().add_argument
+    add(
+        "--updates",
+        "--max-update",
+        type=positive,
+        metavar="N",
+        help="updates of each model (default: by size, and fewer for a small corpus)",
+    )
+    add("--minutes", type=_minutes, metavar="N", help="train all models in about this time")
+
+    add = parser.add_argument_group(
+        "flags for one stage, as in --dag-flags='--lr 1e-3'"
+    ).add_argument
+    for name, text in {
+        "ar": "fairseq-train, for the AR pair",
+        "dag": "fairseq-train, for the graph",
+        "nat": "fairseq-train, for the NAT pairs",
+        "teacher": "decoding with the teacher, which is then not tuned first",
+        "lm": "mmi-nat lm",
+        "report": "mmi-nat report",
+    }.items():
+        add(
+            f"--{name}-flags",
+            type=shlex.split,
+            action="extend",
+            default=[],
+            metavar="FLAGS",
+            help=text,
+        )
+
+    add = parser.add_argument_group("running").add_argument
+    add("--dry-run", action="store_true", help="print the plan's commands, and change nothing")
+    add(
+        "--stage",
+        dest="stages",
+        type=comma_list,
+        metavar="A,B",
+        help=f"run only these of {', '.join(STAGES[2:])} (default: all)",
+    )
+    add("--force", action="store_true", help="redo the stages even if they are done")
+    add("--gpus", type=whole, metavar="N", help="GPUs to use on this node (default: all)")
+    add("--cpu", action="store_true", help="the same as --gpus 0")
+    add("--fp32", action="store_true", help="use no fp16 on a GPU, and no bf16 on a CPU")
+    add("--workers", type=positive, metavar="N", help="on all nodes (default: the GPUs, or 1)")
+    add("--launcher", metavar="COMMAND", help="starts several workers (default: a local torchrun)")
+    add("--batch-tokens", type=positive, default=4096, metavar="N", help="most in a worker's batch")
+    add("--tensorboard-logdir", type=Path, metavar="DIR", help="each model logs to a folder there")
+    add("--user-dir", metavar="DIR", help="a plugin of your own, which imports this one")
+
+
+def run(args: Namespace) -> None:
+    args.flags = [word for word in args.flags if word != "--"]
+    recipe = Recipe(**{field.name: getattr(args, field.name) for field in fields(Recipe)})
+    recipe.check()
+    if not any(map(recipe.wants, STAGES[2:])):
+        return
+    from fairseq_mmi_nat.pipeline.loading import import_plugins
+
+    import_plugins([f"--user-dir={recipe.user_dir or ''}"])
+    from fairseq_mmi_nat.training.machine import Machine
+    from fairseq_mmi_nat.training.train import train
+
+    gpus = 0 if args.cpu else args.gpus
+    train(recipe, Machine.find(gpus, args.workers, args.batch_tokens, args.fp32, args.launcher))

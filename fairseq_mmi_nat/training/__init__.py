@@ -1,0 +1,1 @@
+"""`mmi-nat train`: which stages a run needs, their commands, and the record of what is done."""

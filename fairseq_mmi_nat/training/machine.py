@@ -1,0 +1,70 @@
+"""The flags that depend on the machine, and leave the model that is trained the same."""
+
+import os
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+LOADERS_A_GPU = 2
+
+
+def cpu_has_bf16() -> bool:
+    """Without these instructions bfloat16 is emulated, and slower than single precision."""
+    able = torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
+    return bool(able.get("avx512_bf16") or able.get("amx_bf16"))
+
+
+@dataclass(frozen=True)
+class Machine:
+    gpus: int  # of this node
+    workers: int  # on all nodes together
+    batch_tokens: int  # the most that one worker holds at once
+    half: bool  # fp16 on a GPU, bfloat16 on a CPU
+    launcher: str | None = None
+
+    @classmethod
+    def find(
+        cls,
+        gpus: int | None,
+        workers: int | None,
+        batch_tokens: int,
+        fp32: bool,
+        launcher: str | None,
+    ) -> "Machine":
+        gpus = torch.cuda.device_count() if gpus is None else gpus
+        half = not fp32 and (gpus > 0 or cpu_has_bf16())
+        return cls(gpus, workers or max(gpus, 1), batch_tokens, half, launcher)
+
+    def prefix(self) -> list[str]:
+        """What starts the workers of fairseq-train."""
+        local = f"torchrun --standalone --nproc-per-node {self.workers} --no-python"
+        return shlex.split(self.launcher or local) if self.workers > 1 else []
+
+    def training_flags(self, update_tokens: int, longest: int) -> dict[str, Any]:
+        """An update keeps its size, until the workers are so many that each has one sentence.
+
+        fairseq drops a training sentence that is longer than a batch, and fails on a valid one.
+        """
+        batches = -(-update_tokens // (self.workers * max(self.batch_tokens, longest)))
+        tokens = max(longest, update_tokens // self.workers // batches)
+        flags: dict[str, Any] = {
+            "max_tokens": tokens,
+            "max_tokens_valid": max(longest, self.batch_tokens),
+            "update_freq": batches,
+            "distributed_world_size": self.workers,
+        }
+        if self.gpus:
+            return flags | {"fp16": self.half, "num_workers": LOADERS_A_GPU}
+        if self.workers > 1:
+            flags |= {"distributed_backend": "gloo", "ddp_backend": "legacy_ddp"}
+        return flags | {"cpu": True, "cpu_autocast": self.half, "num_workers": 0}
+
+    def decoding_flags(self) -> list[str]:
+        return ["--fp16"] * self.half if self.gpus else ["--cpu"]
+
+    def devices(self) -> list[str]:
+        """For CUDA_VISIBLE_DEVICES, one for each GPU."""
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        return visible.split(",")[: self.gpus] if visible else list(map(str, range(self.gpus)))
