@@ -3,7 +3,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: install test lint demo
+.PHONY: install test lint demo gpu-check
 
 install: $(VENV)/installed
 
@@ -22,6 +22,9 @@ lint: install
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
 	$(VENV)/bin/shellcheck --external-sources .ci/run examples/*.sh examples/*.sbatch examples/*/*.sh
+
+gpu-check: install
+	$(VENV)/bin/python benchmarks/gpu_check.py $(CHECK_FLAGS)
 
 demo: install
 	examples/demo/run.sh runs/demo

@@ -16,7 +16,7 @@ NODES=${NODES:-1}
 GPUS_PER_NODE=${GPUS_PER_NODE:-8}
 
 if [[ -n ${MMI_STAGES:-} ]]; then
-  node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+  node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
   launcher="srun torchrun --nnodes $SLURM_JOB_NUM_NODES --nproc-per-node $GPUS_PER_NODE \
 --rdzv-backend c10d --rdzv-id $SLURM_JOB_ID --rdzv-endpoint $node:29500 --no-python"
   # --requeue covers preemption and failed nodes, but not the time limit. Its signal comes first,

@@ -71,7 +71,7 @@ def store_lines(path: Path, lines: Iterable[str]) -> None:
 
 
 def take(path: Path) -> bytes:
-    """Each file is read once, and a large corpus needs the room."""
+    """Read a file for the last time. A large corpus needs the room."""
     data = path.read_bytes()
     path.unlink()
     return data
@@ -87,7 +87,6 @@ class Filter:
 
     normaliser: str | None
     reserved: set[Pair]
-    with_units: bool
 
     def __call__(self, job: tuple[Block, list[Pair]]) -> tuple[Block, Counter[str], int]:
         """Also return what became of the pairs, and the most earlier turns in a source."""
@@ -102,10 +101,15 @@ class Filter:
             if fate == "kept":
                 kept += pair
         store_lines(block.text, kept)
-        if self.with_units:
-            store_lines(block.units, in_units(kept))
         separator = f" {TURN_SEPARATOR} "
         return block, fates, max((source.count(separator) for source in kept[::2]), default=0)
+
+
+def store_units(job: tuple[Block, np.ndarray]) -> None:
+    """Store these lines of the block as SentencePiece is to see them."""
+    block, chosen = job
+    lines = block.text.read_bytes().splitlines()
+    store_lines(block.units, in_units(lines[number].decode() for number in chosen.tolist()))
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,12 @@ from fairseq_mmi_nat.pipeline.blocks import (
     Pair,
     in_blocks,
     store_lines,
+    store_units,
     take,
     take_tokens,
 )
 from fairseq_mmi_nat.pipeline.run import TEXT_FOLDER, Run
-from fairseq_mmi_nat.pipeline.subwords import learn_pieces
+from fairseq_mmi_nat.pipeline.subwords import draw_lines, learn_pieces
 from fairseq_mmi_nat.pipeline.workers import parallel_map
 from fairseq_mmi_nat.progress import progress
 from fairseq_mmi_nat.text import SENTENCEPIECE_MODEL, CorpusFacts, TextCodec
@@ -84,12 +85,11 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
         scratch, model = data_bin / "scratch", data_bin / SENTENCEPIECE_MODEL
         scratch.mkdir(parents=True)
         held_out, reserved = _store_held_out(corpus, data_bin, scratch)
-        filter_ = Filter(corpus.normaliser, reserved, with_units=learns)
-        train, turns = _store_train(corpus, filter_, scratch, workers)
+        sizes, turns = _store_train(corpus, reserved, scratch, workers)
+        train = list(sizes)
         CorpusFacts(*corpus.langs, corpus.normaliser, turns).save(data_bin)
         if learns:
-            lines = (line for block in train for line in take(block.units).splitlines())
-            model.write_bytes(learn_pieces(lines, vocabulary.size, vocabulary.sample))
+            model.write_bytes(_learn(sizes, vocabulary, workers))
         elif old and old.codec.sentencepiece:
             shutil.copyfile(old.data_bin / SENTENCEPIECE_MODEL, model)
 
@@ -154,15 +154,15 @@ def _store_held_out(
 
 
 def _store_train(
-    corpus: Corpus, filter_: Filter, scratch: Path, workers: int
-) -> tuple[list[Block], int]:
-    """Return the blocks of usable pairs, and the most earlier turns that a source holds."""
+    corpus: Corpus, reserved: set[Pair], scratch: Path, workers: int
+) -> tuple[dict[Block, int], int]:
+    """Return the number of lines in each block, and the most earlier turns that a source holds."""
     jobs = in_blocks(corpus.pairs("train"), scratch / "train")
-    blocks, most_turns = [], 0
+    filter_, sizes, most_turns = Filter(corpus.normaliser, reserved), {}, 0
     fates: Counter[str] = Counter()
     with progress(None, "reading train", "pairs") as bar:
         for block, own_fates, turns in parallel_map(filter_, jobs, workers):
-            blocks.append(block)
+            sizes[block] = 2 * own_fates["kept"]
             fates += own_fates
             most_turns = max(most_turns, turns)
             bar.update(own_fates.total())
@@ -172,7 +172,14 @@ def _store_train(
     )
     if not fates["kept"]:
         raise UserError("no training pair is left: give --train text that is not in valid or test")
-    return blocks, most_turns
+    return sizes, most_turns
+
+
+def _learn(sizes: dict[Block, int], vocabulary: Vocabulary, workers: int) -> bytes:
+    jobs = zip(sizes, draw_lines(list(sizes.values()), vocabulary.sample), strict=True)
+    list(progress(parallel_map(store_units, jobs, workers), "sampling", "blocks", len(sizes)))
+    lines = (line for block in sizes for line in take(block.units).splitlines())
+    return learn_pieces(lines, vocabulary.size, vocabulary.sample)
 
 
 def _encode(encoder: Encoder, blocks: list[Block], workers: int) -> Counter[str]:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 
+import numpy as np
+
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import UNKNOWN_WORD
 
@@ -14,6 +16,21 @@ logger = logging.getLogger(__name__)
 # Words with their inner apostrophes, or runs of one other mark. No piece spans two of these.
 UNIT = re.compile(r"(?:(?<!\S)['’])?[^\W_]+(?:['’][^\W_]+)*|(\S)\1*")
 UNIT_BORDER = "||||"
+
+
+def draw_lines(block_sizes: list[int], sample: int) -> Iterator[np.ndarray]:
+    """Each block's part of a uniform sample, as its own line numbers. A sample of 0 is all.
+
+    SentencePiece would draw another sample in each process, even when it is given a seed.
+    """
+    total = sum(block_sizes)
+    if not 0 < sample < total:
+        yield from map(np.arange, block_sizes)
+        return
+    chosen = np.sort(np.random.default_rng(1).choice(total, sample, replace=False, shuffle=False))
+    starts = np.cumsum([0, *block_sizes[:-1]])
+    for start, part in zip(starts, np.split(chosen, chosen.searchsorted(starts[1:])), strict=True):
+        yield part - start
 
 
 def in_units(normalised: Iterable[str]) -> Iterator[str]:

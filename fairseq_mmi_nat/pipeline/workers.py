@@ -3,11 +3,13 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import Any, TypeVar
 
@@ -40,7 +42,8 @@ def parallel_map(
     waiting: deque[Future[Result]] = deque()
     try:
         for item in chain(first, items):
-            waiting.append(pool.submit(_call, item))
+            with _deaf_children():
+                waiting.append(pool.submit(_call, item))
             if len(waiting) >= WAITING_PER_WORKER * workers:
                 yield waiting.popleft().result()
         while waiting:
@@ -51,10 +54,22 @@ def parallel_map(
         pool.shutdown(cancel_futures=True)
 
 
+@contextmanager
+def _deaf_children() -> Iterator[None]:
+    """Only the parent answers Ctrl-C: a process started here never gets it, even as it imports."""
+    if sys.platform == "win32":
+        yield
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
 def _start(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     threading.Thread(target=_die_with_parent, daemon=True).start()
 
 

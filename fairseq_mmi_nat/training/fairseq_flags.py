@@ -68,7 +68,9 @@ def parse(own: Mapping[str, Any], given: Sequence[str]) -> tuple[Values, Values]
 
 
 def _plain(value: Any) -> Any:
-    """As it comes back from JSON."""
+    """As it comes back from JSON. fairseq leaves some numbers as text."""
+    if isinstance(value, str) and value.isdecimal():
+        return int(value)
     if isinstance(value, str | bytes) or not isinstance(value, Sequence):
         return value if isinstance(value, int | float | None) else str(value)
     return [_plain(item) for item in value]

@@ -97,6 +97,8 @@ class Recipe:
         for path in (self.data_bin, self.ar_checkpoint):
             if path and not path.exists() and self.wants("prepare"):
                 raise UserError(f"there is no {path}")
+        if self.init and self.init.resolve() == self.out.resolve():
+            raise UserError("--init would be overwritten: give another --out")
         if self.init and (self.data_bin or self.vocab_size):
             raise UserError("--init keeps its run's vocabulary: drop --data-bin and --vocab-size")
         if self.data_bin and self.normalise:

@@ -80,8 +80,6 @@ def _check(recipe: Recipe, stages: list[Stage], inputs: list[Path], ledger: Ledg
             logger.warning(f"no stage of this plan takes {flag_name(flag)}")
     if recipe.stages and not set(recipe.stages) & set(names):
         logger.warning(f"nothing to do for --stage: this plan has {','.join(names)}")
-    if recipe.init and recipe.init.resolve() == recipe.out.resolve():
-        raise UserError("--init would be overwritten: give another --out")
     written = [recipe.out.resolve() / name for stage in stages for name in stage.writes]
     for path in filter(None, (*inputs, recipe.ar_checkpoint)):
         for place in (place for place in written if path.resolve().is_relative_to(place)):

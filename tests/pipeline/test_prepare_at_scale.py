@@ -14,7 +14,7 @@ from sentencepiece import SentencePieceTrainer
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.pipeline import binarise, blocks
 from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.subwords import in_units
+from fairseq_mmi_nat.pipeline.subwords import draw_lines, in_units
 from fairseq_mmi_nat.pipeline.workers import parallel_map
 
 from commands import fairseq, mmi_nat, refusal
@@ -124,6 +124,23 @@ def test_neither_workers_nor_blocks_change_a_byte(tmp_path, monkeypatch):
     assert Run.open(many.parent).facts.context_turns > 0
 
 
+def test_another_process_learns_the_same_sub_words_from_a_sample(tmp_path):
+    flags = [*write_corpus(tmp_path, SPLITS), "--sample", "200", "--vocab-size", "200", "--out"]
+    mmi_nat("prepare", *flags, tmp_path / "here", "--workers", 1)
+    command = Path(sys.executable).with_name("mmi-nat")
+    subprocess.run([command, "prepare", *flags, tmp_path / "there"], check=True)
+    assert files(tmp_path / "here") == files(tmp_path / "there")
+
+
+def test_the_sample_is_spread_over_the_blocks():
+    sizes = [1000, 0, 3000, 4]
+    parts = list(draw_lines(sizes, 1000))
+    assert sum(len(set(part)) for part in parts) == 1000 and 200 < len(parts[0]) < 300
+    assert all(set(part) <= set(range(size)) for part, size in zip(parts, sizes, strict=True))
+    for everything in (0, 4004, 10**6):
+        assert [len(part) for part in draw_lines(sizes, everything)] == sizes
+
+
 def test_units_keep_contractions_and_part_marks():
     lines = ["It's 'em, (a_b)...!", "a\u2047b \u2047", "\u2047"]
     expected = ["It's 'em||||, (||||a||||_||||b||||)||||...||||!", "a b", ""]
@@ -144,6 +161,10 @@ def test_workers_keep_the_order_and_read_little_ahead():
     assert list(islice(results, 20)) == [str(number) for number in range(20)]
     results.close()
     assert next(endless) < 30
+
+
+def test_workers_leave_ctrl_c_to_their_parent():
+    assert list(parallel_map(signal.raise_signal, [signal.SIGINT] * 2, 2)) == [None, None]
 
 
 def test_a_dead_worker_gets_one_sentence():

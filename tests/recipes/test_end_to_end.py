@@ -85,8 +85,10 @@ def test_translation_from_the_downloads_and_again(recipe, mirror, tmp_path):
     recipe(*command, **room)
     assert "tokenized_bleu" in results(run)["dag-best"]
     assert len((run / "output/test.dag-best.txt").read_text().splitlines()) == 7
-    again = recipe(*command, **room).stderr.splitlines()
-    assert all(line.endswith("done already") for line in again)
+    again = recipe(*command, **room)
+    headings = [line for line in again.stderr.splitlines() if line.startswith("== ")]
+    assert len(headings) == 12 and all(line.endswith("done already") for line in headings)
+    assert "dag-best" in again.stdout and f"mmi-nat decode {run}" in again.stdout
 
 
 def test_stock_data_and_a_stock_checkpoint_are_adopted(recipe, tmp_path):
@@ -147,6 +149,7 @@ def test_stock_data_and_a_stock_checkpoint_are_adopted(recipe, tmp_path):
     )
     assert (run / "ar/checkpoint_best.pt").read_bytes() == stock.read_bytes()
     assert (run / "ar-backward").is_dir() and not (run / "data-bin-distilled").exists()
+    assert "compound-split:yes" in (run / "report.txt").read_text()
     assert results(run)["human"]["avg_length"] == pytest.approx(
         len(side(pairs(7, 3), 1).split()) / 7
     )
@@ -167,7 +170,8 @@ def test_each_corpus_is_fetched_and_read(recipe, mirror, programs, tmp_path, cor
     programs("sacrebleu", 'echo "a line of $2"')
 
     def both(prefix, *langs):
-        return {f"{prefix}.{lang}": side(pairs(4, 1), i) for i, lang in enumerate(langs)}
+        rows = [*pairs(4, 1), ("ant", "far too many words")]
+        return {f"{prefix}.{lang}": side(rows, i) for i, lang in enumerate(langs)}
 
     for name, prefix in (
         ("europarl-v7", "training/europarl-v7"),

@@ -3,8 +3,10 @@
 import argparse
 import io
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numba
 import numpy as np
@@ -13,10 +15,15 @@ import torch
 from fairseq.data import data_utils
 from fairseq.dataclass.configs import DistributedTrainingConfig
 from fairseq.distributed import utils as distributed_utils
+from fairseq.file_io import PathManager
 from omegaconf import OmegaConf
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat import compat
+from fairseq_mmi_nat.checkpoints import read_checkpoint
+from fairseq_mmi_nat.errors import UserError
+
+from commands import SMALL, train
 
 fairseq_mmi_nat.register()
 
@@ -64,3 +71,31 @@ def test_compiling_logs_nothing_under_fairseqs_debug_logging(caplog):
     with caplog.at_level("DEBUG"):
         assert numba.njit(lambda x: x + 1)(1) == 2
     assert [record for record in caplog.records if record.name.startswith("numba")] == []
+
+
+def test_a_copy_that_is_cut_off_leaves_the_old_checkpoint(tmp_path, monkeypatch):
+    def cut_off(_, target):
+        Path(target).write_bytes(b"")
+        raise KeyboardInterrupt
+
+    (tmp_path / "last.pt").write_text("old")
+    monkeypatch.setattr(shutil, "copyfile", cut_off)
+    with pytest.raises(KeyboardInterrupt):
+        PathManager.copy("new.pt", str(tmp_path / "last.pt"), overwrite=True)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("kept_bytes", [0, 5000])
+def test_training_resumes_from_the_newest_whole_checkpoint(data, tmp_path, caplog, kept_bytes):
+    flags = ["--arch", "mmi_ar_tiny", *SMALL, "--save-interval-updates", 2]
+    last = train(data, tmp_path, 6, *flags)
+    whole = read_checkpoint(last)["model"]
+    for path in (last, tmp_path / "checkpoint_1_6.pt", tmp_path / "checkpoint_best.pt"):
+        os.truncate(path, kept_bytes)
+    resumed = read_checkpoint(train(data, tmp_path, 6, *flags))["model"]
+    assert "resuming from checkpoint_1_4.pt" in caplog.text
+    assert all(resumed[name].equal(value) for name, value in whole.items())
+    for path in tmp_path.glob("*.pt"):
+        os.truncate(path, kept_bytes)
+    with pytest.raises(UserError, match="no whole one"):
+        train(data, tmp_path, 6, *flags)

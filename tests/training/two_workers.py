@@ -1,0 +1,33 @@
+"""Under torchrun: many trainings in one pair of processes, since each takes seconds to start.
+
+The argument is a JSON file with a list of [folder, flags]. Each worker adds its log to
+FOLDER/RANK.log, and leaves its own weights in FOLDER/RANK.pt.
+"""
+
+import json
+import logging
+import os
+import sys
+from pathlib import Path
+from unittest import mock
+
+import torch
+from fairseq.trainer import Trainer
+
+from commands import fairseq
+
+
+def main():
+    rank = os.environ["RANK"]
+    for folder, flags in json.loads(Path(sys.argv[1]).read_text()):
+        Path(folder).mkdir(exist_ok=True)
+        logging.root.addHandler(log := logging.FileHandler(f"{folder}/{rank}.log"))
+        with mock.patch.object(Trainer, "__init__", autospec=True, side_effect=Trainer.__init__):
+            fairseq("train", *flags)
+            trainer = Trainer.__init__.call_args.args[0]
+        torch.save(trainer.get_model().state_dict(), f"{folder}/{rank}.pt")
+        logging.root.removeHandler(log)
+
+
+if __name__ == "__main__":
+    main()
