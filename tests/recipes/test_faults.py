@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import traceback
 from pathlib import Path
 
 import pytest
@@ -26,13 +27,29 @@ def weights(run, model):
     return {name: value.tolist() for name, value in state.items()}
 
 
+def is_free(run):
+    try:
+        with lock_run(run):
+            return True
+    except UserError:
+        return False
+
+
+def wait_until_free(run):
+    """A killed command's training and loaders hold the lock until they have ended too."""
+    deadline = time.monotonic() + 120
+    while not is_free(run):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 def die_at_a_new_write(journal):
     """Kill this process when it is about to finish a file that no earlier one died on."""
     seen = journal.read_text().splitlines()
 
     def mortal(write, harm):
         def call(source, target, **flags):
-            name = f"{write.__name__} {re.sub(r'[.][0-9]+[.]partial', '', str(target))}"
+            name = f"{write.__name__} {re.sub(r'[.][0-9]+([.]old)?[.]partial', '', str(target))}"
             if name not in seen and "killed" in name:
                 harm(target)
                 journal.write_text("\n".join([*seen, name]))
@@ -53,16 +70,19 @@ def test_a_run_killed_at_every_write_ends_like_one_that_was_not(train, in_proces
     stages = train(*flags, "--out", "whole")
     journal = tmp_path / "journal"
     journal.touch()
-    while True:
+    for _ in range(200):
         if not (child := os.fork()):
             try:
                 die_at_a_new_write(journal)
                 train(*flags, "--out", "killed")
                 os._exit(0)
+            except BaseException:
+                traceback.print_exc()
             finally:
                 os._exit(1)
         if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
             break
+        wait_until_free(tmp_path / "killed")
     deaths, whole, killed = journal.read_text(), tmp_path / "whole", tmp_path / "killed"
     assert status == 0, deaths
     assert len(stages) == 11 and all(f"stages/{name}.json" in deaths for name in stages)
@@ -71,14 +91,6 @@ def test_a_run_killed_at_every_write_ends_like_one_that_was_not(train, in_proces
     for name in ("lm.arpa", "tuned.json", "output/test.dag-mmi.txt", "results.json"):
         assert (killed / name).read_text() == (whole / name).read_text()
     assert not (killed / "superseded").exists() and not list(killed.rglob("*.partial"))
-
-
-def is_free(run):
-    try:
-        with lock_run(run):
-            return True
-    except UserError:
-        return False
 
 
 def test_a_run_is_locked_until_its_command_and_its_training_are_dead(tmp_path):
@@ -95,10 +107,7 @@ def test_a_run_is_locked_until_its_command_and_its_training_are_dead(tmp_path):
             assert "== ar: resuming" in mmi_nat(*flags, "--dry-run")
         finally:
             first.kill()
-    deadline = time.monotonic() + 120
-    while not is_free(run):  # the training holds the lock too
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
+    wait_until_free(run)
     assert read_checkpoint(run / "ar/checkpoint_last.pt")["model"]
 
 

@@ -30,7 +30,8 @@ def test_the_terminal_gets_bars_and_the_report_and_the_logs_the_rest(
 ):
     shown = []
     monkeypatch.setattr(StageBar, "show", lambda _, *step: shown.append(step))
-    write_corpus(tmp_path / "text", {"train": [*pairs(300, 1), ("ant", "bell " * 30)]})
+    too_long = [(source, "bell " * 30) for source in ("ant", "bee", "cat", "dog")]
+    write_corpus(tmp_path / "text", {"train": [*pairs(297, 1), *too_long]})
     run = Path("the 'first' run, é [$1]")
     train("--data", "text", "--out", run, "--updates", 60, *QUICK, "--tensorboard-logdir", "board")
     *_, last = (step for step in shown if step[0] == "dag")
@@ -92,7 +93,7 @@ def test_validation_takes_an_even_sample(run, tokens):
     task = open_hub(Run(run), "ar", [f"--valid-tokens={tokens}"]).task
     task.load_dataset("valid")
     thinned = task.dataset("valid")
-    sizes = [thinned.num_tokens(row) for row in range(len(thinned))]
+    sizes = [int(thinned.num_tokens(row)) for row in range(len(thinned))]
     taken = [sizes[row] for row in thinned.ordered_indices()]
     assert sum(taken) == pytest.approx(min(tokens, sum(sizes)), abs=max(sizes))
     assert sum(taken) / len(taken) == pytest.approx(sum(sizes) / len(sizes), abs=1)
