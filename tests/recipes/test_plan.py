@@ -91,6 +91,7 @@ def test_a_flag_that_is_changed_back_costs_no_training(work, calls, tmp_path):
 
 def test_a_wrong_flag_is_refused_before_anything_moves(work, tmp_path):
     work()
+    write_corpus(tmp_path / "run/data-bin/mine")
     for flags, cause in (
         (["--lrr", 1], "takes --lrr 1"),
         (["--dropout", "much"], "--dropout"),
@@ -102,7 +103,7 @@ def test_a_wrong_flag_is_refused_before_anything_moves(work, tmp_path):
         (["--init", "run"], "overwritten"),
         (["--out", "a:b"], "':'"),
         (["--out", "new", "--stage", "dag"], "needs prepare"),
-        (["--data", "run/data-bin/text/valid"], "give more pairs|lies in"),
+        (["--data", "run/data-bin/mine"], "lies in"),
     ):
         assert re.search(cause, refusal("train", *HERE, *flags))
     assert not any((tmp_path / name).exists() for name in ("run/superseded", "a:b", "new"))

@@ -22,7 +22,8 @@ MODELS = {
 
 def progress(data, folder, *flags):
     """After the first update: the share of matrices that stand still, and of the loss left."""
-    flags = ["--fp16", "--fp16-no-flatten-grads", "--save-interval", 1, *flags]
+    each_epoch = ["--save-interval", 1, "--validate-interval", 1]
+    flags = ["--fp16", "--fp16-no-flatten-grads", *each_epoch, *flags]
     first = read_checkpoint(train(data, folder, 1, *flags, "--max-epoch", 1))
     last = read_checkpoint(train(data, folder, 30, *flags, "--max-epoch", 2))
     matrices = {name: value for name, value in last["model"].items() if value.dim() == 2}

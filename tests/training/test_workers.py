@@ -53,7 +53,8 @@ def logged(text):
 def check_equals_one_worker(data, folder, flags, caplog):
     caplog.clear()
     with caplog.at_level(logging.INFO):
-        single = train(data, folder / "one", 4, *COMMON, *flags, "--update-freq", 4)
+        for updates in (2, 4):  # resumed too, since fairseq then draws its batches anew
+            single = train(data, folder / "one", updates, *COMMON, *flags, "--update-freq", 4)
     found, expected = (read_checkpoint(p)["model"] for p in (folder / single.name, single))
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-5)
     records = logged(caplog.text)
