@@ -35,6 +35,7 @@ class StageBar(AbstractContextManager):
         bar = self._bar
         if step != self._step:
             self._step, bar.desc, bar.unit, bar.total = step, step, f" {unit}", total
+            bar.initial = bar.delay = 0  # with a delay, a short step would leave its line unended
             bar.reset()
             bar.initial = bar.n = bar.last_print_n = done  # work before a resume took no time
         bar.set_postfix_str(note, refresh=False)

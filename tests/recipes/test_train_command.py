@@ -97,3 +97,12 @@ def test_validation_takes_an_even_sample(run, tokens):
     taken = [sizes[row] for row in thinned.ordered_indices()]
     assert sum(taken) == pytest.approx(min(tokens, sum(sizes)), abs=max(sizes))
     assert sum(taken) / len(taken) == pytest.approx(sum(sizes) / len(sizes), abs=1)
+
+
+def test_a_bar_of_short_steps_ends_its_line(capsys):
+    with StageBar("report") as bar:
+        bar.show("evaluating", "lines", 90, 100)
+        bar.show("resampling", "systems", 0, 2)
+        bar.show("resampling", "systems", 2, 2)
+    shown = capsys.readouterr().err
+    assert shown.endswith("\n") and "2/2" in shown and "<-" not in shown
