@@ -8,7 +8,7 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
@@ -133,13 +133,19 @@ def read_lines(
 
 
 def read_parallel(*paths: Path, encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
-    """Stream line-parallel files side by side, refusing files of unequal length."""
+    """Stream line-parallel files side by side, refusing files of unequal length.
+
+    Blank lines that only some files end with do not count.
+    """
     rows = zip_longest(*(read_lines(path, encoding) for path in paths))
     for done, row in enumerate(rows):
         if None in row:
-            counts = [done + (line is not None) for line in row]
-            for rest in rows:
+            counts, blank = [done] * len(paths), True
+            for rest in chain([row], rows):
                 counts = [n + (line is not None) for n, line in zip(counts, rest, strict=True)]
+                blank = blank and not any(line and line.strip() for line in rest)
+            if blank:
+                return
             sizes = " and ".join(f"{p} has {n} lines" for p, n in zip(paths, counts, strict=True))
             raise UserError(f"{sizes}: parallel files need one line each per pair")
         yield row

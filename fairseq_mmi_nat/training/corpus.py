@@ -176,5 +176,8 @@ class Survey:
 
 
 def _lines_and_bytes(path: Path) -> tuple[int, int]:
-    blocks = [(data.count(b"\n"), len(data)) for data in read_blocks(path)]
-    return sum(lines for lines, _ in blocks), sum(size for _, size in blocks)
+    """Whatever the file ends with, its last line counts once."""
+    lines, size, last = 0, 0, b""
+    for last in read_blocks(path):
+        lines, size = lines + last.count(b"\n"), size + len(last)
+    return lines - last[len(last.rstrip(b"\r\n\t \0")) :].count(b"\n") + bool(size), size

@@ -96,3 +96,13 @@ def test_too_little_or_damaged_text_is_refused(train, tmp_path):
         (tmp_path / f"bad.{lang}.gz").write_text("not gzip")
     for data, cause in (("few", "5 lines"), ("none", "0 lines"), ("bad", "damaged gzip")):
         assert cause in refusal("train", "--data", data, "--out", "run")
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n\r\n \r\n"])
+def test_a_file_may_end_in_any_way(train, in_process, tmp_path, ending):
+    write_corpus(tmp_path, {"all": pairs(60, 1)})
+    for side, end in (("src", ending), ("tgt", "")):
+        path = tmp_path / f"all.{side}"
+        path.write_bytes(path.read_bytes().rstrip() + end.encode())
+    train("--data", "all", "--out", "run", "--stage", "split,prepare")
+    assert list(map(len, held_out(tmp_path / "run").values())) == [3, 3]
