@@ -1,13 +1,20 @@
-"""One turn a line. An empty line, or the end of a file, ends a conversation."""
+"""One turn a line, or a speaker if they are labelled. An empty line ends a conversation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 from pathlib import Path
 
 from fairseq_mmi_nat.corpora.captions import without_dash
 from fairseq_mmi_nat.corpora.inputs import find_files, numbered_lines
+from fairseq_mmi_nat.corpora.transcripts import Passage, find_layout, passages
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
-HINT = "lines pairs neighbouring lines, and an empty line ends a conversation"
+HINT = (
+    "lines pairs neighbouring lines, and an empty line ends a conversation; "
+    "with labels such as 'Ann:' it pairs speakers, unless --keep-labels is given"
+)
+LINES_TO_JUDGE = 500
+"""The first lines of a file show whether it labels its speakers."""
 TURNS_PER_GROUP = 1000
 """OPUS's plain text does not mark its films, so a split treats this many lines as one."""
 
@@ -16,10 +23,9 @@ def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
     return [(path,) for path in find_files(inputs, ["*.txt", f"*.{reading.source_lang}"])]
 
 
-def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
-    (path,) = files
+def _turn_a_line(lines: Iterable[tuple[int, str]]) -> Iterator[Turn]:
     turns, group = 0, ""
-    for number, line in numbered_lines(path, reading.stream_encoding):
+    for number, line in lines:
         if not line.strip():
             turns = 0
             continue
@@ -27,3 +33,22 @@ def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
             group = f"{number} {line.strip()}"
         yield Turn(without_dash(line), group, opens=turns == 0)
         turns += 1
+
+
+def _turn_a_speaker(said: Iterable[Passage]) -> Iterator[Turn]:
+    turns, group = 0, ""
+    for passage in said:
+        text = passage.text
+        turns = 0 if passage.opens else turns + 1
+        if turns % TURNS_PER_GROUP == 0:
+            group = f"{passage.number} {text}"
+        yield Turn(text, group, passage.opens)
+
+
+def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
+    (path,) = files
+    rest = numbered_lines(path, reading.stream_encoding)
+    first = list(islice(rest, LINES_TO_JUDGE))
+    layout = None if reading.keep_labels else find_layout([line for _, line in first])
+    lines = chain(first, rest)
+    return _turn_a_speaker(passages(lines, layout, reading)) if layout else _turn_a_line(lines)

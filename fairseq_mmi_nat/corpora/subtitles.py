@@ -1,83 +1,119 @@
-"""SubRip, WebVTT and SubStation files. A cue is a turn, unless dashes split it or it runs on."""
+"""SubRip, WebVTT and SubStation files. A turn is what one speaker says, or else a sentence."""
 
-import html
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from fairseq_mmi_nat.corpora.captions import join_ellipses, marks_new_speaker, spoken
-from fairseq_mmi_nat.corpora.inputs import find_files, plain_name, read_document
-from fairseq_mmi_nat.corpora.turns import DamagedFile, Reading, Turn
-from fairseq_mmi_nat.errors import import_extra
+from fairseq_mmi_nat.corpora.bilingual import one_language
+from fairseq_mmi_nat.corpora.captions import FULL_STOPS, ends_sentence, join_ellipses
+from fairseq_mmi_nat.corpora.cues import load_cues
+from fairseq_mmi_nat.corpora.inputs import find_files, plain_name
+from fairseq_mmi_nat.corpora.rolling import unroll
+from fairseq_mmi_nat.corpora.speakers import labels_each_change
+from fairseq_mmi_nat.corpora.speeches import Mark, Speech, split_speeches, with_bare_names
+from fairseq_mmi_nat.corpora.turns import Reading, Turn
+from fairseq_mmi_nat.writing import join_text
 
-HINT = "subtitles needs cues of speech that lie within --max-gap seconds of each other"
+HINT = (
+    "subtitles needs cues of speech, not all by one speaker, "
+    "that lie within --max-gap seconds of each other"
+)
 MAX_CUES_PER_TURN = 4
 """Captions without capitals or full stops would otherwise become a single turn."""
+MAX_ROLLING_LINES_PER_TURN = 12
+"""With full stops they may run longer, because rolling lines are short."""
 
-_TAG = re.compile(r"</?[A-Za-z][^>]*>|<[\d:.]+>")
-_DASH_INSIDE_LINE = re.compile(r"(?<=[.?!]) +(?=- ?\w)")
-_VTT_CUE = re.compile(r"^.*\d\s*-->\s*\d.*(?:\n.*\S.*)*", re.MULTILINE)
+_ELLIPSES = ("...", "…")
+_COMMAS = (",", "，", "、", "،")
+_FULL_STOP = re.compile(rf"(?<!\.)\.(?!\S)|[{FULL_STOPS.replace('.', '')}]")
+_BETWEEN_SENTENCES = re.compile(r"(?:(?:\w{4}|\b[a-z]{2,3})\. |[?!؟।] |[。？！])(?=\w)")
+"""A short word with a capital before the full stop may be a title, such as Dr."""
+
+
+@dataclass(frozen=True)
+class _Habits:
+    """What the lack of a mark means in one file."""
+
+    marks_each_change: bool
+    ends_sentences: bool
+    all_capitals: bool
 
 
 def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
     return [(path,) for path in find_files(inputs, ["*.srt", "*.vtt", "*.ass", "*.ssa"])]
 
 
-def _load_cues(path: Path, reading: Reading) -> list[Any]:
-    pysubs2 = import_extra("pysubs2", "corpora")
-    text = read_document(path, reading.encoding)
-    if text.lstrip().startswith("WEBVTT"):
-        # pysubs2 would read notes and cue names as the text of the cue before them.
-        text = "\n\n".join(["WEBVTT", *_VTT_CUE.findall(text)])
-    try:
-        cues = pysubs2.SSAFile.from_string(text)
-    except (pysubs2.Pysubs2Error, ValueError, LookupError) as error:
-        raise DamagedFile(
-            f"{path} is not an SRT, VTT or ASS file ({error}): check --format and --encoding"
-        ) from error
-    shown = [cue for cue in cues if cue.end > cue.start and not (cue.is_comment or cue.is_drawing)]
-    return sorted(shown, key=lambda cue: cue.start)
+def _habits(speeches: list[Speech]) -> _Habits:
+    texts = [speech.text for speech in speeches]
+    dashes = sum(speech.mark is Mark.DASH and not speech.speaker for speech in speeches)
+    chevrons = sum(speech.mark is Mark.CHEVRONS for speech in speeches)
+    return _Habits(
+        marks_each_change=chevrons > max(dashes, len(texts) / 100)
+        or labels_each_change([speech.speaker for speech in speeches], dashes),
+        ends_sentences=sum(map(ends_sentence, texts)) > len(texts) / 2
+        or sum(bool(_FULL_STOP.search(text)) for text in texts) > len(texts) / 10,
+        all_capitals=sum(map(str.isupper, texts)) > len(texts) / 2,
+    )
 
 
-def _speeches(text: str) -> list[tuple[str, bool]]:
-    """Split a cue by speaker into (speech, whether a dash or a name marks its start)."""
-    parts: list[list[str]] = []
-    for line in _DASH_INSIDE_LINE.sub("\n", html.unescape(_TAG.sub("", text))).split("\n"):
-        if not parts or marks_new_speaker(line):
-            parts.append([])
-        parts[-1].append(line)
-    speeches = [(spoken(" ".join(part)), marks_new_speaker(part[0])) for part in parts]
-    return [(speech, marked) for speech, marked in speeches if speech]
+def _runs_on(parts: list[str], speech: Speech, habits: _Habits) -> bool:
+    before, after = parts[-1], speech.text
+    rolls = speech.cue.rolls and habits.ends_sentences
+    if len(parts) >= (MAX_ROLLING_LINES_PER_TURN if rolls else MAX_CUES_PER_TURN):
+        return False
+    if before.endswith(_ELLIPSES):
+        return after.startswith(_ELLIPSES) or after[0].islower()
+    if before.endswith(_COMMAS):
+        return True
+    if after[0].islower():
+        return not ends_sentence(before[-1])
+    # Where no small letter can show it, the lack of a full stop does.
+    caseless = habits.all_capitals or (after[0].isalpha() and not after[0].isupper())
+    unfinished = not ends_sentence(before) and before[-1] not in "-–—~～"
+    return unfinished and habits.ends_sentences and (rolls or caseless)
 
 
-def _runs_on(before: str, after: str) -> bool:
-    if before.endswith(("...", "…")):
-        return after.startswith(("...", "…")) or after[0].islower()
-    return before.endswith(",") or (before[-1] not in ".?!" and after[0].islower())
+def _cut_after_sentences(speeches: list[Speech]) -> Iterator[Speech]:
+    """Rolling lines seldom end where a sentence does, so a turn must be able to end inside one."""
+    for speech in speeches:
+        may_cut = speech.cue.rolls and not speech.speaker and not ends_sentence(speech.text)
+        cuts = [cut.end() for cut in _BETWEEN_SENTENCES.finditer(speech.text)] if may_cut else []
+        if cuts:
+            yield replace(speech, text=speech.text[: cuts[-1]].rstrip())
+            yield replace(speech, text=speech.text[cuts[-1] :], mark=None)
+        else:
+            yield speech
 
 
 def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
     (path,) = files
-    turns: list[Turn] = []
-    last_end, last_speaker, merged = -1, "", 0
-    for cue in _load_cues(path, reading):
-        speeches = _speeches(cue.plaintext)
-        if not speeches:
-            reading.skipped["captions without speech"] += 1
-            continue
-        opens = not turns or cue.start - last_end > reading.max_gap * 1000
-        for text, marked in speeches:
-            if opens or marked or cue.name != last_speaker:
-                continues = False
-            else:
-                continues = bool(cue.name) or (
-                    merged < MAX_CUES_PER_TURN and _runs_on(turns[-1].text, text)
-                )
-            if continues:
-                turns[-1].text = join_ellipses(f"{turns[-1].text} {text}")
-            else:
-                turns.append(Turn(text, plain_name(path), opens))
-            opens, merged = False, merged + 1 if continues else 1
-        last_end, last_speaker = max(last_end, cue.end), cue.name
-    yield from turns
+    shown = unroll(load_cues(path, reading), reading)
+    cues = [cue for cue in shown if cue.lines]
+    reading.skipped["captions without speech"] += len(shown) - len(cues)
+    if not reading.keep_labels:
+        cues = with_bare_names(cues)
+    speeches = split_speeches(one_language(cues, path, reading), reading)
+    habits = _habits(speeches)
+    turns: list[tuple[list[str], bool]] = []
+    last_end, last_cue, speaker = 0, None, ""
+    for speech in _cut_after_sentences(speeches):
+        cue = speech.cue
+        silence = cue.start - last_end > reading.max_gap * 1000
+        opens = not turns or (cue is not last_cue and (silence or cue.after_loss))
+        if speech.speaker or speech.mark:
+            same = bool(speaker) and speech.speaker == speaker
+            continues = same and not (speech.mark is Mark.DASH and cue is last_cue)
+            speaker = speech.speaker
+        else:
+            continues = not opens and (
+                habits.marks_each_change or _runs_on(turns[-1][0], speech, habits)
+            )
+            speaker = speaker if continues or habits.marks_each_change else ""
+        if continues and not opens:
+            turns[-1][0].append(speech.text)
+        else:
+            turns.append(([speech.text], opens))
+        last_end, last_cue = max(last_end, cue.end), cue
+    for parts, opens in turns:
+        yield Turn(join_ellipses(join_text(parts)), plain_name(path), opens)
