@@ -19,6 +19,7 @@ _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?(?:\s([^<>]*))?>|</v>", re.IGNORECASE)
 _VTT_TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)[.,](\d{1,3})"
 _VTT_TIMING = re.compile(rf"^[ \t]*{_VTT_TIME}[ \t]*-->[ \t]*{_VTT_TIME}.*", re.MULTILINE)
 _EMPTY_LINE = re.compile(r"\n[^\S\n]*\n")
+_CUE_NUMBER = re.compile(r"\n\d+\n$")
 
 
 class Line(NamedTuple):
@@ -52,11 +53,14 @@ def _vtt_events(text: str) -> Iterator[dict[str, Any]]:
         blocks = _EMPTY_LINE.split(text[timing.end() : following and following.start()])
         if following and len(blocks) > 1:
             blocks.pop()  # the next cue's name, if it has one
-        body = next(filter(str.strip, blocks), "")
+        elif following:
+            blocks = [_CUE_NUMBER.sub("", blocks[0])]
+        # YouTube puts an empty row above a cue's only line.
+        below = (block for block in blocks[1:2] if not block.startswith("NOTE"))
         yield {
             "start": _milliseconds(*timing.groups()[:4]),
             "end": _milliseconds(*timing.groups()[4:]),
-            "text": "" if body.startswith("NOTE") else body,
+            "text": blocks[0].strip() or next(below, ""),
         }
 
 
@@ -67,7 +71,8 @@ def _lines(text: str, name: str) -> list[Line]:
     for voice, part in zip([name, *parts[1::2]], parts[::2], strict=True):
         plain = DIRECTION_MARKS.sub("", html.unescape(_MARKUP.sub("", part)))
         speaker = html.unescape(voice or "").strip()
-        lines += [Line(line.strip(), speaker) for line in plain.split("\n") if line.strip()]
+        rows = (" ".join(row.split()) for row in plain.split("\n"))
+        lines += [Line(row, speaker) for row in rows if row]
     return lines
 
 

@@ -1,5 +1,6 @@
 """Speakers' labels in subtitles and transcripts, and whether a file has any."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ _NAME = rf"(?P<name>(?!\s){_IN_NAME}{{1,48}}?)"
 _BRACKETED_NAME = rf"[\[(（【]{_NAME}[\])）】]"
 _REMARKS = r"(?:\s?[\[(（][^()（）\[\]]{1,40}[\])）]){0,2}"
 _LABELS = {
-    Style.IRC: regex.compile(r"<[ @+%~&]?(?P<name>[^\s<>/]{1,32})>(?:\s+|$)(?!.*</)"),
+    Style.IRC: regex.compile(r"<[ @+%~&]?(?P<name>[^\s<>/]{1,32})>(?:\s++|$)(?!.*</)"),
     Style.HEADING: regex.compile(
         rf"(?:{_BRACKETED_NAME}|{_NAME}){_REMARKS}(?:\s[-–|])?"
         rf"(?:\s{{1,8}}{_MOMENT}|\s{{0,8}}{_BRACKETED_MOMENT})$"
@@ -101,6 +102,11 @@ def is_proper_name(text: str) -> bool:
     return len(text) <= 48 and bool(_PROPER_NAME.fullmatch(text)) and not _NO_NAME.fullmatch(text)
 
 
+def identity(name: str) -> str:
+    """What two spellings of one speaker's name have in common."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
 def parse_label(line: str) -> Label | None:
     """Find what has the form of a label. Only the whole file shows whether it is one."""
     text, timed, dated = split_stamp(line)
@@ -110,7 +116,7 @@ def parse_label(line: str) -> Label | None:
         label = pattern.match(text)
         if label and (dated or any(map(str.isalpha, label["name"]))):
             speech = _STAMP_AFTER_LABEL.sub("", text[label.end() :])
-            return Label(style, " ".join(label["name"].split()), speech, timed, dated)
+            return Label(style, label["name"].strip(), speech, timed, dated)
     if timed and not dated and is_proper_name(text) and text[-1].isalnum():
         return Label(Style.HEADING, text, "", timed)
     return None

@@ -15,6 +15,7 @@ from fairseq_mmi_nat.corpora.speakers import (
     Speakers,
     Style,
     find_speakers,
+    identity,
     is_proper_name,
     parse_label,
 )
@@ -117,7 +118,7 @@ def _speech(cue: Cue, row: _Row, reading: Reading) -> Speech:
     if reading.keep_labels:
         return Speech(cue, join_text([row.label, text]), row.voice, row.mark, announces)
     speaker = row.voice if row.voice and not row.mark else row.speaker or row.voice
-    return Speech(cue, text, speaker.casefold(), row.mark, announces)
+    return Speech(cue, text, identity(speaker), row.mark, announces)
 
 
 def _with_text(speeches: list[Speech]) -> Iterator[Speech]:

@@ -11,6 +11,7 @@ from fairseq_mmi_nat.corpora.speakers import (
     Speakers,
     Style,
     find_speakers,
+    identity,
     labels_each_change,
     parse_label,
     split_stamp,
@@ -133,11 +134,11 @@ def passages(
         elif (label.dated and f": {_OWN_WORDS}" in raw) if label else _is_notice(line, speakers):
             reading.skipped["system notices"] += 1
         elif label:
-            if passage is None or passage.speaker != label.name.casefold():
+            if passage is None or passage.speaker != identity(label.name):
                 if passage and passage.parts:
                     yield passage
                     opens = False
-                passage = Passage(number, label.name.casefold(), opens, [])
+                passage = Passage(number, identity(label.name), opens, [])
             passage.add(_EDITED.sub("", label.speech))
         elif passage:
             passage.add(_EDITED.sub("", line if awaits_speech else _without_stamp(line, speakers)))

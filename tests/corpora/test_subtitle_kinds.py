@@ -203,6 +203,19 @@ def test_a_speaker_may_name_a_web_page(pairs):
     assert pairs(srt(*cues)) == [("See www.example.org.", "I did.")]
 
 
+def test_one_name_spelled_in_two_ways(pairs):
+    cues = ["Zo\u00eb Oak: Hot?", "Zoe\u0308\u00a0Oak: Or not?", "Bo: Very."]
+    assert pairs(vtt(*cues)) == [("Hot? Or not?", "Very.")]
+
+
+def test_webvtt_notes_and_numbers_are_not_speech(pairs):
+    text = (
+        "WEBVTT\n\n1\n00:01.000 --> 00:02.000\nNOTES, PLEASE.\n2\n00:02.000 --> 00:03.000\n\n"
+        "NOTE unclear\n\n3\n00:03.000 --> 00:04.000\nHere.\n"
+    )
+    assert pairs(text) == [("NOTES, PLEASE.", "Here.")]
+
+
 def test_one_voice_makes_no_pair(extract):
     path = extract.write("a.vtt", vtt("<v Ann>Welcome.", "<v Ann>Sit down."))
     assert "not all by one speaker" in extract.error("subtitles", path)
