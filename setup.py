@@ -11,6 +11,7 @@ EXTRAS = {
     "demo": ["chitchat-dataset"],
     "corpora": ["pysubs2>=1.7", "charset-normalizer>=3", "beautifulsoup4>=4.12"],
     "syntax": ["nltk>=3.8"],
+    "japanese": ["sacrebleu[ja]"],
     "moses": ["sacremoses"],
     "ctranslate2": ["ctranslate2>=4"],
     "tensorboard": ["tensorboard"],

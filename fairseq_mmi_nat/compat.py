@@ -24,6 +24,7 @@ from omegaconf import DictConfig
 from fairseq_mmi_nat.checkpoints import is_whole, newest_whole
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
+from fairseq_mmi_nat.text import join_pieces
 
 logger = logging.getLogger(__name__)
 
@@ -160,6 +161,18 @@ def skip_overflows_without_gpus(step: Callable[..., Any]) -> Callable[..., Any]:
     return mended
 
 
+def join_pieces_once(post_process: Callable[[str, str], str]) -> Callable[[str, str], str]:
+    """fairseq turns a bare ▁ before a word into a second space."""
+
+    @functools.wraps(post_process)
+    def mended(sentence: str, symbol: str) -> str:
+        if symbol == "sentencepiece":
+            return join_pieces(sentence.replace(" ", ""))
+        return post_process(sentence, symbol)
+
+    return mended
+
+
 def quiet_the_compiler() -> None:
     """Importing fairseq turns on debug logging, in which numba prints all that it compiles."""
     numba = logging.getLogger("numba")
@@ -171,6 +184,7 @@ def apply() -> None:
     allow_checkpoint_types()
     quiet_the_compiler()
     data_utils.batch_by_size = keep_last_batch(data_utils.batch_by_size)
+    data_utils.post_process = join_pieces_once(data_utils.post_process)
     PathManager.copy = staticmethod(copy_atomically(PathManager.copy))
     checkpoint_utils.load_checkpoint = resume_from_a_whole_checkpoint(
         checkpoint_utils.load_checkpoint

@@ -8,25 +8,40 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
 from fairseq_mmi_nat.errors import UserError
 
 UNKNOWN_WORD = "\u2047"
-"""Stands in a corpus for a word that its makers did not keep. It is never learned as text."""
+"""Stands in a corpus for a word that its makers did not keep."""
 
 LONGEST_LINE = 1_000_000
 """In characters. Readers of a document that may stand on one line pass `limit=None`."""
 
 _MOST_WAITING = 2**20  # bytes
-_GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
+GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_MISREAD_MARKS = ("\u00ef\u00bb\u00bf", "\u043f\u00bb\u0457", "\u010f\u00bb\u017c", "\ufffe")
+"""A byte-order mark, as Windows' code pages and the other byte order read it."""
 
 
 class LongLine(UserError):
     number: int
+
+
+def check_decoded(text: str, is_start: bool) -> None:
+    """Some wrong encodings fit every byte. UTF-16 read as any other is full of NULs."""
+    if "\0" in text:
+        raise UnicodeError("it holds a NUL, as utf-16-le and utf-16-be do")
+    if is_start and text.startswith(_MISREAD_MARKS):
+        raise UnicodeError("it starts with the byte-order mark of another encoding")
+
+
+def why_not_decoded(error: UnicodeError) -> str:
+    """To follow the encoding's name. Python's own account of a bad byte would not help."""
+    return f" ({error})" if type(error) is UnicodeError and error.args else ""
 
 
 def decode_lines(
@@ -47,8 +62,10 @@ def decode_lines(
         while read := text.readline(most):
             if not read.isascii() and _UNDECODED_BYTE.search(read):
                 raise UnicodeError
+            if not number or "\0" in read:
+                check_decoded(read, is_start=not number)
             number += 1
-            line = (read.removeprefix("\ufeff") if number == 1 else read).rstrip("\r\n")
+            line = read.lstrip("\ufeff").rstrip("\r\n")  # files that cat has joined have several
             if limit is not None and (len(line) > limit or len(read) == most):
                 refusal = LongLine(
                     f"{name}, line {number}, has more than {limit:,} characters: "
@@ -59,10 +76,10 @@ def decode_lines(
             yield line
     except UnicodeError as error:
         raise UserError(
-            f"{name}, line {number + 1}, is not {encoding}: "
+            f"{name}, line {number + 1}, is not {encoding}{why_not_decoded(error)}: "
             "save it as UTF-8 or name its encoding with --encoding"
         ) from error
-    except _GZIP_ERRORS as error:
+    except GZIP_ERRORS as error:
         raise _damaged_gzip(name, error) from error
 
 
@@ -117,7 +134,7 @@ def read_blocks(path: Path) -> Iterator[bytes]:
     try:
         with open_bytes(path) as stream:
             yield from iter(lambda: stream.read(2**24), b"")
-    except _GZIP_ERRORS as error:
+    except GZIP_ERRORS as error:
         raise _damaged_gzip(path, error) from error
 
 
@@ -127,9 +144,21 @@ def read_lines(
     limit: int | None = LONGEST_LINE,
     newline: str | None = "\n",
 ) -> Iterator[str]:
-    """Stream the lines of a plain or gzipped text file."""
-    with open_bytes(path) as stream:
-        yield from decode_lines(stream, str(path), encoding, limit, newline)
+    """Stream a plain or gzipped text file. A carriage return ends a line if nothing else does."""
+
+    def lines(newline: str | None) -> Iterator[str]:
+        with open_bytes(path) as stream:
+            yield from decode_lines(stream, str(path), encoding, limit, newline)
+
+    rest = lines(newline)
+    try:
+        first = list(islice(rest, 2))
+    except LongLine as error:
+        if error.number > 1:
+            raise
+        yield from lines(None)
+    else:
+        yield from first[0].split("\r") if len(first) == 1 else chain(first, rest)
 
 
 def read_parallel(*paths: Path, encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:

@@ -10,13 +10,13 @@ from fairseq_mmi_nat.files import write_text
 RECORD_FORMAT = 1
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path, newest: int = RECORD_FORMAT) -> dict[str, Any]:
     """The file's entries, or none where it does not exist."""
     if not path.exists():
         return {}
     try:
         record = json.loads(path.read_bytes())
-        newer = record.pop("format") > RECORD_FORMAT
+        newer = record.pop("format") > newest
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged: restore it, or delete it and redo its step") from error
     if newer:
@@ -24,7 +24,7 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def write_record(path: Path, record: dict[str, Any]) -> None:
+def write_record(path: Path, record: dict[str, Any], version: int = RECORD_FORMAT) -> None:
     with write_text(path) as stream:
-        json.dump({"format": RECORD_FORMAT, **record}, stream, indent=2, ensure_ascii=False)
+        json.dump({"format": version, **record}, stream, indent=2, ensure_ascii=False)
         stream.write("\n")

@@ -4,8 +4,8 @@ import copy
 import itertools
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Optional
 
@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from fairseq import utils
 from fairseq.data import Dictionary, data_utils
+from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
 from fairseq.models.transformer import TransformerModelBase
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
@@ -28,6 +29,10 @@ from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.syntax.orders import Plan, read_orders
 from fairseq_mmi_nat.tensors import UNK
 from fairseq_mmi_nat.text import COUNTS_FILE, TextCodec, warn_of_cuts
+
+
+def _at_plain_spaces(line: str) -> list[str]:
+    return line.split(" ") if line else []
 
 
 @dataclass
@@ -93,8 +98,11 @@ class MmiTask(TranslationTask):
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Callable[[str], str]
     ) -> tuple[list[Tensor], list[int]]:
-        tokens, lengths = super().get_interactive_tokens_and_lengths(lines, encode_fn)
-        warn_of_cuts(np.array(lengths), self.limit, "input", self._lines_read + 1)
+        # fairseq would also split at no-break spaces, which SentencePiece's pieces may hold.
+        split = _at_plain_spaces if self.codec.keeps_text else str.split
+        encode = self.source_dictionary.encode_line
+        tokens = [encode(encode_fn(line), split, add_if_not_exist=False).long() for line in lines]
+        warn_of_cuts(np.array(list(map(len, tokens))), self.limit, "input", self._lines_read + 1)
         self._lines_read += len(lines)
         for line in tokens:
             line[:-1].masked_fill_(line[:-1] < UNK, UNK)  # text that spells a special symbol
@@ -103,6 +111,11 @@ class MmiTask(TranslationTask):
 
     def build_bpe(self, args: Any) -> Any:
         bpe = super().build_bpe(args)
+        if isinstance(bpe, SentencepieceBPE):
+            bpe.decode = partial(data_utils.post_process, symbol="sentencepiece")
+            if self.codec.keeps_text and not bpe.enable_sampling:
+                codec = replace(self.codec, sentencepiece=bpe.sp.serialized_model_proto())
+                bpe.encode = lambda line: " ".join(codec.encode(line))
         if bpe is not None and self.cfg.post_process:
             # The pieces are joined already, and SentencePiece would now strip the spaces.
             bpe.decode = str

@@ -1,6 +1,8 @@
 """Between users' text and a run's tokens."""
 
 import logging
+import re
+import unicodedata
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
-from fairseq_mmi_nat.corpora.normalise import NORMALISERS
+from fairseq_mmi_nat.corpora.normalise import FIRST_NORMALISERS, NORMALISERS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import UNKNOWN_WORD
 from fairseq_mmi_nat.records import read_record, write_record
+from fairseq_mmi_nat.writing import composed, single_spaced
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +27,28 @@ END_SYMBOL = "</s>"
 UNKNOWN_SYMBOL = "<unk>"
 WORD_START = "\u2581"
 BPE_JOINT = "@@"
+LONE_UNKNOWN_WORD = re.compile(f"(?<![^ ]){UNKNOWN_WORD}(?![^ ])")  # elsewhere it is punctuation
 NAMED_LINES = 10
+
+FACTS_FORMAT = 2
+TEXT_EDITION = 2
+"""In edition 1 SentencePiece normalises, by NFKC. In 2 the text keeps its NFC form."""
+STAND_INS = {WORD_START: "\ufdd0", "\u2585": "\ufdd1"}
+"""SentencePiece reserves two characters, so in pieces two that no text may hold stand for them."""
+
+
+def with_stand_ins(text: str) -> str:
+    for character, stand_in in STAND_INS.items():
+        text = text.replace(character, stand_in)
+    return text
+
+
+def join_pieces(pieces: str) -> str:
+    """From SentencePiece's pieces in a row to text. A model may put a bare ▁ before a word."""
+    text = single_spaced(pieces.replace(WORD_START, " "))
+    for character, stand_in in STAND_INS.items():
+        text = text.replace(stand_in, character)
+    return composed(text)
 
 
 def is_special(index: int, symbol: str) -> bool:
@@ -50,14 +74,15 @@ class CorpusFacts:
     target_lang: str | None = None
     normaliser: str | None = None
     context_turns: int = 0
+    text_edition: int = 1
 
     @classmethod
     def of(cls, data_bin: Path) -> "CorpusFacts":
-        stored = read_record(data_bin / CORPUS_FACTS)
+        stored = read_record(data_bin / CORPUS_FACTS, FACTS_FORMAT)
         return cls(**{field.name: stored.get(field.name, field.default) for field in fields(cls)})
 
     def save(self, data_bin: Path) -> None:
-        write_record(data_bin / CORPUS_FACTS, asdict(self))
+        write_record(data_bin / CORPUS_FACTS, asdict(self), FACTS_FORMAT)
 
 
 @dataclass(frozen=True)
@@ -66,11 +91,17 @@ class TextCodec:
 
     sentencepiece: Path | bytes | None = None
     normaliser: str | None = None
+    edition: int = 1
 
     @classmethod
     def of(cls, data_bin: Path) -> "TextCodec":
-        model = data_bin / SENTENCEPIECE_MODEL
-        return cls(model if model.exists() else None, CorpusFacts.of(data_bin).normaliser)
+        model, facts = data_bin / SENTENCEPIECE_MODEL, CorpusFacts.of(data_bin)
+        return cls(model if model.exists() else None, facts.normaliser, facts.text_edition)
+
+    @property
+    def keeps_text(self) -> bool:
+        """Whether decoding gives back the NFC form of what was encoded."""
+        return self.edition > 1 and self.sentencepiece is not None
 
     @cached_property
     def _processor(self) -> Any:
@@ -83,18 +114,41 @@ class TextCodec:
         except (OSError, RuntimeError) as error:
             raise UserError(f"{self.sentencepiece} is damaged: copy the run again") from error
 
+    @cached_property
+    def _characters(self) -> frozenset[str]:
+        pieces = map(self._processor.id_to_piece, range(self._processor.vocab_size()))
+        return frozenset([" ", *(piece for piece in pieces if len(piece) == 1)])
+
+    def _nearest_known(self, character: str) -> str:
+        """What training never saw may be a known character in another shape, or invisible."""
+        if character in self._characters:
+            return character
+        if unicodedata.category(character) in ("Cc", "Cf") or "\ufe00" <= character <= "\ufe0f":
+            return ""
+        plain = " " if character.isspace() else unicodedata.normalize("NFKC", character)
+        return plain if self._characters.issuperset(plain) else character
+
     def normalise(self, line: str) -> str:
-        line = " ".join(line.split())
-        return NORMALISERS[self.normaliser](line) if self.normaliser else line
+        if self.edition == 1:
+            line, normalisers = " ".join(line.split()), FIRST_NORMALISERS
+        else:
+            line, normalisers = single_spaced(composed(line)), NORMALISERS
+        return normalisers[self.normaliser](line) if self.normaliser else line
 
     def encode(self, line: str) -> list[str]:
-        # SentencePiece drops control characters, and a line of them alone is still not blank.
+        # Unknown control characters are dropped, and a line of them alone is still not blank.
         return self.segment(self.normalise(line)) or [UNKNOWN_SYMBOL] * bool(line.strip())
 
     def segment(self, normalised: str) -> list[str]:
         """Text that spells a special symbol never becomes that symbol."""
+        if not self.keeps_text:
+            parts = normalised.split(UNKNOWN_WORD)
+        else:
+            parts = LONE_UNKNOWN_WORD.split(with_stand_ins(normalised))
+            if not self._characters.issuperset("".join(parts)):
+                parts = ["".join(map(self._nearest_known, part)) for part in parts]
         pieces: list[str] = []
-        for number, part in enumerate(normalised.split(UNKNOWN_WORD)):
+        for number, part in enumerate(parts):
             if number:
                 pieces.append(UNKNOWN_SYMBOL)
             found = (
@@ -107,6 +161,6 @@ class TextCodec:
         if self.sentencepiece:
             unknown = f" {UNKNOWN_WORD}"
             text = "".join(unknown if piece == UNKNOWN_SYMBOL else piece for piece in pieces)
-            return " ".join(text.replace(WORD_START, " ").split())
+            return join_pieces(text)
         words = (UNKNOWN_WORD if piece == UNKNOWN_SYMBOL else piece for piece in pieces)
         return " ".join(words).replace(f"{BPE_JOINT} ", "").removesuffix(BPE_JOINT)

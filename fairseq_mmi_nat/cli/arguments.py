@@ -1,7 +1,9 @@
 """Arguments that several subcommands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, _ActionsContainer
 from pathlib import Path
+
+from fairseq_mmi_nat.tokenizers import AUTO, TOKENIZERS
 
 
 def positive(text: str) -> int:
@@ -35,6 +37,17 @@ def add_model(parser: ArgumentParser) -> None:
 
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
+
+
+def add_tokenize(parser: _ActionsContainer, usual: str = "13a") -> None:
+    parser.add_argument(
+        "--tokenize",
+        type=str.lower,
+        choices=TOKENIZERS,
+        default=AUTO,
+        help="sacrebleu's tokeniser that finds the words; none suits tokenised text, and auto is "
+        f"zh for Chinese, ja-mecab for Japanese, char for Thai and otherwise {usual}",
+    )
 
 
 def _mention_flags(parser: ArgumentParser) -> None:

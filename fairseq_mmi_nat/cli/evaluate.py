@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 
+from fairseq_mmi_nat.cli.arguments import add_tokenize
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import (
     AdversarialData,
@@ -18,7 +19,6 @@ from fairseq_mmi_nat.evaluation import (
 from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES
 from fairseq_mmi_nat.evaluation.inputs import name_files, read_columns, refuse_inputs
 from fairseq_mmi_nat.evaluation.material import MAX_EXTRA_PAIRS
-from fairseq_mmi_nat.evaluation.text import TOKENIZERS
 from fairseq_mmi_nat.files import read_lines, read_parallel, refuse_overwrite
 
 _SWEEP_NAME = re.compile(r"(.+)@(\d*\.?\d+)")
@@ -62,15 +62,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     """The flags shared with `report`."""
     group = parser.add_argument_group("tokens")
-    group.add_argument(
-        "--tokenize", choices=TOKENIZERS, default="13a", help="none suits tokenised text"
-    )
+    add_tokenize(group)
     group.add_argument("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
     group.add_argument(
         "--stopwords",
         type=Path,
         metavar="FILE",
-        help="one stop word a line (default: scikit-learn's English list)",
+        help="one stop word a line (default: scikit-learn's list if the text is English)",
     )
     group.add_argument(
         "--tokenized-bleu",

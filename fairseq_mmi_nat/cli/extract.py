@@ -2,173 +2,33 @@
 
 import argparse
 import logging
-import re
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import fields
 from pathlib import Path
 
 from tqdm import tqdm
 
-from fairseq_mmi_nat.corpora import TURN_SEPARATOR
-from fairseq_mmi_nat.corpora.formats import FORMATS, Format
+from fairseq_mmi_nat.cli.extract_flags import FORMATS_OF_FLAG, add_arguments, check_flags
+from fairseq_mmi_nat.corpora.fields import listed
+from fairseq_mmi_nat.corpora.formats import FORMATS
+from fairseq_mmi_nat.corpora.guess import guess_format
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
-from fairseq_mmi_nat.corpora.pairs import PairRules, make_pairs
+from fairseq_mmi_nat.corpora.pairs import OTHER_ROLE, PairRules, make_pairs
+from fairseq_mmi_nat.corpora.preview import Preview
 from fairseq_mmi_nat.corpora.sampling import Sizes, draw
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, DamagedFile, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import refuse_overwrite, write_text
 
+__all__ = ["FORMATS_OF_FLAG", "add_arguments", "run"]
+
 logger = logging.getLogger(__name__)
 
 WHOLE = ""
 """The name of the only part, when there is no --split."""
-
-FORMATS_OF_FLAG = {
-    "context": set(FORMATS) - {"li2016", "iwslt", "parallel", "tsv"},
-    "encoding": set(FORMATS) - {"opus"},
-    "dictionary": {"li2016"},
-    "max_gap": {"opus", "subtitles"},
-    "one_per_film": {"opus"},
-    "columns": {"tsv"},
-    "messages_field": {"jsonl"},
-    "role_field": {"jsonl"},
-    "text_field": {"jsonl"},
-    "conversation_field": {"jsonl"},
-    "reply_role": {"jsonl"},
-}
-
-
-def _at_least(minimum: int) -> Callable[[str], int]:
-    def whole_number(text: str) -> int:
-        if int(text) < minimum:
-            raise argparse.ArgumentTypeError(f"must be at least {minimum}")
-        return int(text)
-
-    return whole_number
-
-
-def _parts(text: str) -> Sizes:
-    sizes: dict[str, int | None] = {}
-    for item in text.split(","):
-        part = re.fullmatch(r"\s*([\w-]+)\s*=\s*(?:([1-9]\d*)|rest)\s*", item, re.IGNORECASE)
-        if part is None or part[1] in sizes or (part[2] is None and None in sizes.values()):
-            raise argparse.ArgumentTypeError(
-                "name each part once, and one rest at most, as in valid=2000,test=2000,train=rest"
-            )
-        sizes[part[1]] = int(part[2]) if part[2] else None
-    return sizes
-
-
-def _columns(text: str) -> tuple[str, str]:
-    source, _, target = (name.strip() for name in text.partition(","))
-    if not source or not target:
-        raise argparse.ArgumentTypeError("name two columns, as in 2,3 or question,answer")
-    return source, target
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("inputs", nargs="+", type=Path, metavar="INPUT", help="files, plain or gzipped, or folders")
-    add("--format", required=True, type=str.lower, choices=FORMATS, help="what the inputs hold")
-    add("--out", required=True, metavar="PREFIX", help="write PREFIX.src and PREFIX.tgt")
-    for flag, side, default in (("-s", "source", "src"), ("-t", "target", "tgt")):
-        text = f"suffix of the {side} file; for iwslt and parallel, also of the input"
-        add(flag, f"--{side}-lang", default=default, metavar="LANG", help=text)
-    add(
-        "--encoding",
-        help="of the inputs (default: detected for subtitles, screenplay and cornell, else utf-8)",
-    )
-    add("--overwrite", action="store_true", help="replace existing output")
-
-    add = parser.add_argument_group("pairs").add_argument
-    add("--normalise", choices=NORMALISERS, help="spell the text like this corpus or language")
-    add(
-        "--context",
-        type=_at_least(0),
-        default=0,
-        metavar="N",
-        help=f"put up to N earlier turns before the last one, joined by {TURN_SEPARATOR}",
-    )
-    words = "words in the last turn and in the reply, after --normalise"
-    add("--min-words", type=_at_least(1), default=1, metavar="N", help=f"fewest {words}")
-    add("--max-words", type=_at_least(1), metavar="N", help=f"most {words}")
-    add(
-        "--max-ratio",
-        type=float,
-        metavar="R",
-        help="drop pairs whose longer side has more than R times the words of the shorter",
-    )
-    add("--drop-unknown", action="store_true", help="drop pairs that hold li2016's unknown word")
-
-    sampling = parser.add_argument_group("sampling")
-    add = sampling.add_mutually_exclusive_group().add_argument
-    add("--sample", type=_at_least(1), metavar="N", help="write N pairs, drawn uniformly")
-    add(
-        "--split",
-        type=_parts,
-        metavar="PART=N,...",
-        help="write PREFIX.PART.src and so on, with no film or conversation in two parts, "
-        "as in valid=2000,test=2000,train=rest",
-    )
-    sampling.add_argument("--seed", type=int, default=1, help="for --sample and --split")
-
-    add = parser.add_argument_group("single formats").add_argument
-    add(
-        "--dictionary",
-        type=Path,
-        metavar="FILE",
-        help="li2016: the list of words (default: movie_25000 beside the input)",
-    )
-    add(
-        "--max-gap",
-        type=float,
-        default=Reading.max_gap,
-        metavar="SECONDS",
-        help="opus, subtitles: a longer silence ends the scene; inf for never",
-    )
-    add("--one-per-film", action="store_true", help="opus: read only each film's first upload")
-    add(
-        "--columns",
-        type=_columns,
-        metavar="SOURCE,TARGET",
-        help="tsv: two names from the header, or two numbers counted from 1",
-    )
-    for name, text in {
-        "messages_field": "the field with a conversation's list of messages",
-        "role_field": "the field with a message's speaker",
-        "text_field": "the field with a message's text",
-        "conversation_field": "the field with the conversation's id, if a line is one message",
-        "reply_role": f"the speaker whose turns are targets, or '{ANY_ROLE}'",
-    }.items():
-        add(_flag(name), default=getattr(Reading, name), metavar="NAME", help=f"jsonl: {text}")
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
-def _check_flags(args: argparse.Namespace) -> None:
-    defaults = vars(Reading()) | vars(PairRules())
-    for name, formats in FORMATS_OF_FLAG.items():
-        if args.format not in formats and getattr(args, name) != defaults[name]:
-            raise UserError(f"{_flag(name)} does not apply to --format {args.format}: leave it out")
-    if args.source_lang.lower() == args.target_lang.lower():
-        raise UserError("-s and -t would name the same file: give two different suffixes")
-    if args.max_words is not None and args.max_words < args.min_words:
-        raise UserError("--max-words is below --min-words: swap them")
-    if args.max_ratio is not None and not args.max_ratio >= 1:
-        raise UserError("--max-ratio divides the longer side by the shorter: give 1 or more")
-    if not args.max_gap >= 0:
-        raise UserError("--max-gap must be 0 or more seconds")
-    if args.out.rpartition("/")[2] in ("", ".", ".."):
-        raise UserError(f"--out is the start of a file name: try {Path(args.out) / 'train'}")
-    try:
-        "a".encode(args.encoding or "utf-8")
-    except LookupError as error:
-        raise UserError(f"{args.encoding} is not an encoding: try utf-8 or cp1252") from error
 
 
 def _check_outputs(outputs: list[Path], inputs: list[tuple[Path, ...]], overwrite: bool) -> None:
@@ -180,30 +40,75 @@ def _check_outputs(outputs: list[Path], inputs: list[tuple[Path, ...]], overwrit
     refuse_overwrite(*outputs, overwrite=overwrite)
 
 
-def _read_turns(reader: Format, inputs: list[tuple[Path, ...]], reading: Reading) -> Iterator[Turn]:
-    interval = 1 if sys.stderr.isatty() else 30
-    with tqdm(unit=" turns", unit_scale=True, mininterval=interval, delay=1, leave=False) as bar:
-        for number, files in enumerate(inputs, 1):
-            bar.set_description(f"file {number} of {len(inputs)}", refresh=False)
-            try:
-                for turn in reader.read(files, reading):
-                    bar.update()
-                    yield turn
-            except DamagedFile as error:
-                if len(inputs) == 1:
-                    raise
-                reading.skip_damaged(error)
-
-
 def _tally(counts: Counter[str]) -> str:
     return "; ".join(f"{what}: {count:,}" for what, count in counts.most_common() if count)
 
 
-def _refuse_empty(sizes: Sizes, written: Counter[str], dropped: Counter[str], hint: str) -> None:
-    if not written and dropped:
-        raise UserError(f"every pair was dropped ({_tally(dropped)}): check the input and flags")
-    if not written:
-        raise UserError(f"found no pairs: check --format, since {hint}")
+class _Input:
+    """The files, read in one format."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.format, self.reader = args.format, FORMATS[args.format]
+        self.reading = Reading(**{f.name: getattr(args, f.name) for f in fields(Reading) if f.init})
+        self.files = self.reader.find(args.inputs, self.reading)
+
+    def other_format(self, path: Path, if_certain: bool = False) -> str:
+        """A clause on the format that the file seems to have, if that is another."""
+        guess = guess_format(path, self.reading.stream_encoding)
+        if guess is None or guess.format == self.format or (if_certain and not guess.certain):
+            return ""
+        return f"{path} seems to hold {guess.content}: try --format {guess.format}"
+
+    def turns(self) -> Iterator[Turn]:
+        interval = 1 if sys.stderr.isatty() else 30
+        with tqdm(
+            unit=" turns", unit_scale=True, mininterval=interval, delay=1, leave=False
+        ) as bar:
+            for number, files in enumerate(self.files, 1):
+                bar.set_description(f"file {number} of {len(self.files)}", refresh=False)
+                before = bar.n
+                try:
+                    for turn in self.reader.read(files, self.reading):
+                        bar.update()
+                        yield turn
+                except UserError as error:
+                    if isinstance(error, DamagedFile) and len(self.files) > 1:
+                        self.reading.skip_damaged(error)
+                    elif other := self.other_format(files[0], if_certain=bar.n > before):
+                        raise UserError(f"{error}; {other}") from error
+                    else:
+                        raise
+
+    def doubt_format(self) -> None:
+        """Some formats make pairs of any text."""
+        takes_anything = self.format in ("lines", "tsv", "csv")
+        if takes_anything and (other := self.other_format(self.files[0][0], if_certain=True)):
+            logger.warning(f"warning: {other}")
+
+    def no_pairs(self, dropped: Counter[str]) -> UserError:
+        path, reading = self.files[0][0], self.reading
+        roles = f"the roles are {listed(reading.roles)}" if reading.roles else ""
+        if OTHER_ROLE in dropped or roles and not dropped:
+            remedy = f"{roles}: name the one that answers with --reply-role, or give it {ANY_ROLE}"
+            if len(reading.roles) == 1:
+                remedy = f"{roles}: name the field that tells speakers apart with --role-field"
+            elif not dropped:
+                remedy += ", and check --conversation-field"
+        elif other := self.other_format(path):
+            remedy = other
+        elif dropped:
+            remedy = "see them with --preview, and check the input and flags"
+        elif path.is_file() and not path.stat().st_size:
+            remedy = f"{path} is empty"
+        else:
+            remedy = f"check --format, since {self.reader.HINT}"
+        if dropped:
+            return UserError(f"every pair was dropped ({_tally(dropped)}); {remedy}")
+        left_out = f" (left out: {_tally(reading.skipped)})" if reading.skipped.total() else ""
+        return UserError(f"found no pairs{left_out}; {remedy}")
+
+
+def _refuse_empty_parts(sizes: Sizes, written: Counter[str]) -> None:
     for part in sizes:
         if not written[part]:
             raise UserError(
@@ -212,14 +117,27 @@ def _refuse_empty(sizes: Sizes, written: Counter[str], dropped: Counter[str], hi
             )
 
 
+def _preview(args: argparse.Namespace, input_: _Input, rules: PairRules) -> None:
+    preview = Preview(input_.turns(), rules)
+    print(*preview.lines(input_.reading.skipped), sep="\n", flush=True)
+    if not preview.kept and preview.is_whole:
+        raise input_.no_pairs(preview.dropped)
+    if args.split or args.sample:
+        logger.info(
+            f"--{'split' if args.split else 'sample'} would draw from the pairs that are kept"
+        )
+
+
 def run(args: argparse.Namespace) -> None:
-    _check_flags(args)
-    reader = FORMATS[args.format]
-    reading = Reading(**{f.name: getattr(args, f.name) for f in fields(Reading) if f.init})
-    normalise = NORMALISERS.get(args.normalise)
-    rules = PairRules(
-        args.context, args.min_words, args.max_words, args.drop_unknown, normalise, args.max_ratio
-    )
+    check_flags(args)
+    input_ = _Input(args)
+    bounds = (args.context, args.min_words, args.max_words, args.drop_unknown)
+    rules = PairRules(*bounds, NORMALISERS.get(args.normalise), args.max_ratio, args.tokenize)
+    (_preview if args.preview else _write)(args, input_, rules)
+    input_.doubt_format()
+
+
+def _write(args: argparse.Namespace, input_: _Input, rules: PairRules) -> None:
     sizes: Sizes = args.split or {WHOLE: args.sample}
     outputs = {
         part: [
@@ -228,12 +146,12 @@ def run(args: argparse.Namespace) -> None:
         ]
         for part in sizes
     }
-    inputs = reader.find(args.inputs, reading)
-    _check_outputs([path for paths in outputs.values() for path in paths], inputs, args.overwrite)
+    every_output = [path for paths in outputs.values() for path in paths]
+    _check_outputs(every_output, input_.files, args.overwrite)
 
     written: Counter[str] = Counter()
     dropped: Counter[str] = Counter()
-    pairs = make_pairs(_read_turns(reader, inputs, reading), rules, dropped)
+    pairs = make_pairs(input_.turns(), rules, dropped)
     if args.split or args.sample:
         rows = draw(pairs, sizes, args.seed, Path(args.out).parent, dropped)
     else:
@@ -247,7 +165,9 @@ def run(args: argparse.Namespace) -> None:
             streams[part][0].write(f"{source}\n")
             streams[part][1].write(f"{target}\n")
             written[part] += 1
-        _refuse_empty(sizes, written, dropped, reader.HINT)
+        if not written:
+            raise input_.no_pairs(dropped)
+        _refuse_empty_parts(sizes, written)
         for sides in streams.values():  # A full disk must show before the first file is renamed.
             for stream in sides:
                 stream.flush()
@@ -259,5 +179,5 @@ def run(args: argparse.Namespace) -> None:
     logger.info(
         f"pairs dropped: {dropped.total():,}" + (f" ({_tally(dropped)})" if dropped else "")
     )
-    if reading.skipped.total():
-        logger.info(f"left out before pairing: {_tally(reading.skipped)}")
+    if (skipped := input_.reading.skipped).total():
+        logger.info(f"left out before pairing: {_tally(skipped)}")

@@ -3,10 +3,11 @@
 import logging
 from argparse import ArgumentParser, Namespace
 
-from fairseq_mmi_nat.cli.arguments import add_run, add_systems, positive
+from fairseq_mmi_nat.cli.arguments import add_run, add_systems, add_tokenize, positive
 from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES, READER, is_dialogue
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.pipeline.systems import as_arguments
+from fairseq_mmi_nat.tokenizers import choose_tokenizer, misfit
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="what to maximise (default: reader if both sides are in one language, else bleu)",
     )
     add("--lines", type=positive, default=1000, help="most valid lines to use")
+    add_tokenize(parser)
     add("--dry-run", action="store_true", help="print the weights and store nothing")
 
 
@@ -33,14 +35,17 @@ def run(args: Namespace) -> None:
     from fairseq_mmi_nat.pipeline.tune import store, tune
 
     names = chosen_systems(folder, args.systems, args.flags)
-    sides = (folder.lines("valid", lang) for lang in folder.langs)
-    metric = args.metric or (READER if is_dialogue(*sides) else "bleu")
+    sources, targets = (folder.lines("valid", lang) for lang in folder.langs)
+    metric = args.metric or (READER if is_dialogue(sources, targets) else "bleu")
+    tokenizer = choose_tokenizer(args.tokenize, targets)
+    if warning := misfit(tokenizer, targets, "the valid set"):
+        logger.warning(f"warning: {warning}")
     if metric == READER and not args.metric and not has_judge(folder):
         logger.warning("the run has no LM and no AR model to judge fluency, so that is not counted")
         metric = "dialogue"
     for name in names:
-        logger.info(f"tuning {name} for the metric {metric}")
-        tuned = tune(folder, name, args.flags, metric, args.lines)
+        logger.info(f"tuning {name} for the metric {metric}, with the tokeniser {tokenizer}")
+        tuned = tune(folder, name, args.flags, metric, args.lines, tokenizer)
         if not args.dry_run:
             store(folder, name, tuned)
         change = f"{metric} {tuned.untuned_score:.2f} -> {tuned.score:.2f}"

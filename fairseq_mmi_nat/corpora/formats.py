@@ -13,7 +13,9 @@ from fairseq_mmi_nat.corpora import (
     lines,
     opus,
     parallel,
+    parlai,
     screenplay,
+    spreadsheet,
     subtitles,
     tsv,
 )
@@ -44,5 +46,7 @@ FORMATS: dict[str, Format] = {
     "iwslt": iwslt,
     "parallel": parallel,
     "tsv": tsv,
+    "csv": spreadsheet,
     "jsonl": jsonl,
+    "parlai": parlai,
 }

@@ -1,20 +1,23 @@
 """Finding a format's files among the inputs, and reading a whole document."""
 
 import errno
-import gzip
 import math
 import os
-import zlib
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
-from itertools import chain, islice
 from pathlib import Path
 
 from fairseq_mmi_nat.corpora.turns import DamagedFile
 from fairseq_mmi_nat.errors import UserError, import_extra
-from fairseq_mmi_nat.files import LONGEST_LINE, LongLine, open_bytes, read_lines
+from fairseq_mmi_nat.files import (
+    GZIP_ERRORS,
+    LONGEST_LINE,
+    check_decoded,
+    open_bytes,
+    read_lines,
+    why_not_decoded,
+)
 
-GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 _ARCHIVES = ("*.zip", "*.tar", "*.tgz", "*.bz2", "*.xz", "*.7z", "*.rar")
 
 
@@ -72,15 +75,7 @@ def find_beside(path: Path, name: str) -> Path | None:
 def numbered_lines(
     path: Path, encoding: str, limit: int | None = LONGEST_LINE
 ) -> Iterator[tuple[int, str]]:
-    """Stream lines with their numbers. A carriage return ends a line only if nothing else does."""
-    lines = read_lines(path, encoding, limit)
-    try:
-        first = list(islice(lines, 2))
-    except LongLine as error:
-        if error.number > 1:
-            raise
-        return enumerate(read_lines(path, encoding, limit, newline=None), 1)
-    return enumerate(first[0].split("\r") if len(first) == 1 else chain(first, lines), 1)
+    return enumerate(read_lines(path, encoding, limit), 1)
 
 
 def read_document(path: Path, encoding: str | None, among: list[str] | None = None) -> str:
@@ -90,16 +85,23 @@ def read_document(path: Path, encoding: str | None, among: list[str] | None = No
             data = stream.read()
     except GZIP_ERRORS as error:
         raise DamagedFile(f"{path} is a damaged gzip file ({error}): fetch it again") from error
-    if encoding:
-        try:
-            text = data.decode(encoding)
-        except UnicodeError as error:
-            raise DamagedFile(f"{path} is not {encoding}: change or omit --encoding") from error
-    else:
-        detector = import_extra("charset_normalizer", "corpora")
-        # Rules and separators look like noise to it, so ask for the best guess however poor.
-        best = detector.from_bytes(data, cp_isolation=among, threshold=math.inf).best()
-        if best is None:
-            raise DamagedFile(f"{path} does not look like text: if it is, pass --encoding")
-        text = str(best)
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = data.decode(encoding) if encoding else _guess(data, among)
+        check_decoded(text, is_start=True)
+    except UnicodeError as error:
+        cause = why_not_decoded(error)
+        raise DamagedFile(
+            f"{path} is not {encoding}{cause}: change or omit --encoding"
+            if encoding
+            else f"{path} does not look like text{cause}: if it is, pass --encoding"
+        ) from error
+    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _guess(data: bytes, among: list[str] | None) -> str:
+    detector = import_extra("charset_normalizer", "corpora")
+    # Rules and separators look like noise to it, so ask for the best guess however poor.
+    best = detector.from_bytes(data, cp_isolation=among, threshold=math.inf).best()
+    if best is None:
+        raise UnicodeError
+    return str(best)

@@ -1,102 +1,301 @@
-"""Chat messages as JSON lines: a conversation a line, or a message a line."""
+"""Chats in JSON, as lines or as one document: conversations, single messages or flat pairs."""
 
 import json
+import logging
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from contextlib import closing
+from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.corpora.inputs import find_files, numbered_lines
-from fairseq_mmi_nat.corpora.turns import ANY_ROLE, Reading, Turn
+from fairseq_mmi_nat.corpora.chats import (
+    ANSWERERS,
+    ASKERS,
+    NOTICES,
+    TOOL,
+    Message,
+    MixedLog,
+    chat_turns,
+    flat_pair,
+    is_tool,
+    make_message,
+    oldest_first,
+    refuse_chat_flags,
+)
+from fairseq_mmi_nat.corpora.content import encodable
+from fairseq_mmi_nat.corpora.fields import (
+    ONE_CONVERSATION,
+    FieldFinder,
+    Fields,
+    flattened,
+    listed,
+    plain,
+)
+from fairseq_mmi_nat.corpora.inputs import find_files, numbered_lines, plain_name
+from fairseq_mmi_nat.corpora.turns import ASSISTANT, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
-HINT = "jsonl needs conversations in which two roles speak, the second being --reply-role"
-_NOT_SPEAKERS = {"system", "developer", "tool", "function"}
-_HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can hold one, and UTF-8 cannot
+logger = logging.getLogger(__name__)
 
+HINT = "jsonl needs conversations in which two roles speak, or records of a source and a target"
+_ROLES = ASKERS | ANSWERERS | NOTICES
+_OF_ANY_MESSAGE = {"id", "messageid", "type", "name", "toolcalls", "toolcallid", "functioncall"}
+_BLANK = re.compile(r"[\s,]*")
 
-@dataclass(slots=True)
-class Message:
-    conversation: str
-    role: str
-    text: str
+Record = dict[str, Any]
 
 
 def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
-    return [(path,) for path in find_files(inputs, ["*.jsonl", "*.ndjson"])]
+    """Beside JSON lines, a .json file is most often about them."""
+    found = find_files(inputs, ["*.jsonl", "*.ndjson", "*.json"])
+    documents = [path for path in found if plain_name(path).lower().endswith(".json")]
+    if len(documents) < len(found) and (aside := set(documents) - set(inputs)):
+        reading.skipped[".json files beside JSON lines (name them to read them)"] += len(aside)
+        found = [path for path in found if path not in aside]
+    return [(path,) for path in found]
 
 
-def _key(record: dict[str, Any], name: str) -> str | None:
-    if name in record:
-        return name
-    return next((key for key in record if key.casefold() == name.casefold()), None)
+def _not_json(path: Path, number: int, error: Exception) -> UserError:
+    return UserError(
+        f"{path}, line {number}, is not JSON ({getattr(error, 'msg', error)}): "
+        "write one object a line, or one array of them"
+    )
 
 
-def _field(record: Any, name: str, flag: str, place: str) -> Any:
-    if not isinstance(record, dict):
-        raise UserError(f"{place} holds {record!r:.30} in place of an object: check --format")
-    key = _key(record, name)
-    if key is None:
-        raise UserError(
-            f"{place} has no field {name!r}, only {', '.join(map(repr, record)) or 'none'}: "
-            f"name the right one with {flag}"
-        )
-    return record[key]
+def _document(path: Path, text: str, number: int) -> Iterator[Any]:
+    """Values that run over lines. `jq` writes several in a row."""
+    decoder, start = json.JSONDecoder(), 0
+    while (end := _BLANK.match(text, start).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            value, start = decoder.raw_decode(text, end)
+        except (ValueError, RecursionError) as error:
+            raise _not_json(path, number - 1 + getattr(error, "lineno", 1), error) from error
+        yield value
 
 
-def _text(content: Any) -> str:
-    """Content is a string or a list of parts, of which only the text is kept."""
-    if isinstance(content, list):
-        return " ".join(map(_text, content))
-    if isinstance(content, dict):
-        return _text(content.get("text", content.get("parts")))
-    return "" if content is None else _HALF_A_CHARACTER.sub("\ufffd", str(content))
-
-
-def _unpack(record: Any, number: int, place: str, reading: Reading) -> tuple[str, list[Any]]:
-    """Return a line's conversation and its messages."""
-    fields = record if isinstance(record, dict) else {}
-    if _key(fields, reading.text_field) and not _key(fields, reading.messages_field):
-        id_ = _field(record, reading.conversation_field, "--conversation-field", place)
-        return f"id {id_}", [record]
-    if not isinstance(record, list):
-        flags = "--messages-field, or with --text-field if a line is one message"
-        record = _field(record, reading.messages_field, flags, place)
-    if not isinstance(record, list):
-        raise UserError(f"{place} has no list of messages: name its field with --messages-field")
-    return f"line {number}", record
-
-
-def _messages(path: Path, reading: Reading) -> Iterator[Message]:
-    for number, line in numbered_lines(path, reading.stream_encoding, limit=None):
+def _values(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
+    """Each value of the file, with its place in it."""
+    lines = numbered_lines(path, encoding, limit=None)
+    is_first = True
+    for number, line in lines:
         if not line.strip():
             continue
-        place = f"{path}, line {number},"
         try:
-            record = json.loads(line)
+            value = json.loads(line)
         except (ValueError, RecursionError) as error:
-            cause = getattr(error, "msg", error)
-            raise UserError(f"{place} is not JSON ({cause}): write one object a line") from error
-        conversation, messages = _unpack(record, number, place, reading)
-        for message in messages:
-            role = str(_field(message, reading.role_field, "--role-field", place))
-            role = role.strip().casefold()
-            text = ""
-            only_calls_tools = "tool_calls" in message and not _key(message, reading.text_field)
-            if role not in _NOT_SPEAKERS and not only_calls_tools:
-                text = _text(_field(message, reading.text_field, "--text-field", place))
-            if text.strip():
-                yield Message(conversation, role, text)
+            if not is_first:
+                raise _not_json(path, number, error) from error
+            text = "\n".join([line, *(rest for _, rest in lines)])
+            for count, value in enumerate(_document(path, text, number), 1):
+                yield f"value {count}", value
+            return
+        is_first = False
+        yield f"line {number}", value
+
+
+def _shown_branch(record: Record) -> list[Any]:
+    """ChatGPT's export holds a tree of all the attempts at a conversation."""
+    nodes, id_, branch = dict(record["mapping"]), record["current_node"], []
+    while isinstance(id_, str) and isinstance(node := nodes.pop(id_, None), dict):
+        branch.append(node.get("message"))
+        id_ = node.get("parent")
+    return [message for message in reversed(branch) if message]
+
+
+def _is_role_and_text(item: Any) -> bool:
+    return isinstance(item, list) and len(item) == 2 and str(item[0]).casefold() in _ROLES | {TOOL}
+
+
+class _Reader:
+    def __init__(self, path: Path, reading: Reading, log: MixedLog) -> None:
+        self.path, self.reading, self.log = path, reading, log
+        self.finder = FieldFinder(reading)
+        named = [*(reading.columns or ()), *(getattr(reading, x) for x in self.finder.given)]
+        self.looks_inside = any("." in name for name in named)
+        self.wants_ids = reading.conversation_field not in (
+            Reading.conversation_field,
+            ONE_CONVERSATION,
+        )
+        self.place = ""
+        # A picture may have no field for text. Only a file in which no message has one is refused.
+        self.has_text = False
+        self.textless: UserError | None = None
+
+    def refusal(self, fault: str) -> UserError:
+        return UserError(f"{self.path}, {self.place}, {fault}")
+
+    def opened(self, record: Record) -> tuple[Record, Fields]:
+        if isinstance(inner := record.get("translation") or record.get("data"), dict):
+            record = {**inner, **record}  # as Hugging Face and LangChain wrap their fields
+        if self.looks_inside:
+            record = flattened(record)
+        return record, self.finder.among(tuple(record))
+
+    def inner_list(self, record: Record, fields: Fields) -> list[Any] | None:
+        if isinstance(record.get("mapping"), dict) and "current_node" in record:
+            return _shown_branch(record)
+        items = record[fields.messages] if fields.messages else None
+        return items if isinstance(items, list) else None
+
+    def role(self, record: Record, fields: Fields) -> Any:
+        role = record[fields.role] if fields.role else None
+        if isinstance(role, dict):
+            role = next(filter(None, map(role.get, ("role", "name", "username", "id"))), None)
+        kind = str(record.get("type", "")).casefold()
+        if is_tool(kind) or kind.endswith(("_call", "_call_output")):
+            return TOOL
+        if isinstance(record.get("author"), dict) and record.get("recipient", "all") != "all":
+            return TOOL  # ChatGPT addresses its calls to the tool
+        if kind in _ROLES and "role_field" not in self.finder.given and fields.role != "role":
+            return kind
+        return role
+
+    def is_message(self, item: Any) -> bool:
+        if not isinstance(item, dict):
+            return isinstance(item, str)
+        record, fields = self.opened(item)
+        if self.reading.columns or self.inner_list(record, fields) is not None or fields.pair:
+            return False
+        return bool(fields.text) or self.role(record, fields) is not None
+
+    def message(self, record: Record, fields: Fields) -> Message:
+        role = self.role(record, fields)
+        if role is None and not fields.role:
+            raise self.no_field(record, "role_field")
+        time = record[fields.time] if fields.time else None
+        if not fields.text and any(is_tool(key) for key in record):
+            return make_message(TOOL, None, time)
+        message = make_message(role, record[fields.text] if fields.text else None, time)
+        if fields.text:
+            self.has_text = True
+        elif message.role not in (TOOL, *NOTICES):
+            self.textless = self.textless or self.no_field(record, "text_field")
+        return message
+
+    def no_field(self, record: Record, name: str) -> UserError:
+        return self.refusal(
+            f"has no field {getattr(self.reading, name)!r}, only {listed(record)}: "
+            f"name the right one with --{name.replace('_', '-')}"
+        )
+
+    def conversation_of(self, record: Record, fields: Fields) -> Any:
+        """None for a message that does not say."""
+        if self.reading.conversation_field == ONE_CONVERSATION or not fields.conversation:
+            return None
+        return record[fields.conversation]
+
+    def unexplained(self, record: Record, fields: Fields) -> list[str]:
+        """Fields that may tell conversations apart."""
+        if self.reading.conversation_field == ONE_CONVERSATION:
+            return []
+        known = (fields.role, fields.text, fields.time)
+        return [key for key in record if key not in known and plain(key) not in _OF_ANY_MESSAGE]
+
+    def single_message(self, record: Record, fields: Fields) -> None:
+        conversation = self.conversation_of(record, fields)
+        if conversation is None:
+            if self.wants_ids or self.unexplained(record, fields):
+                raise UserError(
+                    f"{self.no_field(record, 'conversation_field')}, "
+                    f"or give it {ONE_CONVERSATION} if the file is one conversation"
+                )
+            conversation = plain_name(self.path)
+        self.log.add(conversation, self.message(record, fields))
+
+    def pair(self, record: Record, keys: Sequence[str]) -> tuple[Turn, Turn]:
+        refuse_chat_flags(self.reading, str(self.path))
+        for key in keys:
+            if isinstance(record[key], list | dict):
+                raise self.refusal(
+                    f"has no plain text in {key!r}: choose other fields with --columns, "
+                    "or a list of messages with --messages-field"
+                )
+        return flat_pair(["" if record[k] is None else encodable(str(record[k])) for k in keys])
+
+    def doubt_whole_file(self, opened: list[tuple[Record, Fields]]) -> None:
+        """A field whose few values each come several times may be an id that we do not know."""
+        for key in self.unexplained(*opened[0]):
+            values = {str(record.get(key)) for record, _ in opened}
+            if 1 < len(values) <= len(opened) / 2:
+                logger.warning(
+                    f"{self.path} is read as one conversation: if {key!r} tells several apart, "
+                    f"give --conversation-field {key}, and otherwise {ONE_CONVERSATION}"
+                )
+                return
+
+    def conversation(self, items: list[Any], group: str, is_whole_file: bool) -> Iterator[Turn]:
+        opened = [self.opened(item) for item in items if isinstance(item, dict)]
+        ids = [self.conversation_of(*each) for each in opened]
+        if len(opened) == len(items) and None not in ids and len(set(map(str, ids))) > 1:
+            for each in opened:
+                self.single_message(*each)
+            return
+        if is_whole_file and opened and ids[0] is None:
+            self.doubt_whole_file(opened)
+        # Bare strings name no roles, so all are replies unless the flag tells the two apart.
+        speakers = ("user", ASSISTANT) if self.reading.reply_role else ("first", "second")
+        messages = [
+            self.message(*self.opened(item)) if isinstance(item, dict) else make_message(role, item)
+            for role, item in zip(cycle(speakers), items)
+        ]
+        yield from chat_turns(oldest_first(messages), group, self.reading)
+
+    def read(self, value: Any, group: str, numbered: bool = False) -> Iterator[Turn]:
+        """`numbered` is for the only value of a file, whose items then stand for its lines."""
+        if isinstance(value, dict):
+            record, fields = self.opened(value)
+            items = self.inner_list(record, fields)
+            if fields.pair and (self.reading.columns or items is None):
+                yield from self.pair(record, fields.pair)
+            elif items is not None:
+                yield from self.read(items, group, numbered)
+            elif self.is_message(value):
+                self.single_message(record, fields)
             else:
-                reading.skipped["system, tool or empty messages"] += 1
+                raise self.unknown_record(record)
+        elif not isinstance(value, list):
+            raise self.refusal(f"holds {value!r:.30} in place of an object: check --format")
+        elif value and all(map(_is_role_and_text, value)):
+            yield from chat_turns([make_message(*item) for item in value], group, self.reading)
+        elif any(map(self.is_message, value)) and not any(isinstance(x, list) for x in value):
+            if self.reading.columns:
+                raise self.refusal("is a list without named fields: leave out --columns")
+            yield from self.conversation(value, group, numbered)
+        else:
+            for number, item in enumerate(value, 1):
+                if numbered:
+                    self.place = f"item {number}"
+                yield from self.read(item, f"line {number}" if numbered else group)
+
+    def unknown_record(self, record: Record) -> UserError:
+        if self.reading.columns:
+            return self.refusal(
+                f"lacks {' or '.join(self.reading.columns)}, having only {listed(record)}: "
+                "give --columns two of these"
+            )
+        texts = [key for key, value in record.items() if isinstance(value, str)]
+        lists = [key for key, value in record.items() if isinstance(value, list)]
+        remedy = "name the fields of a message with --role-field and --text-field"
+        if lists:
+            remedy = f"try --messages-field {lists[0]}"
+        elif len(texts) > 1:
+            remedy = f"try --columns {','.join(texts[-2:])} if it is a pair, or {remedy}"
+        return self.refusal(
+            f"has no field {self.reading.messages_field!r}, only {listed(record)}: {remedy}"
+        )
 
 
 def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
     (path,) = files
-    reply_role = reading.reply_role.casefold()
-    for conversation, messages in groupby(_messages(path, reading), lambda m: m.conversation):
-        for index, (role, run) in enumerate(groupby(messages, lambda m: m.role)):
-            text = " ".join(message.text for message in run)
-            yield Turn(text, conversation, index == 0, is_reply=reply_role in (role, ANY_ROLE))
+    values = _values(path, reading.stream_encoding)
+    first = list(islice(values, 2))
+    with closing(MixedLog()) as log:
+        reader = _Reader(path, reading, log)
+        for reader.place, value in chain(first, values):
+            alone = len(first) == 1
+            group = plain_name(path) if alone else reader.place.replace("value", "line")
+            yield from reader.read(value, group, numbered=alone)
+        if reader.textless and not reader.has_text:
+            raise reader.textless
+        yield from log.turns(reading)

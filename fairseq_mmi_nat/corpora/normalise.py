@@ -3,12 +3,17 @@
 They keep the unknown word and the turn separator, so they also serve at decoding time.
 """
 
-import re
 import unicodedata
 from collections.abc import Callable
+from functools import cached_property
+
+import regex
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.files import UNKNOWN_WORD
+from fairseq_mmi_nat.writing import WORD_CHARACTER
+
+Normaliser = Callable[[str], str]
 
 _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("‘’`´", "'")
@@ -17,46 +22,59 @@ _TYPOGRAPHY = str.maketrans(
     | dict.fromkeys("\u00ad\u200b\ufeff", "")
     | {"…": "..."}
 )
-_LETTER = r"[^\W_]"
-_WORD = rf"(?:{_LETTER}|[\u0300-\u036f])+"
-# An apostrophe goes with the letters after it, unless it opens a quotation that a later one shuts.
 _ENDINGS = "s|t|m|d|ll|re|ve|em|am|all|cause|clock|mon|til|bout|n"
-_QUOTATION = re.compile(
-    rf"(?<!{_LETTER})'(?!(?:{_ENDINGS})\b)(?={_LETTER})"
-    rf"((?:[^']|'(?={_LETTER}))*)(?<=\S)'(?!{_LETTER})",
-    re.IGNORECASE,
-)
-_LI2016_TOKEN = re.compile(rf"'?{_WORD}|\.+|[?!;{UNKNOWN_WORD}{TURN_SEPARATOR}]")
 _TITLES = "mr|mrs|ms|dr|st|prof|capt|lt|col|sgt|gen|maj|jr|sr|mme|vs"
-_OPUS_TOKEN = re.compile(
-    rf"(?:{_TITLES})\.(?!\.)|(?:[a-z]\.){{2,}}(?!\.|{_LETTER})"
-    rf"|'?{_WORD}(?:(?:-|(?<=\d)[.,:](?=\d)){_WORD})*|\.+|-+|\S",
-    re.IGNORECASE,
-)
 _COMMA_BELOW = dict(
     zip("SsTt\u015e\u015f\u0162\u0163", "\u0218\u0219\u021a\u021b" * 2, strict=True)
 )
 # With a cedilla in one character, or followed by a combining cedilla or comma below.
-_ROMANIAN_LETTER = re.compile("[\u015e\u015f\u0162\u0163]|[SsTt][\u0326\u0327]")
+_ROMANIAN_LETTER = regex.compile("[\u015e\u015f\u0162\u0163]|[SsTt][\u0326\u0327]")
 
 
-def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFC", text.translate(_TYPOGRAPHY))
-    return _QUOTATION.sub(r" ' \1 ' ", text)
+class _Tokenisers:
+    """Made of patterns for a letter, a word, a mark that li2016 keeps, and any other sign."""
 
+    def __init__(self, letter: str, word: str, kept_mark: str, sign: str) -> None:
+        self.letter, self.word, self.kept_mark, self.sign = letter, word, kept_mark, sign
 
-def li2016(text: str) -> str:
-    """`Mr. Lee, I don't pay $5,000!` becomes `mr . lee i don 't pay 5 000 !`."""
-    return " ".join(_LI2016_TOKEN.findall(_plain(text.lower())))
+    @cached_property
+    def _quotation(self) -> regex.Pattern[str]:
+        """An apostrophe goes with the letters after it, unless a later one shuts its quotation."""
+        return regex.compile(
+            rf"(?i)(?<!{self.letter})'(?!(?:{_ENDINGS})\b)(?={self.letter})"
+            rf"((?:[^']|'(?={self.letter}))*)(?<=\S)'(?!{self.letter})"
+        )
 
+    @cached_property
+    def _li2016_token(self) -> regex.Pattern[str]:
+        own = f"[{UNKNOWN_WORD}{TURN_SEPARATOR}]"
+        return regex.compile(rf"'?{self.word}|\.+|{self.kept_mark}|{own}")
 
-def opus(text: str) -> str:
-    """`Mr. Lee, I don't pay $5,000!` becomes `Mr. Lee , I don 't pay $ 5,000 !`."""
-    return " ".join(_OPUS_TOKEN.findall(_plain(text)))
+    @cached_property
+    def _opus_token(self) -> regex.Pattern[str]:
+        return regex.compile(
+            rf"(?i)(?:{_TITLES})\.(?!\.)|(?:[a-z]\.){{2,}}(?!\.|{self.letter})"
+            rf"|'?{self.word}(?:(?:-|(?<=\d)[.,:](?=\d)){self.word})*|\.+|-+|{self.sign}"
+        )
 
+    def _plain(self, text: str) -> str:
+        text = unicodedata.normalize("NFC", text.translate(_TYPOGRAPHY))
+        return self._quotation.sub(r" ' \1 ' ", text) if "'" in text else text
 
-def opus_lower(text: str) -> str:
-    return opus(text.lower())
+    def li2016(self, text: str) -> str:
+        """`Mr. Lee, I don't pay $5,000!` becomes `mr . lee i don 't pay 5 000 !`."""
+        return " ".join(self._li2016_token.findall(self._plain(text.lower())))
+
+    def opus(self, text: str) -> str:
+        """`Mr. Lee, I don't pay $5,000!` becomes `Mr. Lee , I don 't pay $ 5,000 !`."""
+        return " ".join(map(str.rstrip, self._opus_token.findall(self._plain(text))))
+
+    def opus_lower(self, text: str) -> str:
+        return self.opus(text.lower())
+
+    def by_name(self) -> dict[str, Normaliser]:
+        own = {"li2016": self.li2016, "opus": self.opus, "opus-lower": self.opus_lower}
+        return {**own, "romanian": romanian}
 
 
 def romanian(text: str) -> str:
@@ -64,9 +82,16 @@ def romanian(text: str) -> str:
     return _ROMANIAN_LETTER.sub(lambda letter: _COMMA_BELOW[letter[0][0]], text)
 
 
-NORMALISERS: dict[str, Callable[[str], str]] = {
-    "li2016": li2016,
-    "opus": opus,
-    "opus-lower": opus_lower,
-    "romanian": romanian,
-}
+_ANY_SCRIPT = _Tokenisers(
+    WORD_CHARACTER,
+    rf"[\p{{L}}\p{{N}}]{WORD_CHARACTER}*",
+    r"[;\u061b\uff1b\p{Sentence_Terminal}]",
+    r"(?=\S)\X",  # an emoji may be several characters
+)
+li2016, opus, opus_lower = _ANY_SCRIPT.li2016, _ANY_SCRIPT.opus, _ANY_SCRIPT.opus_lower
+
+NORMALISERS = _ANY_SCRIPT.by_name()
+FIRST_NORMALISERS = _Tokenisers(
+    r"[\p{L}\p{N}]", r"[\p{L}\p{N}\u0300-\u036f]+", "[?!;]", r"\S"
+).by_name()
+"""For runs of text edition 1, which were trained on words that are cut at most marks."""

@@ -3,10 +3,17 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.turns import Turn
+from fairseq_mmi_nat.corpora.word_counts import word_counter
 from fairseq_mmi_nat.files import LONGEST_LINE, UNKNOWN_WORD
+from fairseq_mmi_nat.tokenizers import AUTO
+from fairseq_mmi_nat.writing import without_nuls_and_boms
+
+JUDGED_TURNS = 1000
+OTHER_ROLE = "with a reply from another role than --reply-role"
 
 
 @dataclass(slots=True)
@@ -26,18 +33,20 @@ class PairRules:
     normalise: Callable[[str], str] | None = None
     max_ratio: float | None = None
     """Of the longer side's words to the shorter side's."""
+    tokenizer: str = AUTO
 
 
 def _words(text: str, rules: PairRules) -> list[str]:
     """Splitting also removes every character that some program takes for the end of a line."""
     if TURN_SEPARATOR in text:
         text = text.replace(TURN_SEPARATOR, "|")
+    text = without_nuls_and_boms(text)
     return (rules.normalise(text) if rules.normalise else text).split()
 
 
 def _fault(turn: Turn, lengths: tuple[int, int], rules: PairRules) -> str | None:
     if not turn.is_reply:
-        return "with a reply from another role than --reply-role"
+        return OTHER_ROLE
     if min(lengths) == 0:
         return "with an empty side"
     if min(lengths) < rules.min_words:
@@ -49,27 +58,39 @@ def _fault(turn: Turn, lengths: tuple[int, int], rules: PairRules) -> str | None
     return None
 
 
-def make_pairs(turns: Iterable[Turn], rules: PairRules, dropped: Counter[str]) -> Iterator[Pair]:
-    """Pair each turn with what came before it in its conversation, and count what is dropped."""
+def judge_pairs(turns: Iterable[Turn], rules: PairRules) -> Iterator[tuple[Pair, str | None]]:
+    """Pair each turn with what came before it in its conversation, and say why it is dropped."""
+    turns, count_words = iter(turns), None
+    if rules.min_words > 1 or rules.max_words or rules.max_ratio:
+        first = list(islice(turns, JUDGED_TURNS))
+        count_words = word_counter(rules.tokenizer, [turn.text for turn in first])
+        turns = chain(first, turns)
     history: deque[str] = deque(maxlen=rules.context + 1)
     separator = f" {TURN_SEPARATOR} "
     last_length = 0
     for turn in turns:
         words = _words(turn.text, rules)
         text = " ".join(words)
+        length = count_words(text) if count_words else len(words)
         if not turn.opens:
             source = separator.join(history)
-            fault = _fault(turn, (last_length, len(words)), rules)
+            fault = _fault(turn, (last_length, length), rules)
             if not fault and rules.drop_unknown and UNKNOWN_WORD in source + text:
                 fault = "with an unknown word (--drop-unknown)"
             if not fault and max(len(source), len(text)) > LONGEST_LINE:
                 fault = f"with a side of more than {LONGEST_LINE:,} characters"
-            if fault:
-                dropped[fault] += 1
-            else:
-                yield Pair(source, text, turn.group)
+            yield Pair(source, text, turn.group), fault
         if turn.opens or not words:
             history.clear()
         if words:
             history.append(text)
-        last_length = len(words)
+        last_length = length
+
+
+def make_pairs(turns: Iterable[Turn], rules: PairRules, dropped: Counter[str]) -> Iterator[Pair]:
+    """The pairs that are kept. The others are counted."""
+    for pair, fault in judge_pairs(turns, rules):
+        if fault:
+            dropped[fault] += 1
+        else:
+            yield pair

@@ -11,6 +11,8 @@ from fairseq_mmi_nat.errors import UserError
 logger = logging.getLogger(__name__)
 
 ANY_ROLE = "any"
+ASSISTANT = "assistant"
+MOST_ROLES_NOTED = 12
 
 
 @dataclass(slots=True)
@@ -43,8 +45,19 @@ class Reading:
     role_field: str = "role"
     text_field: str = "content"
     conversation_field: str = "conversation_id"
-    reply_role: str = "assistant"
+    reply_role: str | None = None
+    delimiter: str | None = None
+    header: str | None = None
+    context: int = 0
+    cue_language: str | None = None
+    keep_labels: bool = False
     skipped: Counter[str] = field(default_factory=Counter, init=False)
+    roles: dict[str, None] = field(default_factory=dict, init=False)
+    """The first that were met, for the message when none of them replies."""
+
+    def note_roles(self, roles: Iterable[str]) -> None:
+        if len(self.roles) < MOST_ROLES_NOTED:
+            self.roles |= dict.fromkeys(roles)
 
     @property
     def stream_encoding(self) -> str:

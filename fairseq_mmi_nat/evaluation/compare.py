@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from statistics import fmean, stdev
 
 import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES, Resampled, resample
+from fairseq_mmi_nat.evaluation.doubts import find_doubts
 from fairseq_mmi_nat.evaluation.material import AdversarialData
 from fairseq_mmi_nat.evaluation.metrics import Scorer
 from fairseq_mmi_nat.evaluation.results import HUMAN, Estimate, Evaluation, SystemResult
-from fairseq_mmi_nat.evaluation.text import ScoringOptions, count_subword_lines
+from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
+from fairseq_mmi_nat.evaluation.text import ScoringOptions
 from fairseq_mmi_nat.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -35,7 +38,15 @@ def evaluate(
     texts = {**systems, HUMAN: [references]}
     check_baseline(baseline, list(texts))
     scorer = Scorer(references, options, sources)
-    warnings = _subword_warnings(texts)
+    lines = {name: list(chain(*runs)) for name, runs in systems.items()}
+    warnings = list(find_doubts(lines, references, sources, scorer.options))
+    if scorer.stopwords.name == NO_LIST:
+        warnings.append(
+            "there is a list of stop words only for English, so none are counted: "
+            "give --stopwords FILE for this language"
+        )
+    for warning in warnings:
+        logger.warning("warning: %s", warning)
     judge = None
     if adversarial is not None:
         if sources is None:
@@ -90,18 +101,6 @@ def _check_texts(
                 f"{name} has {size} lines and the references have {len(references)}: "
                 "give one line for each reference"
             )
-
-
-def _subword_warnings(texts: Mapping[str, Runs]) -> list[str]:
-    warnings = []
-    for name, runs in texts.items():
-        if count := sum(map(count_subword_lines, runs)):
-            warnings.append(
-                f"{name} still holds sub-word marks (@@ or \u2581) in {count} of its lines: "
-                "join the pieces first, or the figures cannot be compared with others"
-            )
-            logger.warning("warning: %s", warnings[-1])
-    return warnings
 
 
 def _mean(runs: Sequence[Resampled]) -> Resampled:

@@ -4,7 +4,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from typing import Any
@@ -13,21 +13,13 @@ import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.text import (
-    ScoringOptions,
-    english_stopwords,
-    tokenized_bleu_preparer,
-)
+from fairseq_mmi_nat.evaluation.stopwords import StopWords, uncontracted
+from fairseq_mmi_nat.evaluation.text import ScoringOptions, Tokens, tokenized_bleu_preparer
 from fairseq_mmi_nat.progress import progress
-
-Tokens = tuple[str, ...]
+from fairseq_mmi_nat.tokenizers import choose_tokenizer, open_tokenizer
+from fairseq_mmi_nat.writing import sample_text
 
 _ALPHANUMERIC = re.compile(r"[^\W_]")
-_CONTRACTION = re.compile("(?:n['\u2019]t|['\u2019](?:s|m|d|re|ve|ll))$")
-
-
-def _stem(word: str) -> str:
-    return _CONTRACTION.sub("", word)
 
 
 @dataclass(frozen=True)
@@ -104,19 +96,14 @@ class Scorer:
         """With the `sources` it measures echo too."""
         if not references:
             raise UserError("the references are empty: give a file with one reference a line")
-        self.options = options = options or ScoringOptions()
+        options = options or ScoringOptions()
+        tokenizer = choose_tokenizer(options.tokenize, references)
+        self.options = options = replace(options, tokenize=tokenizer)
         self._references = list(references)
         self._size = len(references)
-        try:
-            bleu = BLEU(lowercase=options.lowercase, tokenize=options.tokenize)
-        except RuntimeError as error:
-            raise UserError(
-                f"the tokeniser {options.tokenize} is not installed: "
-                f"run pip install 'sacrebleu[{options.tokenize[:2]}]'"
-            ) from error
-        self._tokenizer = bleu.tokenizer
+        self._tokenizer = open_tokenizer(tokenizer)
         self._overlaps = {
-            "bleu": _Overlap(bleu),
+            "bleu": _Overlap(BLEU(lowercase=options.lowercase, tokenize=tokenizer)),
             "chrf": _Overlap(CHRF(lowercase=options.lowercase)),
         }
         if options.tokenized_bleu is not None:
@@ -129,18 +116,19 @@ class Scorer:
         self._sources = None if sources is None else [self.tokens(x) for x in sources]
 
     @cached_property
-    def _stopwords(self) -> frozenset[str]:
-        own = self.options.stopwords
-        return frozenset(word.lower() for word in (english_stopwords() if own is None else own))
+    def stopwords(self) -> StopWords:
+        sample = [self.tokens(line) for line in sample_text(self._references).split("\n")]
+        return StopWords.choose(self.options.stopwords, sample, self.tokens)
+
+    def _content_words(self, reply: Tokens) -> list[str]:
+        """They have a letter or a digit, and are no stop word, contracted or not."""
+        marked = zip(reply, self.stopwords.mark(tuple(map(uncontracted, reply))), strict=True)
+        return [word for word, stop in marked if not stop and _ALPHANUMERIC.search(word)]
 
     def _echo(self, replies: Sequence[Tokens]) -> dict[str, Statistic]:
-        """Content words have a letter or a digit, and are no stop word, contracted or not."""
         if self._sources is None:
             return {}
-        content = [
-            [w for w in reply if _ALPHANUMERIC.search(w) and _stem(w) not in self._stopwords]
-            for reply in replies
-        ]
+        content = [self._content_words(reply) for reply in replies]
         pairs = zip(content, map(set, self._sources), strict=True)
         echoed = [sum(word in source for word in words) for words, source in pairs]
         return {"echo_rate": ratio(echoed, np.array([len(words) for words in content]))}
@@ -185,7 +173,7 @@ class Scorer:
         [(commonest, _)] = Counter(replies).most_common(1)
         return {
             "stopword_rate": ratio(
-                [sum(token in self._stopwords for token in reply) for reply in replies],
+                [sum(self.stopwords.mark(reply)) for reply in replies],
                 np.array([len(reply) for reply in replies]),
             ),
             "commonest_rate": ratio([reply == commonest for reply in replies], np.ones(self._size)),
@@ -200,7 +188,7 @@ class Scorer:
             signatures["tokenized_bleu"] += (
                 f"|moses:{options.tokenized_bleu}|compound-split:{split}"
             )
-        stopwords = "scikit-learn" if options.stopwords is None else f"own-{len(options.stopwords)}"
+        stopwords = self.stopwords.name
         return signatures | {"tokens": f"case:lc|tok:{options.tokenize}|stopwords:{stopwords}"}
 
     def _check_size(self, hypotheses: Sequence[str]) -> None:

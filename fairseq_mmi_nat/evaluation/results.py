@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
+from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
 from fairseq_mmi_nat.tables import align
 
 HUMAN = "human"
@@ -102,7 +103,13 @@ class Evaluation:
     def measures(self) -> list[Measure]:
         """Those measured for at least one system."""
         keys = {key for system in self.systems.values() for key in system.estimates}
+        if self.lacks_stopwords:
+            keys.discard("stopword_rate")
         return [measure for measure in MEASURES if measure.key in keys]
+
+    @property
+    def lacks_stopwords(self) -> bool:
+        return self.signatures.get("tokens", "").endswith(f"stopwords:{NO_LIST}")
 
     def shown(self, name: str, measure: Measure) -> Estimate | None:
         """The estimate that a table shows in this cell, if any."""

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fairseq_mmi_nat.errors import UserError, import_extra
+from fairseq_mmi_nat.tokenizers import AUTO, TOKENIZERS
 
-TOKENIZERS = ("13a", "none", "intl", "char", "zh", "ja-mecab", "ko-mecab")
-"""The tokenisers of sacrebleu that need no download."""
+Tokens = tuple[str, ...]
 
 _SUBWORD_MARK = re.compile(r"\S@@(?:\s|$)|\u2581")
 _COMPOUND_HYPHEN = re.compile(r"(\S)-(\S)")
@@ -15,12 +15,15 @@ _COMPOUND_HYPHEN = re.compile(r"(\S)-(\S)")
 
 @dataclass(frozen=True)
 class ScoringOptions:
-    tokenize: str = "13a"
-    """The sacrebleu tokeniser, for BLEU and for every measure that counts tokens."""
+    tokenize: str = AUTO
+    """The sacrebleu tokeniser, for BLEU and for every measure that counts tokens.
+
+    "auto" is 13a, but for references in a script without spaces.
+    """
     lowercase: bool = False
     """Ignore case in BLEU and chrF. The other measures always do."""
     stopwords: frozenset[str] | None = None
-    """None stands for scikit-learn's English list."""
+    """None stands for scikit-learn's English list, or for no list if the text is not English."""
     tokenized_bleu: str | None = None
     """Add tokenised BLEU: the language for Moses's tokeniser, or "none" for tokenised text."""
     compound_split: bool = False

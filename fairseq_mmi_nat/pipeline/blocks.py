@@ -4,14 +4,14 @@ import pickle
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
-from fairseq_mmi_nat.pipeline.subwords import in_units
+from fairseq_mmi_nat.pipeline.subwords import characters_of, in_units
 from fairseq_mmi_nat.text import END_SYMBOL, UNKNOWN_SYMBOL, TextCodec
 
 Pair = tuple[str, str]
@@ -81,17 +81,30 @@ def take_tokens(block: Block) -> Tokens:
     return pickle.loads(take(block.tokens))
 
 
+@dataclass
+class Contents:
+    """Of training text."""
+
+    fates: Counter[str] = field(default_factory=Counter)  # what became of its pairs
+    most_turns: int = 0  # the earlier turns in a source
+    characters: set[str] = field(default_factory=set)
+
+    def add(self, other: "Contents") -> None:
+        self.fates += other.fates
+        self.most_turns = max(self.most_turns, other.most_turns)
+        self.characters |= other.characters
+
+
 @dataclass(frozen=True)
 class Filter:
     """Stores the usable training pairs, normalised."""
 
-    normaliser: str | None
+    codec: TextCodec
     reserved: set[Pair]
 
-    def __call__(self, job: tuple[Block, list[Pair]]) -> tuple[Block, Counter[str], int]:
-        """Also return what became of the pairs, and the most earlier turns in a source."""
+    def __call__(self, job: tuple[Block, list[Pair]]) -> tuple[Block, Contents]:
         block, pairs = job
-        normalise = TextCodec(None, self.normaliser).normalise
+        normalise = self.codec.normalise
         fates: Counter[str] = Counter()
         kept: list[str] = []
         for source, target in pairs:
@@ -102,7 +115,8 @@ class Filter:
                 kept += pair
         store_lines(block.text, kept)
         separator = f" {TURN_SEPARATOR} "
-        return block, fates, max((source.count(separator) for source in kept[::2]), default=0)
+        turns = max((source.count(separator) for source in kept[::2]), default=0)
+        return block, Contents(fates, turns, characters_of(kept))
 
 
 def store_units(job: tuple[Block, np.ndarray]) -> None:
@@ -136,7 +150,7 @@ class Encoder:
         end, unknown = numbered([END_SYMBOL]), numbered([UNKNOWN_SYMBOL])
         rows = []
         for line in take(block.text).decode().split("\n")[:-1]:
-            row = b"".join(map(encoded, line.split())) if self.by_words else encoded(line)
+            row = b"".join(map(encoded, line.split(" "))) if self.by_words else encoded(line)
             rows.append((row or unknown * bool(line)) + end)
         sides = rows[::2], rows[1::2]
         tokens = Tokens(

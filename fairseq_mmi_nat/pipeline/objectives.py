@@ -4,6 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 
+from fairseq_mmi_nat.writing import (
+    characters_and_words,
+    composed,
+    sample_text,
+    unsegmented_writing,
+    unspaced_writing,
+)
+
 Scores = Mapping[str, float]
 
 
@@ -41,7 +49,16 @@ OBJECTIVES: dict[str, Callable[[Scores], float]] = {
 
 
 def is_dialogue(sources: Sequence[str], targets: Sequence[str]) -> bool:
-    """Whether both sides are in one language: most target words stand among the sources too."""
-    known = {word for line in sources for word in line.lower().split()}
-    shared = Counter(word in known for line in targets for word in line.lower().split())
-    return shared[True] > shared[False]
+    """Whether both sides are in one language: the targets' words stand among the sources too.
+
+    Half of them must, or fewer in a language whose words have so many forms that few recur.
+    """
+    texts = [sample_text(side) for side in (sources, targets)]
+    if unspaced_writing(texts[0]) != unspaced_writing(texts[1]):
+        return False
+    split = characters_and_words if any(map(unsegmented_writing, texts)) else str.split
+    known = {word for line in sources for word in split(composed(line).lower())}
+    counts = Counter(word for line in targets for word in split(composed(line).lower()))
+    shared = sum(count for word, count in counts.items() if word in known)
+    recurring = sum(count for count in counts.values() if count > 1)
+    return shared > min(counts.total() / 2, max(0.6 * recurring, counts.total() / 4))

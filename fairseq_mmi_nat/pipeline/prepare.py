@@ -1,4 +1,4 @@
-"""From parallel text to a run's `data-bin`, which is what fairseq-preprocess would write."""
+"""From parallel text to a run's `data-bin`, in the files of fairseq-preprocess."""
 
 import logging
 import shutil
@@ -14,6 +14,7 @@ from fairseq_mmi_nat.files import read_lines, read_parallel, staged, write_lines
 from fairseq_mmi_nat.pipeline.binarise import binarise, build_dictionary
 from fairseq_mmi_nat.pipeline.blocks import (
     Block,
+    Contents,
     Encoder,
     Filter,
     Pair,
@@ -24,10 +25,11 @@ from fairseq_mmi_nat.pipeline.blocks import (
     take_tokens,
 )
 from fairseq_mmi_nat.pipeline.run import TEXT_FOLDER, Run
-from fairseq_mmi_nat.pipeline.subwords import draw_lines, learn_pieces
+from fairseq_mmi_nat.pipeline.subwords import draw_lines, keep_only, learn_pieces
 from fairseq_mmi_nat.pipeline.workers import parallel_map
 from fairseq_mmi_nat.progress import progress
-from fairseq_mmi_nat.text import SENTENCEPIECE_MODEL, CorpusFacts, TextCodec
+from fairseq_mmi_nat.text import SENTENCEPIECE_MODEL, TEXT_EDITION, CorpusFacts, TextCodec
+from fairseq_mmi_nat.writing import composed
 
 logger = logging.getLogger(__name__)
 
@@ -77,19 +79,21 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
         corpus = _normalised_as(old, corpus)
     known = None
     if vocabulary.words and not old:
-        rows = (line.split() for line in read_lines(vocabulary.words, corpus.encoding))
+        rows = (composed(line).split() for line in read_lines(vocabulary.words, corpus.encoding))
         known = {row[0] for row in rows if row}
     learns = old is None and known is None
+    speller = TextCodec(None, corpus.normaliser, old.facts.text_edition if old else TEXT_EDITION)
 
     with staged(Run(run_folder).data_bin) as data_bin:
         scratch, model = data_bin / "scratch", data_bin / SENTENCEPIECE_MODEL
         scratch.mkdir(parents=True)
-        held_out, reserved = _store_held_out(corpus, data_bin, scratch)
-        sizes, turns = _store_train(corpus, reserved, scratch, workers)
+        held_out, reserved = _store_held_out(corpus, speller, data_bin, scratch)
+        sizes, contents = _store_train(corpus, Filter(speller, reserved), scratch, workers)
         train = list(sizes)
-        CorpusFacts(*corpus.langs, corpus.normaliser, turns).save(data_bin)
+        facts = CorpusFacts(*corpus.langs, corpus.normaliser, contents.most_turns, speller.edition)
+        facts.save(data_bin)
         if learns:
-            model.write_bytes(_learn(sizes, vocabulary, workers))
+            model.write_bytes(_learn(sizes, contents.characters, vocabulary, workers))
         elif old and old.codec.sentencepiece:
             shutil.copyfile(old.data_bin / SENTENCEPIECE_MODEL, model)
 
@@ -98,6 +102,11 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
             TextCodec.of(data_bin), set(old.dictionary.symbols) if old else known, by_words
         )
         counts = _encode(encoder, train, workers)
+        if learns:
+            closed, characters = keep_only(model.read_bytes(), counts)
+            model.write_bytes(closed)
+            counts.update(dict.fromkeys(characters, 0))
+            encoder = replace(encoder, codec=TextCodec.of(data_bin))
         _encode(encoder, list(chain(*held_out.values())), workers=1)
         dictionary = old.dictionary if old else build_dictionary(counts)
         for side, lang in enumerate(corpus.langs):
@@ -130,10 +139,10 @@ def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
 
 
 def _store_held_out(
-    corpus: Corpus, data_bin: Path, scratch: Path
+    corpus: Corpus, speller: TextCodec, data_bin: Path, scratch: Path
 ) -> tuple[dict[str, list[Block]], set[Pair]]:
     """Return the blocks of valid and test, and their normalised pairs."""
-    normalise = TextCodec(None, corpus.normaliser).normalise
+    normalise = speller.normalise
     blocks: dict[str, list[Block]] = {split: [] for split in corpus.prefixes if split != "train"}
     reserved: set[Pair] = set()
     for split in blocks:
@@ -144,8 +153,8 @@ def _store_held_out(
         pairs = [(normalise(source), normalise(target)) for source, target in raw]
         reserved.update(pairs)
         for side, lang in enumerate(corpus.langs):
-            # Normalising is asked for; otherwise references are stored as they came.
-            lines = (pair[side] for pair in (pairs if corpus.normaliser else raw))
+            # Unless normalising is asked for, references only take the form that output has.
+            lines = (composed(pair[side]) for pair in (pairs if corpus.normaliser else raw))
             write_lines(data_bin / TEXT_FOLDER / f"{split}.{lang}", lines)
         for block, rows in in_blocks(pairs, scratch / split):
             store_lines(block.text, chain(*rows))
@@ -154,32 +163,33 @@ def _store_held_out(
 
 
 def _store_train(
-    corpus: Corpus, reserved: set[Pair], scratch: Path, workers: int
-) -> tuple[dict[Block, int], int]:
-    """Return the number of lines in each block, and the most earlier turns that a source holds."""
+    corpus: Corpus, filter_: Filter, scratch: Path, workers: int
+) -> tuple[dict[Block, int], Contents]:
+    """Return the number of lines in each block, and what they hold together."""
     jobs = in_blocks(corpus.pairs("train"), scratch / "train")
-    filter_, sizes, most_turns = Filter(corpus.normaliser, reserved), {}, 0
-    fates: Counter[str] = Counter()
+    sizes, contents = {}, Contents()
     with progress(None, "reading train", "pairs") as bar:
-        for block, own_fates, turns in parallel_map(filter_, jobs, workers):
-            sizes[block] = 2 * own_fates["kept"]
-            fates += own_fates
-            most_turns = max(most_turns, turns)
-            bar.update(own_fates.total())
+        for block, own in parallel_map(filter_, jobs, workers):
+            sizes[block] = 2 * own.fates["kept"]
+            contents.add(own)
+            bar.update(own.fates.total())
+    fates = contents.fates
     logger.info(
         f"train: kept {fates['kept']} pairs; dropped {fates['held out']} that also stand in "
         f"valid or test, and {fates['blank']} with a blank side"
     )
     if not fates["kept"]:
         raise UserError("no training pair is left: give --train text that is not in valid or test")
-    return sizes, most_turns
+    return sizes, contents
 
 
-def _learn(sizes: dict[Block, int], vocabulary: Vocabulary, workers: int) -> bytes:
+def _learn(
+    sizes: dict[Block, int], characters: set[str], vocabulary: Vocabulary, workers: int
+) -> bytes:
     jobs = zip(sizes, draw_lines(list(sizes.values()), vocabulary.sample), strict=True)
     list(progress(parallel_map(store_units, jobs, workers), "sampling", "blocks", len(sizes)))
     lines = (line for block in sizes for line in take(block.units).splitlines())
-    return learn_pieces(lines, vocabulary.size, vocabulary.sample)
+    return learn_pieces(lines, vocabulary.size, characters=characters)
 
 
 def _encode(encoder: Encoder, blocks: list[Block], workers: int) -> Counter[str]:
@@ -210,4 +220,4 @@ def adopt(source: Path, run_folder: Path, langs: tuple[str | None, str | None]) 
         shutil.copytree(source, data_bin, copy_function=shutil.copyfile)
         data_bin.chmod(0o755)
         facts = CorpusFacts.of(source)
-        CorpusFacts(*langs, facts.normaliser, facts.context_turns).save(data_bin)
+        replace(facts, source_lang=langs[0], target_lang=langs[1]).save(data_bin)

@@ -3,7 +3,7 @@
 import logging
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fairseq_mmi_nat.evaluation import (
     AdversarialData,
@@ -53,6 +53,7 @@ def report(
 ) -> Evaluation:
     check_baseline(settings.baseline, names)
     split, count = settings.split, settings.lines
+    scoring = replace(settings.scoring, tokenize=run.tokenizer(settings.scoring.tokenize))
     sources = run.sources(split)[:count]
     contexts, references = (run.lines(split, lang)[:count] for lang in run.langs)
     training = _training_sample(run) if settings.adversarial_contexts else []
@@ -74,7 +75,7 @@ def report(
             texts[part] = kept[: len(inputs)]
         outputs[name], training_replies[name] = [texts[split]], texts["train-sample"]
         if name in SWEEPS:
-            scorer = Scorer(references[:SWEEP_LINES], settings.scoring)
+            scorer = Scorer(references[:SWEEP_LINES], scoring)
             sweep += _sweep(name, Trials(hub, sources[:SWEEP_LINES]), scorer)
         if hub.options().eq7_lambda or hub.options().ngram_lm:
             explanations += _explain(name, hub, sources[:EXPLAINED_LINES], contexts)
@@ -91,7 +92,7 @@ def report(
         contexts,
         baseline=baseline,
         adversarial=adversarial,
-        options=settings.scoring,
+        options=scoring,
     )
     write_lines(run.folder / "results.json", [evaluation.to_json()])
     title = settings.title or f"{run.folder.resolve().name}: {split} set"

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import read_lines
 from fairseq_mmi_nat.text import COUNTS_FILE, CorpusFacts, TextCodec
+from fairseq_mmi_nat.tokenizers import AUTO, choose_tokenizer
+from fairseq_mmi_nat.writing import composed
 
 TEXT_FOLDER = "text"
 AVERAGE = "checkpoint_average.pt"
@@ -113,9 +114,15 @@ class Run:
         """One side of the valid or test set: as it came, or else rebuilt from its tokens."""
         path = self.data_bin / TEXT_FOLDER / f"{split}.{lang}"
         if path.exists():
-            return list(read_lines(path))
+            lines = path.read_bytes().decode(errors="replace").removesuffix("\n").split("\n")
+            return [composed(line).rstrip("\r") for line in lines]  # early runs may hold a NUL
         rows = self._token_ids(split, lang)
         return [self.codec.decode([self.dictionary[token] for token in row]) for row in rows]
+
+    def tokenizer(self, asked: str) -> str:
+        """By the whole valid set, so that all of a run's figures count the same tokens."""
+        has_valid = asked == AUTO and any(self.data_bin.glob("valid.*.idx"))
+        return choose_tokenizer(asked, self.lines("valid", self.langs[1])) if has_valid else asked
 
     def training_targets(self, distilled: bool) -> np.ndarray:
         """All their token ids in a row, each sentence ending in </s>."""

@@ -2,20 +2,27 @@
 
 import io
 import logging
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
+from itertools import chain
 
 import numpy as np
+import regex
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import UNKNOWN_WORD
+from fairseq_mmi_nat.text import LONE_UNKNOWN_WORD, with_stand_ins
+from fairseq_mmi_nat.writing import WORD_CHARACTER
 
 logger = logging.getLogger(__name__)
 
-# Words with their inner apostrophes, or runs of one other mark. No piece spans two of these.
-UNIT = re.compile(r"(?:(?<!\S)['’])?[^\W_]+(?:['’][^\W_]+)*|(\S)\1*")
+# Words with their inner apostrophes, or runs of one other sign. No piece spans two of these.
+UNIT = regex.compile(
+    rf"(?:(?<!\S)['’])?{WORD_CHARACTER}+(?:['’]{WORD_CHARACTER}+)*|(\X)\1*", regex.DOTALL
+)
 UNIT_BORDER = "||||"
+LONGEST_UNIT = 1000  # SentencePiece aborts on one of 65,536 characters
+ALPHABET = 500
+"""Characters beyond this many come on top of the size asked for, or Chinese would have no words."""
 
 
 def draw_lines(block_sizes: list[int], sample: int) -> Iterator[np.ndarray]:
@@ -38,33 +45,68 @@ def in_units(normalised: Iterable[str]) -> Iterator[str]:
 
     @cache
     def bordered(word: str) -> str:
-        return UNIT_BORDER.join(unit[0] for unit in UNIT.finditer(word))
+        units = (unit[0][:LONGEST_UNIT] for unit in UNIT.finditer(word))
+        # A bar would run into the border. It stays a piece of its own.
+        return UNIT_BORDER.join(unit for unit in units if "|" not in unit)
 
     for line in normalised:
-        yield " ".join(map(bordered, line.replace(UNKNOWN_WORD, " ").rstrip().split(" ")))
+        yield " ".join(map(bordered, _learnable(line).rstrip(" ").split(" ")))
 
 
-def learn_pieces(lines_in_units: Iterator[bytes], size: int, sample: int) -> bytes:
+def _learnable(normalised: str) -> str:
+    return (
+        normalised
+        if normalised.isascii()
+        else with_stand_ins(LONE_UNKNOWN_WORD.sub("", normalised))
+    )
+
+
+def characters_of(normalised: list[str]) -> set[str]:
+    return set("".join(map(_learnable, normalised))) - {" "}
+
+
+def learn_pieces(
+    lines_in_units: Iterator[bytes], size: int, sample: int = 0, characters: Collection[str] = ()
+) -> bytes:
+    """Each of `characters` becomes a piece, also one that the lines lack."""
     from sentencepiece import SentencePieceTrainer
 
-    logger.info(f"learning up to {size} sub-words")
+    more = max(0, len(characters) - ALPHABET)
+    on_top = f", and {more} more since the text has {len(characters)} characters" if more else ""
+    logger.info(f"learning up to {size} sub-words{on_top}")
     model = io.BytesIO()
     try:
         SentencePieceTrainer.train(
-            sentence_iterator=lines_in_units,
+            sentence_iterator=chain(lines_in_units, map(str.encode, sorted(characters))),
             model_writer=model,
             model_type="bpe",  # the unigram model splits frequent words such as "It's"
-            vocab_size=size,
+            vocab_size=size + more,
             hard_vocab_limit=False,
             input_sentence_size=sample,
-            character_coverage=0.9999,
+            max_sentence_length=2**30,
+            normalization_rule_name="identity",
+            character_coverage=1.0,
             split_by_unicode_script=False,
             pretokenization_delimiter=UNIT_BORDER,
             minloglevel=2,
         )
     except RuntimeError as error:
         reason = str(error).rsplit("] ", 1)[-1].strip()
-        raise UserError(
-            f"SentencePiece refused the text ({reason}): raise --vocab-size or --sample"
-        ) from error
+        raise UserError(f"SentencePiece refused the text ({reason}): raise --vocab-size") from error
     return model.getvalue()
+
+
+def keep_only(model: bytes, used: Collection[str]) -> tuple[bytes, list[str]]:
+    """Return a model that gives smaller pieces in place of unused ones, and its characters.
+
+    Many pieces were only steps on the way to longer ones, and no dictionary would know them.
+    """
+    from sentencepiece import sentencepiece_model_pb2 as schema
+
+    proto, characters = schema.ModelProto.FromString(model), []  # type: ignore[attr-defined]
+    for entry in proto.pieces:
+        if len(entry.piece) == 1:
+            characters.append(entry.piece)
+        elif entry.type == entry.NORMAL and entry.piece not in used:
+            entry.type = entry.UNUSED
+    return proto.SerializeToString(), characters

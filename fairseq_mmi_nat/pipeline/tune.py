@@ -7,7 +7,7 @@ from typing import Any
 
 from fairseq_mmi_nat.decoding.options import PATH_FLAGS, DecodingOptions
 from fairseq_mmi_nat.decoding.stages import RANKING_ONLY
-from fairseq_mmi_nat.evaluation import Scorer
+from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.models.backward import COUNTS
 from fairseq_mmi_nat.pipeline.fluency import Fluency, find_judge
@@ -18,6 +18,7 @@ from fairseq_mmi_nat.pipeline.systems import GRIDS, Flags, as_arguments, find_sy
 from fairseq_mmi_nat.pipeline.trials import Trials
 from fairseq_mmi_nat.progress import progress
 from fairseq_mmi_nat.records import read_record, write_record
+from fairseq_mmi_nat.tokenizers import AUTO
 
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
@@ -112,7 +113,9 @@ def tune_weights(
     return Tuned({**fixed, **weights}, metric, trials.size, history[0], score)
 
 
-def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> Tuned:
+def tune(
+    run: Run, name: str, flags: Sequence[str], metric: str, lines: int, tokenizer: str = AUTO
+) -> Tuned:
     """Generation flags among `flags` stay as given."""
     import_plugins(flags)
     system = find_system(name)
@@ -133,7 +136,8 @@ def tune(run: Run, name: str, flags: Sequence[str], metric: str, lines: int) -> 
     pick = partial(pick_lines, count=lines, spread=metric == READER and not options.source_orders)
     sources = pick(run.sources("valid"))
     turns, references = (pick(run.lines("valid", lang)) for lang in run.langs)
-    scorer, more = Scorer(references, sources=turns if metric == READER else None), None
+    scoring = ScoringOptions(run.tokenizer(tokenizer))
+    scorer, more = Scorer(references, scoring, turns if metric == READER else None), None
     if metric == READER:
         if backward_model == COUNTS and (options.mmi_lambda or options.token_mmi_weight):
             names.append("echo_discount")

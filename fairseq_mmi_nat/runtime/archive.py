@@ -12,7 +12,7 @@ import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
 
-PACK_FORMAT = 1
+PACK_FORMAT = 2  # 1 has no text edition among its facts
 MANIFEST = "mmi-pack.json"
 _FIRST_NAME = 30  # where a zip file holds its first member's name
 _NUMBERS = ("<u2", "<i4", "<i8", "<f4")

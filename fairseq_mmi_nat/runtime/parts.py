@@ -33,7 +33,8 @@ class Parts:
         self.about, self.symbols = pack.about, pack.symbols
         self.outputs, self.shortlist = pack.outputs, pack.shortlist
         self.counts, self.lexical_unigram = pack.counts, pack.lexical_unigram
-        self.codec = TextCodec(pack.sentencepiece, pack.about.facts.normaliser)
+        facts = pack.about.facts
+        self.codec = TextCodec(pack.sentencepiece, facts.normaliser, facts.text_edition)
         self.networks = {name: open_network(x, threads) for name, x in pack.networks.items()}
         self.lm = lm
         self.bans = np.array([-np.inf if is_special(*x) else 0 for x in enumerate(pack.symbols)])

@@ -1,6 +1,7 @@
 """What `--data` names: its files, its languages, and what the plan needs to know of it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,6 +12,7 @@ from fairseq_mmi_nat.pipeline.objectives import is_dialogue
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.records import read_record, write_record
 from fairseq_mmi_nat.training.stages import MARKS
+from fairseq_mmi_nat.writing import sample_text, unsegmented_writing
 
 Langs = tuple[str, str]
 
@@ -18,7 +20,9 @@ SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
     ("valid", "validation", "val", "dev"), "valid"
 )
 USUAL_LANGS = (("src", "tgt"), ("src", "trg"), ("source", "target"))
-RAW_FORMATS = {".jsonl": "jsonl", ".json": "jsonl", ".tsv": "tsv", ".srt": "subtitles"}
+RAW_FORMATS = {".jsonl": "jsonl", ".json": "jsonl", ".tsv": "tsv", ".csv": "csv"} | dict.fromkeys(
+    (".srt", ".vtt", ".ass"), "subtitles"
+)
 JUDGED_PAIRS = 5000  # to tell dialogue from translation
 BYTES_A_TOKEN = 4
 MOST_HELD_OUT, FEWEST_PAIRS = 1000, 20
@@ -137,6 +141,7 @@ class Survey:
     target_lang: str
     has_test: bool
     tokenised: bool  # an adopted data-bin, without a sub-word model of ours
+    unspaced: bool = False  # spaces do not give the targets' words
 
     @classmethod
     def of_text(cls, text: Text, encoding: str) -> "Survey":
@@ -144,22 +149,24 @@ class Survey:
         pairs, size = max(map(_lines_and_bytes, text.files["train"]), key=lambda found: found[1])
         if pairs < FEWEST_PAIRS and text.missing or not first:
             raise UserError(f"{text.files['train'][0]} has {len(first)} lines: give more pairs")
-        dialogue = is_dialogue(*zip(*first, strict=True))
+        sources, targets = zip(*first, strict=True)
+        dialogue, unspaced = is_dialogue(sources, targets), _is_unspaced(targets)
         has_test = "test" in (*text.files, *text.missing)
-        return cls(dialogue, pairs, size // BYTES_A_TOKEN, text.langs[1], has_test, False)
+        return cls(dialogue, pairs, size // BYTES_A_TOKEN, text.langs[1], has_test, False, unspaced)
 
     @classmethod
     def of_data_bin(cls, run: Run, langs: Langs) -> "Survey":
         sides = [run.binarised("train", lang) for lang in langs]
         rows = range(min(len(sides[0]), JUDGED_PAIRS))
-        texts = (
+        sources, targets = (
             [run.codec.decode([run.dictionary[token] for token in side[row][:-1]]) for row in rows]
             for side in sides
         )
         tokens = max(int(side.sizes.sum()) for side in sides)
         has_test = any(run.data_bin.glob("test.*.idx"))
         tokenised = not run.codec.sentencepiece
-        return cls(is_dialogue(*texts), len(sides[0]), tokens, langs[1], has_test, tokenised)
+        dialogue, unspaced = is_dialogue(sources, targets), _is_unspaced(targets)
+        return cls(dialogue, len(sides[0]), tokens, langs[1], has_test, tokenised, unspaced)
 
     @classmethod
     def stored(cls, run: Run) -> "Survey":
@@ -175,9 +182,15 @@ class Survey:
         return max(1, min(MOST_HELD_OUT, self.pairs // 20))
 
 
+def _is_unspaced(lines: Sequence[str]) -> bool:
+    return unsegmented_writing(sample_text(lines)) is not None
+
+
 def _lines_and_bytes(path: Path) -> tuple[int, int]:
     """Whatever the file ends with, its last line counts once."""
-    lines, size, last = 0, 0, b""
+    counts, size, last = Counter[bytes](), 0, b""
     for last in read_blocks(path):
-        lines, size = lines + last.count(b"\n"), size + len(last)
-    return lines - last[len(last.rstrip(b"\r\n\t \0")) :].count(b"\n") + bool(size), size
+        counts.update({end: last.count(end) for end in (b"\n", b"\r")})
+        size += len(last)
+    end = b"\n" if counts[b"\n"] > 1 else max(counts, key=counts.__getitem__, default=b"\n")
+    return counts[end] - last[len(last.rstrip(b"\r\n\t \0")) :].count(end) + bool(size), size

@@ -214,7 +214,7 @@ class Plan:
         words = ["--systems", ",".join(self.names), "--reuse"]
         if recipe.recipe == DIALOGUE:
             words += ["--adversarial", str(ADVERSARIAL_CONTEXTS)]
-        if recipe.recipe == TRANSLATION:  # as other NAT papers score
+        if recipe.recipe == TRANSLATION and not survey.unspaced:  # as other NAT papers score
             lang = "en" if survey.target_lang == "tgt" else survey.target_lang
             words += ["--tokenized-bleu", "none" if survey.tokenised else lang]
             words += ["--compound-split"] * (lang == "de")

@@ -1,0 +1,140 @@
+"""What the fields of records and the columns of tables are called."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from fairseq_mmi_nat.corpora.turns import Reading
+
+ONE_CONVERSATION = "none"
+"""As --conversation-field: the file is one conversation."""
+
+_KINDS_OF_TALK = (
+    "conversation",
+    "conv",
+    "dialogue",
+    "dialog",
+    "chat",
+    "session",
+    "thread",
+    "ticket",
+)
+USUAL_NAMES = {
+    "messages_field": (
+        *("messages", "conversations", "conversation", "dialogue", "dialog", "dialogues"),
+        *("turns", "utterances", "contents", "chatmessages", "chat", "chats", "data"),
+    ),
+    "role_field": (
+        *("role", "from", "speaker", "sender", "author", "sendername", "authorname"),
+        *("speakerid", "senderid", "authorid", "who", "character", "user", "username", "name"),
+    ),
+    "text_field": ("content", "text", "value", "utterance", "message", "parts", "body", "msg"),
+    "conversation_field": (
+        *(kind + ending for ending in ("id", "no", "number", "") for kind in _KINDS_OF_TALK),
+        *("caseid", "roomid", "channelid", "room", "channel"),
+    ),
+}
+_TIMES = (
+    "timestamp",
+    "timestampms",
+    "createdat",
+    "createtime",
+    "sentat",
+    "datetime",
+    "time",
+    "date",
+    "ts",
+)
+_PAIRS = [
+    ("source", "target"),
+    ("src", "tgt"),
+    ("input", "output"),
+    ("question", "answer"),
+    *((a, b) for a in ("context", "prompt", "message") for b in ("response", "reply")),
+]
+_SOURCES = (
+    *("source", "src", "prompt", "question", "query", "input", "message", "context", "request"),
+    *("user", "human", "customer", "post", "q", "questions", "问题", "質問", "frage", "pregunta"),
+)
+_TARGETS = (
+    *("target", "tgt", "trg", "response", "answer", "reply", "completion", "output", "assistant"),
+    *("bot", "gpt", "agent", "a", "answers", "回答", "答案", "antwort", "respuesta"),
+)
+_NO_PART_OF_A_NAME = re.compile(r"[\s_\"\ufeff-]")
+
+
+def plain(name: str) -> str:
+    """`Conversation ID` and `conversation_id` are one name."""
+    return _NO_PART_OF_A_NAME.sub("", name).casefold()
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Which of a record's keys holds what, where one does."""
+
+    messages: str | None
+    role: str | None
+    text: str | None
+    conversation: str | None
+    time: str | None
+    pair: tuple[str, ...] | None
+    """The source, in one key or two, and then the target."""
+
+
+class FieldFinder:
+    """A flag at its default stands for all the usual names, and otherwise for its own alone."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.reading = reading
+        self.given = [
+            name for name in USUAL_NAMES if getattr(reading, name) != getattr(Reading, name)
+        ]
+        self.among = lru_cache(maxsize=1024)(self._among)
+
+    def _among(self, keys: tuple[str, ...]) -> Fields:
+        spelt = {plain(key): key for key in reversed(keys)}
+
+        def first(names: Iterable[str]) -> str | None:
+            for name in names:
+                if name in keys:
+                    return name
+                if (key := spelt.get(plain(name))) is not None:
+                    return key
+            return None
+
+        found = {
+            flag: first([getattr(self.reading, flag)] if flag in self.given else names)
+            for flag, names in USUAL_NAMES.items()
+        }
+        if found["conversation_field"] == found["text_field"]:
+            found["conversation_field"] = None
+        langs = (self.reading.source_lang, self.reading.target_lang)
+        candidates: list[tuple[str | None, ...]]
+        if self.reading.columns:
+            candidates = [tuple(first([name]) for name in self.reading.columns)]
+        elif {"role_field", "text_field"} & set(self.given) or {"role", "content"} <= set(spelt):
+            candidates = []
+        else:
+            task, target = first(["instruction"]), first(_TARGETS)
+            candidates = [(task, first(["input", "context"]), target), (task, target)]
+            candidates += [tuple(first([name]) for name in pair) for pair in (langs, *_PAIRS)]
+            candidates.append((first(_SOURCES), target))
+        pair: Any = next((keys for keys in candidates if None not in keys), None)
+        messages, role, text, conversation = found.values()
+        return Fields(messages, role, text, conversation, first(_TIMES), pair)
+
+
+def listed(keys: Iterable[str]) -> str:
+    return ", ".join(f"{key!r:.30}" for key in list(keys)[:12]) or "none"
+
+
+def flattened(record: Mapping[str, Any]) -> dict[str, Any]:
+    """With the fields of inner objects too, as `outer.inner`."""
+    return dict(record) | {
+        f"{outer}.{inner}": value
+        for outer, part in record.items()
+        if isinstance(part, dict)
+        for inner, value in part.items()
+    }

@@ -1,0 +1,88 @@
+"""ParlAI's two text formats: `1 text<tab>reply`, as in Persona-Chat, and `text:…<tab>labels:…`."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairseq_mmi_nat.corpora.inputs import find_files, numbered_lines
+from fairseq_mmi_nat.corpora.turns import Reading, Turn
+from fairseq_mmi_nat.errors import UserError
+
+HINT = "parlai lines are a number, a turn, a tab and its reply, or fields such as text: and labels:"
+_NUMBERED = re.compile(r"(\d+)(?:[ \t]|$)")
+_PERSONA = re.compile(r"\s*(?:your|(?:your )?partner['’]s|their) persona ?:", re.IGNORECASE)
+_SILENCE = re.compile(r"__silence__|<silence>|api_call\b.*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Example:
+    opens: bool
+    text: str
+    labels: str
+    """Replies between bars, of which the first is taken."""
+
+
+def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
+    return [(path,) for path in find_files(inputs, ["*.txt"])]
+
+
+def _examples(path: Path, reading: Reading) -> Iterator[_Example]:
+    done, last = True, 0
+    for number, line in numbered_lines(path, reading.stream_encoding):
+        line = line.lstrip(" ")
+        if not line.strip():
+            continue
+        if start := _NUMBERED.match(line):
+            text, labels, *_ = f"{line[start.end() :]}\t".split("\t")
+            yield _Example(int(start[1]) != last + 1 or not last, text, labels)
+            last = int(start[1])
+            continue
+        cells = (cell.partition(":") for cell in line.split("\t"))
+        fields = {name.strip().lower(): value for name, colon, value in cells if colon}
+        labels = fields.get("labels", fields.get("eval_labels", ""))
+        if "text" not in fields and not labels:
+            raise UserError(f"{path}, line {number}, has neither a number nor text: before it")
+        yield _Example(done, fields.get("text", ""), labels)
+        done = fields.get("episode_done", "").strip().lower() in ("true", "1")
+
+
+def _episodes(examples: Iterator[_Example]) -> Iterator[list[_Example]]:
+    episode: list[_Example] = []
+    for example in examples:
+        if example.opens and episode:
+            yield episode
+            episode = []
+        episode.append(example)
+    if episode:
+        yield episode
+
+
+def _speeches(episode: list[_Example], reading: Reading) -> Iterator[str]:
+    """An empty one stands for silence."""
+    for example in episode:
+        lines = [line for line in example.text.split("\\n") if line.strip()]
+        said = [line for line in lines if not _PERSONA.match(line)]
+        # What stands before a turn, or has no reply before the end, only sets the scene.
+        is_turn = bool(example.labels.strip() or said and example is episode[-1])
+        reading.skipped["personas and other lines of background"] += len(lines) - bool(
+            said and is_turn
+        )
+        if is_turn:
+            yield said[-1] if said else ""
+            yield example.labels.partition("|")[0].replace("\\n", " ")
+
+
+def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
+    (path,) = files
+    for episode in _episodes(_examples(path, reading)):
+        texts = [
+            ""
+            if _SILENCE.fullmatch(text.strip())
+            else text.replace("__PIPE__", "|").replace("\\t", " ")
+            for text in _speeches(episode, reading)
+        ]
+        group = "\t".join(texts)  # the same talk with other personas falls in the same part
+        for before, text in zip(["", *texts], texts, strict=False):
+            if text.strip():
+                yield Turn(text, group, opens=not before.strip())

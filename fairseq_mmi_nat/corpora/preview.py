@@ -1,0 +1,51 @@
+"""`extract --preview`: a few pairs, and a few of each kind that was dropped."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from fairseq_mmi_nat.corpora.pairs import Pair, PairRules, judge_pairs
+from fairseq_mmi_nat.corpora.turns import Turn
+
+JUDGED_PAIRS = 50_000
+SHOWN_KEPT, SHOWN_DROPPED, SHOWN_CHARACTERS = 6, 2, 200
+
+
+def _printable(text: str) -> str:
+    """The end is shown, since that is the turn which is answered."""
+    text = text if len(text) <= SHOWN_CHARACTERS else f"…{text[-SHOWN_CHARACTERS:]}"
+    return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+
+
+class Preview:
+    def __init__(self, turns: Iterable[Turn], rules: PairRules) -> None:
+        self.kept: list[Pair] = []
+        self.dropped: Counter[str] = Counter()
+        self.examples: dict[str, list[Pair]] = {}
+        judged = judge_pairs(turns, rules)
+        for pair, fault in islice(judged, JUDGED_PAIRS):
+            if not fault:
+                self.kept.append(pair)
+                continue
+            self.dropped[fault] += 1
+            if self.dropped[fault] <= SHOWN_DROPPED:
+                self.examples.setdefault(fault, []).append(pair)
+        self.is_whole = next(judged, None) is None
+
+    def lines(self, skipped: Counter[str]) -> Iterator[str]:
+        """The first pairs show how turns follow each other, and the rest are spread out."""
+        if not self.is_whole:
+            yield f"Of the first {JUDGED_PAIRS:,} pairs:"
+        half = SHOWN_KEPT // 2
+        first, rest = self.kept[:half], self.kept[half:]
+        spread = rest[::-1][:: max(1, len(rest) // half)][:half][::-1]
+        sections = {f"kept: {len(self.kept):,}": first + spread}
+        for fault, count in self.dropped.most_common():
+            sections[f"dropped, {fault}: {count:,}"] = self.examples[fault]
+        for title, pairs in sections.items():
+            yield f"Pairs {title}"
+            for pair in pairs:
+                yield f"  source  {_printable(pair.source)}\n  target  {_printable(pair.target)}\n"
+        for what, count in (+skipped).most_common():
+            yield f"Left out before pairing, {what}: {count:,}"
