@@ -94,14 +94,12 @@ class _Input:
                 remedy = f"{roles}: name the field that tells speakers apart with --role-field"
             elif not dropped:
                 remedy += ", and check --conversation-field"
-        elif other := self.other_format(path):
-            remedy = other
         elif dropped:
-            remedy = "see them with --preview, and check the input and flags"
-        elif path.is_file() and not path.stat().st_size:
-            remedy = f"{path} is empty"
+            remedy = self.other_format(path) or "see them with --preview, and check the flags"
         else:
-            remedy = f"check --format, since {self.reader.HINT}"
+            is_empty = path.is_file() and not path.stat().st_size
+            seems = f"{path} is empty" if is_empty else self.other_format(path) or "check --format"
+            remedy = f"{self.reader.HINT}; {seems}"
         if dropped:
             return UserError(f"every pair was dropped ({_tally(dropped)}); {remedy}")
         left_out = f" (left out: {_tally(reading.skipped)})" if reading.skipped.total() else ""

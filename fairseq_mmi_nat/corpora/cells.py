@@ -74,7 +74,7 @@ def _row_with_breaks(ahead: deque[Line]) -> tuple[list[str], int] | None:
     except csv.Error:
         return None
     widths = [line.count("\t") + 1 for _, line in islice(ahead, reader.line_num) if line.strip()]
-    are_rows_themselves = len(widths) > 1 and min(widths) >= len(cells)
+    are_rows_themselves = len(widths) > 1 and min(widths) == max(widths) >= len(cells)
     if len(cells) < 2 or are_rows_themselves or not any("\t" in c or "\n" in c for c in cells):
         return None
     return cells, reader.line_num

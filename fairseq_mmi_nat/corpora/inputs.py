@@ -101,7 +101,9 @@ def read_document(path: Path, encoding: str | None, among: list[str] | None = No
 def _guess(data: bytes, among: list[str] | None) -> str:
     detector = import_extra("charset_normalizer", "corpora")
     # Rules and separators look like noise to it, so ask for the best guess however poor.
-    best = detector.from_bytes(data, cp_isolation=among, threshold=math.inf).best()
-    if best is None:
+    guesses = detector.from_bytes(data, cp_isolation=among, threshold=math.inf)
+    # Emoji and Khmer look like noise too, but nothing is UTF-8 by chance, unless it has NULs.
+    utf8 = (g for g in guesses if "utf_8" in g.could_be_from_charset and b"\0" not in data)
+    if (best := next(utf8, None) or guesses.best()) is None:
         raise UnicodeError
     return str(best)

@@ -225,14 +225,14 @@ def test_jsonl_merges_messages_and_keeps_the_replying_role(extract):
     assert len(extract.pairs("jsonl", path, "--reply-role", "any")) == 3
     assert "--reply-role" in extract.error("jsonl", path, "--reply-role", "bot")
     assert "only 'role', 'content'" in extract.error("jsonl", path, "--role-field", "from")
-    assert "line 1, is not JSON" in extract.error("jsonl", extract.write("b.jsonl", "[\n{}\n]"))
+    assert "line 3, is not JSON" in extract.error("jsonl", extract.write("b.jsonl", "[\n{}\n{}]"))
 
 
 def test_jsonl_with_a_message_a_line(extract):
     rows = [(1, "a", "One?"), (1, "b", "Two."), (2, "a", "Three?"), (2, "b", "Four.")]
-    lines = [json.dumps({"chat": chat, "who": who, "text": text}) for chat, who, text in rows]
+    lines = [json.dumps({"nr": chat, "who": who, "text": text}) for chat, who, text in rows]
     arguments = [extract.write("a.jsonl", "\n".join(lines)), "--role-field", "who"]
     arguments += ["--text-field", "text", "--reply-role", "any"]
     assert "--conversation-field" in extract.error("jsonl", *arguments)
-    pairs = extract.pairs("jsonl", *arguments, "--conversation-field", "chat")
+    pairs = extract.pairs("jsonl", *arguments, "--conversation-field", "nr")
     assert pairs == [("One?", "Two."), ("Three?", "Four.")]

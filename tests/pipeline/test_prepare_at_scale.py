@@ -8,6 +8,7 @@ import sys
 from itertools import count, islice
 from pathlib import Path
 
+import numpy as np
 import pytest
 from sentencepiece import SentencePieceTrainer
 
@@ -78,7 +79,11 @@ def assert_as_fairseq_preprocess(run, splits, folder, *flags, known=None):
 @pytest.mark.parametrize("flags", [[], ["--normalise", "opus-lower"]])
 def test_sub_words_are_binarised_as_fairseq_does(tmp_path, flags):
     prepare(tmp_path, SPLITS, "--workers", 1, *flags)
-    assert_as_fairseq_preprocess(tmp_path, SPLITS, tmp_path / "stock")
+    own = tmp_path / "data-bin/dict.src.txt"  # fairseq's would lack the characters of count 0
+    assert_as_fairseq_preprocess(tmp_path, SPLITS, tmp_path / "stock", f"--srcdict={own}")
+    run = Run.open(tmp_path)
+    ids = np.concatenate([row for lang in run.langs for row in run.binarised("train", lang)])
+    assert np.bincount(ids, minlength=len(run.dictionary))[4:].tolist() == run.dictionary.count[4:]
 
 
 def test_a_word_list_too_large_for_16_bits_is_binarised_as_fairseq_does(tmp_path):
@@ -143,7 +148,7 @@ def test_the_sample_is_spread_over_the_blocks():
 
 def test_units_keep_contractions_and_part_marks():
     lines = ["It's 'em, (a_b)...!", "a\u2047b \u2047", "\u2047"]
-    expected = ["It's 'em||||, (||||a||||_||||b||||)||||...||||!", "a b", ""]
+    expected = ["It's 'em||||, (||||a||||_||||b||||)||||...||||!", "a||||\u2047||||b", ""]
     assert list(in_units(lines)) == expected
 
 
