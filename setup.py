@@ -51,6 +51,7 @@ setup(
         "omegaconf>=2.3.0,<2.4",
         "sacrebleu>=2.4,<3",
         "onnx>=1.17",
+        "protobuf",  # to edit SentencePiece's model
         "scikit-learn>=1.4",
         "scipy",
         "jinja2>=3",

@@ -17,12 +17,15 @@ LINE = {
     "iwslt": WORDS.format,
     "parallel": WORDS.format,
     "tsv": lambda n: f"{WORDS.format(n)}\t{WORDS.format(n)}",
+    "csv": lambda n: f'{n // 10},{"ab"[n % 2]},"{WORDS.format(n)}"',
+    "parlai": lambda n: f"1 {WORDS.format(n)}\t{WORDS.format(n)}",
     "jsonl": lambda n: json.dumps(
         [{"role": role, "content": WORDS.format(n)} for role in ("user", "assistant")]
     ),
 }
 CASES = [
-    *([name] for name in LINE),
+    *([name] for name in LINE if name != "csv"),
+    ["csv", "--conversation-field", "1", "--role-field", "2", "--text-field", "3"],
     ["lines", "--normalise", "li2016"],
     ["tsv", "--split", "valid=2000,test=2000,train=rest"],
 ]

@@ -17,7 +17,7 @@ JUDGED_LINES = 50
 MOST_LINES_IN_A_CELL = 200
 """Among tabs, where a quotation mark that never closes is ordinary text."""
 
-_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+_QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 Line = tuple[int, str]
@@ -36,7 +36,8 @@ def likeliest_delimiter(lines: list[str]) -> str:
         in_prose = sum(cell.startswith(" ") for cell in later) / max(len(later), 1)
         return max(widths.values(), default=0) / max(sum(map(bool, rows)), 1), -in_prose
 
-    return max(DELIMITERS, key=fit)
+    best = max(DELIMITERS, key=fit)
+    return best if fit(best)[0] else ","
 
 
 def _csv_rows(lines: Iterable[Line], delimiter: str, path: Path) -> Iterator[Row]:

@@ -3,7 +3,7 @@
 import math
 import sqlite3
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
@@ -45,10 +45,10 @@ def _seconds(time: Any) -> float | None:
         return float(time) if EARLIEST_TIME < float(time) < math.inf else None
     except (TypeError, ValueError, OverflowError):
         try:
-            moment = datetime.fromisoformat(str(time).strip())
+            moment = datetime.fromisoformat(str(time).strip().replace("Z", "+00:00"))
         except ValueError:
             return None
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
 
 
 def make_message(role: Any, content: Any, time: Any = None) -> Message:

@@ -10,7 +10,7 @@ from fairseq_mmi_nat.corpora.turns import Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
 HINT = "parlai lines are a number, a turn, a tab and its reply, or fields such as text: and labels:"
-_NUMBERED = re.compile(r"(\d+)(?:[ \t]|$)")
+_NUMBERED = re.compile(r"(\d+)(?:\s|$)")
 _PERSONA = re.compile(r"\s*(?:your|(?:your )?partner['’]s|their) persona ?:", re.IGNORECASE)
 _SILENCE = re.compile(r"__silence__|<silence>|api_call\b.*", re.IGNORECASE)
 
@@ -42,7 +42,9 @@ def _examples(path: Path, reading: Reading) -> Iterator[_Example]:
         fields = {name.strip().lower(): value for name, colon, value in cells if colon}
         labels = fields.get("labels", fields.get("eval_labels", ""))
         if "text" not in fields and not labels:
-            raise UserError(f"{path}, line {number}, has neither a number nor text: before it")
+            raise UserError(
+                f"{path}, line {number}, is not ParlAI's text: start it with a number, or with text:"
+            )
         yield _Example(done, fields.get("text", ""), labels)
         done = fields.get("episode_done", "").strip().lower() in ("true", "1")
 

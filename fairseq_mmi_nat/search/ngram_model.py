@@ -112,7 +112,9 @@ def _check_vocabulary(model: NgramModel, path: Path, vocabulary: Sequence[str]) 
             "estimate it on the run's sub-words, as mmi-nat lm does"
         )
     # A joint dictionary holds the source language too, so half of it may rightly be absent.
-    if model.foreign_words or len(shared) < len(symbols) / 4:
+    # That language's single characters, which may be thousands, do not count against the model.
+    longer = [sum(len(word) > 1 for word in side) for side in (shared, symbols)]
+    if model.foreign_words or (len(shared) < len(symbols) / 4 and longer[0] <= longer[1] / 4):
         logger.warning(
             f"{path} matches the run in part: the run knows {len(shared)} of its {words} words, "
             f"and {len(symbols) - len(shared)} of the run's {len(symbols)} are scored as <unk>"
