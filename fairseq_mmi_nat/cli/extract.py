@@ -89,7 +89,8 @@ class _Input:
         path, reading = self.files[0][0], self.reading
         roles = f"the roles are {listed(reading.roles)}" if reading.roles else ""
         if OTHER_ROLE in dropped or roles and not dropped:
-            remedy = f"{roles}: name the one that answers with --reply-role, or give it {ANY_ROLE}"
+            remedy = f"{roles}: name the one that answers with --reply-role"
+            remedy += f", or give it {ANY_ROLE}" if dropped else ""
             if len(reading.roles) == 1:
                 remedy = f"{roles}: name the field that tells speakers apart with --role-field"
             elif not dropped:

@@ -25,6 +25,11 @@ _KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 _HANGUL = regex.compile(r"\p{Hangul}")
 _OTHER_LETTER = regex.compile(r"(?![\p{Latin}\p{Common}])\p{L}")
 _WORD = regex.compile(rf"{UNSPACED}|[\p{{L}}\p{{M}}]+")
+_LATIN = r"[\p{Latin}\d][\p{Latin}\x20-\x7e’…]{0,300}"
+_IN_ONE_LINE = regex.compile(
+    rf"(?P<before>.{{0,200}}(?:\p{{L}}(?<!\p{{Latin}})|[。？！؟])[.?!]?)[\s/|]+(?P<latin>{_LATIN})"
+    rf"|(?P<latin>{_LATIN}?)[\s/|]+(?P<after>(?!\p{{Latin}})\p{{L}}.*)"
+)
 
 Sides = tuple[list[Line], list[Line]]
 """A cue's lines in the first language and in the second."""
@@ -199,10 +204,27 @@ def _find_sides(cues: list[Cue], path: Path, reading: Reading) -> list[Sides] | 
     return _in_one_script(cues, path, reading)
 
 
+def _on_two_lines(cues: list[Cue]) -> list[Cue]:
+    """Part the languages where nearly every cue has both in one line."""
+    found = [
+        _IN_ONE_LINE.fullmatch(cue.lines[0].text) if len(cue.lines) == 1 else None for cue in cues
+    ]
+    phrases = sum(len(match["latin"].split()) > 1 for match in found if match)
+    if sum(map(bool, found)) < NEARLY_ALL * len(cues) or 2 * phrases <= len(cues):
+        return cues
+    return [
+        replace(cue, lines=[cue.lines[0]._replace(text=x) for x in filter(None, match.groups())])
+        if match
+        else cue
+        for cue, match in zip(cues, found, strict=True)
+    ]
+
+
 def one_language(cues: list[Cue], path: Path, reading: Reading) -> list[Cue]:
     """Keep the language that --cue-language names, or the first, if the cues hold two."""
     if reading.cue_language == "all" or not cues:
         return cues
+    cues = _on_two_lines(cues)
     sides = _find_sides(cues, path, reading)
     if sides is None:
         if reading.cue_language:

@@ -1,8 +1,10 @@
 """From chat messages to turns, whichever kind of file held them."""
 
 import math
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from itertools import groupby
 from operator import attrgetter, itemgetter
@@ -16,9 +18,22 @@ from fairseq_mmi_nat.writing import join_text
 
 EARLIEST_TIME = 1e8  # a smaller number is no date, and may be a duration
 TOOL = "tool"
-ASKERS = {"user", "human", "customer", "client", "visitor", "prompter", "usr"}
+ASKERS = {
+    "user",
+    "human",
+    "customer",
+    "client",
+    "visitor",
+    "prompter",
+    "usr",
+    "end-user",
+    "end_user",
+}
 ANSWERERS = {ASSISTANT, "gpt", "chatgpt", "model", "bot", "chatbot", "ai", "bard", "bing", "agent"}
 NOTICES = {"system", "developer", "service"}
+_LOCAL_TIME = re.compile(
+    r"(\d{1,4}[./-]\d\d?[./-]\d{1,4}),? (\d\d?):(\d\d)(?::(\d\d))?(?:\s?([AaPp])[Mm])?"
+)
 _TOOLS = {
     *(tool + ending for tool in (TOOL, "function") for ending in ("", "call", "calls", "use")),
     *(tool + ending for tool in (TOOL, "function") for ending in ("result", "response", "output")),
@@ -26,37 +41,50 @@ _TOOLS = {
 }
 
 
+class When(NamedTuple):
+    """Messages can be put in order if they count on one scale."""
+
+    scale: str = ""
+    number: float = 0.0
+
+
+UNDATED = When()
+
+
 class Message(NamedTuple):
     role: str
     """In lower case. Calls of tools and their results all have the role TOOL."""
     text: str
-    time: float | None = None
+    when: When = UNDATED
 
 
 def is_tool(role: str) -> bool:
     return plain(role) in _TOOLS
 
 
-def _seconds(time: Any) -> float | None:
-    """Other ways to write a date are ambiguous, and then the file's order holds."""
-    if not time:
-        return None
-    try:
-        return float(time) if EARLIEST_TIME < float(time) < math.inf else None
-    except (TypeError, ValueError, OverflowError):
-        try:
-            moment = datetime.fromisoformat(str(time).strip().replace("Z", "+00:00"))
-        except ValueError:
-            return None
-        return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+def when(time: Any, place: Any) -> When:
+    if str(place).strip().isdecimal():
+        return When("place", float(str(place)))
+    if not (text := str(time or "").strip()):
+        return UNDATED
+    with suppress(ValueError):
+        return When("seconds", float(text)) if EARLIEST_TIME < float(text) < math.inf else UNDATED
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+        return When("seconds", moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp())
+    if found := _LOCAL_TIME.fullmatch(text):  # 03/04 is ambiguous, so each day is a scale
+        day, hour, minute, second, half = found.groups()
+        hours = int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
+        return When(day, hours * 3600 + int(minute) * 60 + int(second or 0))
+    return UNDATED
 
 
-def make_message(role: Any, content: Any, time: Any = None) -> Message:
+def make_message(role: Any, content: Any, sent: When = UNDATED) -> Message:
     name = encodable(str("" if role is None else role)).strip().casefold()
     text = "" if is_tool(name) or not name else said(content)
     if is_tool(name) or not text and holds_tool(content):
         name = TOOL
-    return Message(name, text, _seconds(time))
+    return Message(name, text, sent)
 
 
 def _repliers(roles: set[str], wanted: str | None) -> set[str]:
@@ -79,7 +107,7 @@ def chat_turns(messages: Sequence[Message], group: str, reading: Reading) -> Ite
     repliers = _repliers(roles, wanted)
     # A tool works for whoever answers, so it belongs to that turn even if no answer follows.
     owner = min(roles & ANSWERERS or repliers - ASKERS, default=TOOL)
-    opens = True
+    opens, before = True, ""
     for role, run in groupby(spoken, lambda m: owner if m.role == TOOL else m.role):
         texts = []
         for message in run:
@@ -90,8 +118,9 @@ def chat_turns(messages: Sequence[Message], group: str, reading: Reading) -> Ite
             else:
                 reading.skipped["pictures and other messages without text"] += 1
         if texts:
-            yield Turn(join_text(texts), group, opens, is_reply=role in repliers)
-        opens = not texts
+            takes_over = wanted != ANY_ROLE and {before, role} <= ANSWERERS  # an agent, from a bot
+            yield Turn(join_text(texts), group, opens, role in repliers and not takes_over)
+        opens, before = not texts, role
 
 
 class MixedLog:
@@ -99,11 +128,11 @@ class MixedLog:
 
     def __init__(self) -> None:
         self._store = sqlite3.connect("")
-        self._store.execute("CREATE TABLE log (conversation, role, text, time)")
+        self._store.execute("CREATE TABLE log (conversation, role, text, scale, number)")
 
     def add(self, conversation: object, message: Message) -> None:
-        row = (encodable(str(conversation)).strip(), *message)
-        self._store.execute("INSERT INTO log VALUES (?, ?, ?, ?)", row)
+        row = (encodable(str(conversation)).strip(), message.role, message.text, *message.when)
+        self._store.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", row)
 
     def close(self) -> None:
         self._store.close()
@@ -116,17 +145,19 @@ class MixedLog:
             "USING (conversation) ORDER BY start, log.rowid"
         )
         for conversation, own in groupby(rows, itemgetter(0)):
-            messages = oldest_first([Message(*row[1:]) for row in own])
-            if all(message.time for message in messages):
-                messages.sort(key=attrgetter("time"))
-            yield from chat_turns(messages, f"id {conversation}", reading)
+            messages = [Message(role, text, When(*sent)) for _, role, text, *sent in own]
+            yield from chat_turns(in_order(messages, trusted=False), f"id {conversation}", reading)
 
 
-def oldest_first(messages: list[Message]) -> list[Message]:
-    """Some exports start with the newest message."""
-    times = [message.time for message in messages if message.time is not None]
-    falling = len(times) == len(messages) and times == sorted(times, reverse=True) != sorted(times)
-    return messages[::-1] if falling else messages
+def in_order(messages: list[Message], trusted: bool) -> list[Message]:
+    """Some exports start with the newest message. Otherwise a `trusted` order is kept."""
+    scales = {message.when.scale for message in messages}
+    if len(scales) != 1 or "" in scales:
+        return messages
+    times = [message.when for message in messages]
+    if times == sorted(times, reverse=True) != sorted(times):
+        return messages[::-1]
+    return messages if trusted else sorted(messages, key=attrgetter("when"))
 
 
 def refuse_chat_flags(reading: Reading, place: str) -> None:
@@ -141,6 +172,13 @@ def refuse_chat_flags(reading: Reading, place: str) -> None:
             f"{place} holds single pairs, to which {flag} does not apply: leave it out, "
             "or name the fields of messages with --role-field and --text-field"
         )
+
+
+def tell_pair(keys: Sequence[str], among: int, reading: Reading) -> None:
+    """Say which of several fields were taken without being asked for."""
+    if among > len(keys) and not reading.columns:
+        source = " and ".join(map(repr, keys[:-1]))
+        reading.tell_once(f"source: {source}; target: {keys[-1]!r}; --columns chooses others")
 
 
 def flat_pair(values: Sequence[str]) -> tuple[Turn, Turn]:

@@ -11,15 +11,21 @@ _UNSPOKEN = re.compile(
     r"image|photo|audio|video|file|document|sticker|think|thought|reason", re.IGNORECASE
 )
 _TOOL_IN_TEXT = re.compile(
-    r"<(tool_calls?|tool_response|tool_result|function_?calls?|function_results?)>.*?(?:</\1>|$)",
+    r"<(tool_calls?|tool_response|tool_result|function_?calls?|function_results?)>"
+    r"(?:\s*[{\[].*?(?:</\1>|$)|[^<]*</\1>|\s*<.*?</\1>)",
     re.DOTALL,
 )
 _UNSPOKEN_IN_TEXT = re.compile(
-    r"^\s*<(think|thinking)>.*?</\1>|<(?:image|video|audio)>|!\[[^\]\[]*\]\([^()]*\)"
-    r"|^\s*[<\[](?:media|image|photo|picture|video|sticker|attachment|图片|写真)"
-    r"(?: omitted)?[>\]]\s*$",
-    re.DOTALL | re.IGNORECASE,
+    r"\A\s*<(think|thinking)>.*?</\1>|^(?:<(?:image|video|audio)>)+|<(?:image|video|audio)>$"
+    r"|(?:Picture \d+: ?)?<img>[^<]*</img>|!\[[^\]\[]*\]\([^()]*\)|<\|(?:endoftext|im_end)\|>",
+    re.DOTALL | re.MULTILINE,
 )
+PLACEHOLDER = re.compile(
+    r"[<\[](?:media|image|photo|picture|video|sticker|attachment|图片|视频|语音|写真|スタンプ)"
+    r"(?: omitted)?[>\]]",
+    re.IGNORECASE,
+)
+"""What an export writes in place of a whole message."""
 
 
 def encodable(text: str) -> str:
@@ -64,4 +70,4 @@ def said(content: Any) -> str:
     text = encodable(_text(content))
     if "<" in text or "[" in text:
         text = _UNSPOKEN_IN_TEXT.sub(" ", _TOOL_IN_TEXT.sub(" ", text))
-    return text.strip()
+    return "" if PLACEHOLDER.fullmatch(text.strip()) else text.strip()

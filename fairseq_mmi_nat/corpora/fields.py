@@ -1,7 +1,7 @@
 """What the fields of records and the columns of tables are called."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -24,16 +24,27 @@ _KINDS_OF_TALK = (
 USUAL_NAMES = {
     "messages_field": (
         *("messages", "conversations", "conversation", "dialogue", "dialog", "dialogues"),
-        *("turns", "utterances", "contents", "chatmessages", "chat", "chats", "data"),
+        *("turns", "utterances", "contents", "chatmessages", "chat", "chats", "data", "list"),
     ),
     "role_field": (
         *("role", "from", "speaker", "sender", "author", "sendername", "authorname"),
-        *("speakerid", "senderid", "authorid", "who", "character", "user", "username", "name"),
+        *(
+            "speakerid",
+            "senderid",
+            "authorid",
+            "who",
+            "character",
+            "user",
+            "username",
+            "name",
+            "agent",
+            "botid",
+        ),
     ),
     "text_field": ("content", "text", "value", "utterance", "message", "parts", "body", "msg"),
     "conversation_field": (
-        *(kind + ending for ending in ("id", "no", "number", "") for kind in _KINDS_OF_TALK),
-        *("caseid", "roomid", "channelid", "room", "channel"),
+        *(kind + ending for ending in ("id", "no", "number", "ref", "") for kind in _KINDS_OF_TALK),
+        *("caseid", "roomid", "channelid"),
     ),
 }
 _TIMES = (
@@ -47,21 +58,25 @@ _TIMES = (
     "date",
     "ts",
 )
-_PAIRS = [
-    ("source", "target"),
-    ("src", "tgt"),
-    ("input", "output"),
-    ("question", "answer"),
-    *((a, b) for a in ("context", "prompt", "message") for b in ("response", "reply")),
-]
+_PLACES = ("turn", "turnid", "turnindex", "turnnumber", "turnidx", "utteranceidx", "messageindex")
+_PAIRS = [("source", "target"), ("src", "tgt"), ("input", "output"), ("question", "answer")]
 _SOURCES = (
-    *("source", "src", "prompt", "question", "query", "input", "message", "context", "request"),
-    *("user", "human", "customer", "post", "q", "questions", "问题", "質問", "frage", "pregunta"),
+    *("prompt", "question", "query", "input", "context", "message", "request", "post", "q"),
+    *("questions", "src", "source", "问题", "質問", "질문", "frage", "pregunta", "вопрос"),
 )
 _TARGETS = (
-    *("target", "tgt", "trg", "response", "answer", "reply", "completion", "output", "assistant"),
-    *("bot", "gpt", "agent", "a", "answers", "回答", "答案", "antwort", "respuesta"),
+    *("target", "tgt", "trg", "response", "answer", "reply", "completion", "output", "a"),
+    *("answers", "回答", "答案", "답변", "antwort", "respuesta", "réponse", "ответ"),
 )
+# These head the two texts in some files, and the speakers' names in others.
+_ASKERS = ("user", "human", "customer")
+_ANSWERERS = ("assistant", "bot", "gpt", "agent")
+KNOWN_NAMES = {
+    *(*_SOURCES, *_TARGETS, *_ASKERS, *_ANSWERERS, "instruction"),
+    *(*USUAL_NAMES["role_field"], *USUAL_NAMES["text_field"]),
+}
+_SURE_ROLES = {"role", "from", "speaker", "sender"}
+Finder = Callable[[Iterable[str]], str | None]
 _NO_PART_OF_A_NAME = re.compile(r"[\s_\"\ufeff-]")
 
 
@@ -79,6 +94,8 @@ class Fields:
     text: str | None
     conversation: str | None
     time: str | None
+    place: str | None
+    """A message's number in its conversation."""
     pair: tuple[str, ...] | None
     """The source, in one key or two, and then the target."""
 
@@ -110,20 +127,26 @@ class FieldFinder:
         }
         if found["conversation_field"] == found["text_field"]:
             found["conversation_field"] = None
-        langs = (self.reading.source_lang, self.reading.target_lang)
-        candidates: list[tuple[str | None, ...]]
-        if self.reading.columns:
-            candidates = [tuple(first([name]) for name in self.reading.columns)]
-        elif {"role_field", "text_field"} & set(self.given) or {"role", "content"} <= set(spelt):
-            candidates = []
-        else:
-            task, target = first(["instruction"]), first(_TARGETS)
-            candidates = [(task, first(["input", "context"]), target), (task, target)]
-            candidates += [tuple(first([name]) for name in pair) for pair in (langs, *_PAIRS)]
-            candidates.append((first(_SOURCES), target))
-        pair: Any = next((keys for keys in candidates if None not in keys), None)
         messages, role, text, conversation = found.values()
-        return Fields(messages, role, text, conversation, first(_TIMES), pair)
+        pair = self._pair(first, role, text)
+        return Fields(messages, role, text, conversation, first(_TIMES), first(_PLACES), pair)
+
+    def _pair(self, first: Finder, role: str | None, text: str | None) -> Any:
+        if self.reading.columns:
+            asked = tuple(first([name]) for name in self.reading.columns)
+            return None if None in asked else asked
+        if set(self.given) - {"conversation_field"}:
+            return None
+        langs = (self.reading.source_lang, self.reading.target_lang)
+        task, source, target = first(["instruction"]), first(_SOURCES), first(_TARGETS)
+        candidates = [(task, first(["input", "context"]), target), (task, target)]
+        candidates += [tuple(first([name]) for name in pair) for pair in (langs, *_PAIRS)]
+        candidates.append((source, target))
+        if not text:
+            candidates.append((first(_ASKERS) or source, first(_ANSWERERS) or target))
+        pair = next((keys for keys in candidates if None not in keys), None)
+        is_message = role and text and plain(role) in _SURE_ROLES and text not in (pair or ())
+        return None if is_message else pair
 
 
 def listed(keys: Iterable[str]) -> str:

@@ -18,10 +18,12 @@ from fairseq_mmi_nat.corpora.chats import (
     MixedLog,
     chat_turns,
     flat_pair,
+    in_order,
     is_tool,
     make_message,
-    oldest_first,
     refuse_chat_flags,
+    tell_pair,
+    when,
 )
 from fairseq_mmi_nat.corpora.content import encodable
 from fairseq_mmi_nat.corpora.fields import (
@@ -41,6 +43,7 @@ logger = logging.getLogger(__name__)
 HINT = "jsonl needs conversations in which two roles speak, or records of a source and a target"
 _ROLES = ASKERS | ANSWERERS | NOTICES
 _OF_ANY_MESSAGE = {"id", "messageid", "type", "name", "toolcalls", "toolcallid", "functioncall"}
+_EVENT = re.compile(r"join|leave|pinned|recipient|channel_?(?:name|topic|purpose|icon)")
 _BLANK = re.compile(r"[\s,]*")
 
 Record = dict[str, Any]
@@ -136,7 +139,16 @@ class _Reader:
         if isinstance(record.get("mapping"), dict) and "current_node" in record:
             return _shown_branch(record)
         items = record[fields.messages] if fields.messages else None
-        return items if isinstance(items, list) else None
+        if isinstance(items, dict) and self.inner_list(*self.opened(items)) is not None:
+            return [items]
+        if not isinstance(items, list):
+            return None
+        # Some sets keep the last reply beside the messages that lead to it.
+        reply = next(filter(None, map(record.get, ("response", "completion", "reply"))), None)
+        ends_with_message = bool(items) and isinstance(items[-1], dict) and "role" in items[-1]
+        if isinstance(reply, str) and ends_with_message and items[-1]["role"] != ASSISTANT:
+            return [*items, {"role": ASSISTANT, "content": reply}]
+        return items
 
     def role(self, record: Record, fields: Fields) -> Any:
         role = record[fields.role] if fields.role else None
@@ -145,6 +157,8 @@ class _Reader:
         kind = str(record.get("type", "")).casefold()
         if is_tool(kind) or kind.endswith(("_call", "_call_output")):
             return TOOL
+        if _EVENT.search(f"{kind} {record.get('subtype')}"):
+            return "system"
         if isinstance(record.get("author"), dict) and record.get("recipient", "all") != "all":
             return TOOL  # ChatGPT addresses its calls to the tool
         if kind in _ROLES and "role_field" not in self.finder.given and fields.role != "role":
@@ -163,7 +177,7 @@ class _Reader:
         role = self.role(record, fields)
         if role is None and not fields.role:
             raise self.no_field(record, "role_field")
-        time = record[fields.time] if fields.time else None
+        time = when(*(record[key] if key else None for key in (fields.time, fields.place)))
         if not fields.text and any(is_tool(key) for key in record):
             return make_message(TOOL, None, time)
         message = make_message(role, record[fields.text] if fields.text else None, time)
@@ -189,7 +203,7 @@ class _Reader:
         """Fields that may tell conversations apart."""
         if self.reading.conversation_field == ONE_CONVERSATION:
             return []
-        known = (fields.role, fields.text, fields.time)
+        known = (fields.role, fields.text, fields.time, fields.place)
         return [key for key in record if key not in known and plain(key) not in _OF_ANY_MESSAGE]
 
     def single_message(self, record: Record, fields: Fields) -> None:
@@ -205,6 +219,7 @@ class _Reader:
 
     def pair(self, record: Record, keys: Sequence[str]) -> tuple[Turn, Turn]:
         refuse_chat_flags(self.reading, str(self.path))
+        tell_pair(keys, len(record), self.reading)
         for key in keys:
             if isinstance(record[key], list | dict):
                 raise self.refusal(
@@ -217,7 +232,9 @@ class _Reader:
         """A field whose few values each come several times may be an id that we do not know."""
         for key in self.unexplained(*opened[0]):
             values = {str(record.get(key)) for record, _ in opened}
-            if 1 < len(values) <= len(opened) / 2:
+            uses = {(str(each[0].get(key)), str(self.role(*each))) for each in opened}
+            everywhere = all(key in record for record, _ in opened)
+            if everywhere and 1 < len(values) <= len(opened) / 2 and len(uses) > len(values):
                 logger.warning(
                     f"{self.path} is read as one conversation: if {key!r} tells several apart, "
                     f"give --conversation-field {key}, and otherwise {ONE_CONVERSATION}"
@@ -227,7 +244,8 @@ class _Reader:
     def conversation(self, items: list[Any], group: str, is_whole_file: bool) -> Iterator[Turn]:
         opened = [self.opened(item) for item in items if isinstance(item, dict)]
         ids = [self.conversation_of(*each) for each in opened]
-        if len(opened) == len(items) and None not in ids and len(set(map(str, ids))) > 1:
+        is_log = is_whole_file or len(set(map(str, ids))) > 1
+        if len(opened) == len(items) and None not in ids and is_log:
             for each in opened:
                 self.single_message(*each)
             return
@@ -239,7 +257,7 @@ class _Reader:
             self.message(*self.opened(item)) if isinstance(item, dict) else make_message(role, item)
             for role, item in zip(cycle(speakers), items)
         ]
-        yield from chat_turns(oldest_first(messages), group, self.reading)
+        yield from chat_turns(in_order(messages, trusted=True), group, self.reading)
 
     def read(self, value: Any, group: str, numbered: bool = False) -> Iterator[Turn]:
         """`numbered` is for the only value of a file, whose items then stand for its lines."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
+from fairseq_mmi_nat.corpora.bare_labels import with_colons
 from fairseq_mmi_nat.corpora.captions import without_dash
 from fairseq_mmi_nat.corpora.inputs import find_files, numbered_lines
 from fairseq_mmi_nat.corpora.transcripts import Passage, find_layout, passages
@@ -49,6 +50,12 @@ def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
     (path,) = files
     rest = numbered_lines(path, reading.stream_encoding)
     first = list(islice(rest, LINES_TO_JUDGE))
-    layout = None if reading.keep_labels else find_layout([line for _, line in first])
-    lines = chain(first, rest)
+    lines: Iterable[tuple[int, str]] = chain(first, rest)
+    if reading.keep_labels:
+        return _turn_a_line(lines)
+    texts = [line for _, line in first]
+    if (respell := with_colons(texts)) and (layout := find_layout(list(map(respell, texts)))):
+        lines = ((number, respell(line)) for number, line in lines)
+    else:
+        layout = find_layout(texts)
     return _turn_a_speaker(passages(lines, layout, reading)) if layout else _turn_a_line(lines)

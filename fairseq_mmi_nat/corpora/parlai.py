@@ -43,7 +43,7 @@ def _examples(path: Path, reading: Reading) -> Iterator[_Example]:
         labels = fields.get("labels", fields.get("eval_labels", ""))
         if "text" not in fields and not labels:
             raise UserError(
-                f"{path}, line {number}, is not ParlAI's text: start it with a number, or with text:"
+                f"{path}, line {number}, is not ParlAI's text: start it with a number or text:"
             )
         yield _Example(done, fields.get("text", ""), labels)
         done = fields.get("episode_done", "").strip().lower() in ("true", "1")
@@ -65,13 +65,12 @@ def _speeches(episode: list[_Example], reading: Reading) -> Iterator[str]:
     for example in episode:
         lines = [line for line in example.text.split("\\n") if line.strip()]
         said = [line for line in lines if not _PERSONA.match(line)]
-        # What stands before a turn, or has no reply before the end, only sets the scene.
+        # A line that has no reply before the end only sets the scene.
         is_turn = bool(example.labels.strip() or said and example is episode[-1])
-        reading.skipped["personas and other lines of background"] += len(lines) - bool(
-            said and is_turn
-        )
+        left_out = len(lines) - len(said) * is_turn
+        reading.skipped["personas and other lines of background"] += left_out
         if is_turn:
-            yield said[-1] if said else ""
+            yield " ".join(said)
             yield example.labels.partition("|")[0].replace("\\n", " ")
 
 

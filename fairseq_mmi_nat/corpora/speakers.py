@@ -13,6 +13,11 @@ import regex
 from fairseq_mmi_nat.writing import UNSPACED
 
 NEARLY_ALL = 0.8
+SMALL_TALK = regex.compile(
+    r"(?i)(?:hi|hello|hey|thanks?|yes|no|ok|okay|good|bye|how|what|hallo|hola|bonjour)(?: .*)?"
+    r"|你好|您好|こんにちは|привет"
+)
+"""Turns that are as short as a name, and open conversations."""
 
 
 class Style(Enum):
@@ -50,7 +55,7 @@ _LABELS = {
     ),
     Style.COLON: regex.compile(
         rf"(?:\*\*)?(?:{_BRACKETED_NAME}|{_NAME})(?:\*\*)?{_REMARKS}(?:\s{{1,8}}{_TIME})?"
-        r"\s?(?:：|:(?![\d/:)(]))(?:\*\*)?\s*"
+        r"\s?(?:：|:(?![\d/:)(])|(?<=\p{L}):(?=\d))(?:\*\*)?\s*"
     ),
     Style.BRACKETS: regex.compile(rf"{_BRACKETED_NAME}\s*"),
 }

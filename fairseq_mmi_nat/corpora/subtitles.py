@@ -37,6 +37,8 @@ class _Habits:
 
     marks_each_change: bool
     ends_sentences: bool
+    has_full_stops: bool
+    """Many files in Chinese, Japanese or Arabic end only questions and exclamations."""
     all_capitals: bool
 
 
@@ -53,6 +55,8 @@ def _habits(speeches: list[Speech]) -> _Habits:
         or labels_each_change([speech.speaker for speech in speeches], dashes),
         ends_sentences=sum(map(ends_sentence, texts)) > len(texts) / 2
         or sum(bool(_FULL_STOP.search(text)) for text in texts) > len(texts) / 10,
+        has_full_stops=sum(text[-1] in FULL_STOPS for text in texts)
+        >= max(1, sum(not ends_sentence(text) for text in texts) / 2),
         all_capitals=sum(map(str.isupper, texts)) > len(texts) / 2,
     )
 
@@ -71,7 +75,7 @@ def _runs_on(parts: list[str], speech: Speech, habits: _Habits) -> bool:
     # Where no small letter can show it, the lack of a full stop does.
     caseless = habits.all_capitals or (after[0].isalpha() and not after[0].isupper())
     unfinished = not ends_sentence(before) and before[-1] not in "-–—~～"
-    return unfinished and habits.ends_sentences and (rolls or caseless)
+    return unfinished and habits.ends_sentences and (rolls or (caseless and habits.has_full_stops))
 
 
 def _cut_after_sentences(speeches: list[Speech]) -> Iterator[Speech]:

@@ -3,16 +3,34 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 
 import regex
 
+from fairseq_mmi_nat.corpora.captions import ends_sentence
 from fairseq_mmi_nat.corpora.cells import Row, read_rows
-from fairseq_mmi_nat.corpora.chats import MixedLog, flat_pair, make_message, refuse_chat_flags
-from fairseq_mmi_nat.corpora.fields import ONE_CONVERSATION, FieldFinder, Fields, listed, plain
+from fairseq_mmi_nat.corpora.chats import (
+    ANSWERERS,
+    ASKERS,
+    MixedLog,
+    flat_pair,
+    make_message,
+    refuse_chat_flags,
+    tell_pair,
+    when,
+)
+from fairseq_mmi_nat.corpora.fields import (
+    KNOWN_NAMES,
+    ONE_CONVERSATION,
+    FieldFinder,
+    Fields,
+    listed,
+    plain,
+)
 from fairseq_mmi_nat.corpora.inputs import plain_name
+from fairseq_mmi_nat.corpora.speakers import SMALL_TALK
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.writing import characters_and_words, has_unspaced
@@ -22,10 +40,6 @@ logger = logging.getLogger(__name__)
 HEADER_WITHIN_ROWS = 8
 JUDGED_ROWS = 30
 _NAME = regex.compile(r"[\w #/()-]*(?:[:.]\s?\w+)?:?")
-_SMALL_TALK = regex.compile(
-    r"(?i)(?:hi|hello|hey|thanks?|yes|no|ok|okay|good|bye|how|what|hallo|hola|bonjour)(?: .*)?"
-    r"|你好|您好|こんにちは|привет"
-)
 _LANGUAGES = {
     *("english", "german", "french", "spanish", "italian", "portuguese", "russian", "chinese"),
     *("japanese", "korean", "arabic", "hindi", "deutsch", "français", "español", "中文", "日本語"),
@@ -46,8 +60,24 @@ def _are_names(cells: list[str]) -> bool:
     )
 
 
+def _name_their_columns(cells: list[str], below: list[Row]) -> bool:
+    """Known names, or phrases around them ("Reply from our agent") above sentences."""
+    if sum(plain(cell) in KNOWN_NAMES for cell in cells) > 1:
+        return True
+    texts = [cell.strip() for _, row in below for cell in row if cell.strip()]
+    are_sentences = sum(map(ends_sentence, texts)) > 0.7 * len(texts)
+    known = tuple(name for name in KNOWN_NAMES if len(name) > 4)
+    return are_sentences and all(
+        _NAME.fullmatch(cell)
+        and any(word.startswith(known) for word in cell.casefold().split()[:6])
+        for cell in cells
+    )
+
+
 def _looks_like_header(cells: list[str], below: list[Row]) -> bool:
-    if not _are_names(cells) or any(_SMALL_TALK.fullmatch(cell.strip()) for cell in cells):
+    if _name_their_columns(cells, below):
+        return True
+    if not _are_names(cells) or any(SMALL_TALK.fullmatch(cell.strip()) for cell in cells):
         return False
     if all(plain(cell) in _LANGUAGES for cell in cells if cell.strip()):
         return True
@@ -124,7 +154,11 @@ class _Table:
         names = [str(n) for n in range(1, max(map(int, self.asked), default=2) + 1)]
         fields = self.finder.among(tuple(names))
         if not self.asked:
-            fields = Fields(None, None, None, None, None, ("1", "2"))
+            firsts = {cells[0].strip().casefold() for _, cells in top[bool(header) :]}
+            if firsts <= ASKERS | ANSWERERS and firsts & ASKERS and firsts & ANSWERERS:
+                fields = replace(fields, role="1", text="2")
+            else:
+                fields = replace(fields, pair=("1", "2"))
         elif not fields.pair and not (fields.role and fields.text):
             raise UserError(f"{self.path} has no header: give both --role-field and --text-field")
         return _Layout(names, fields, header, 0 if place is None else place + 1)
@@ -153,7 +187,13 @@ class _Table:
 
     def messages(self, rows: Iterable[Row], layout: _Layout) -> Iterator[Turn]:
         fields, whole = layout.fields, self.reading.conversation_field == ONE_CONVERSATION
-        keys = [fields.role, fields.text, fields.time, None if whole else fields.conversation]
+        keys = [
+            fields.role,
+            fields.text,
+            fields.time,
+            fields.place,
+            None if whole else fields.conversation,
+        ]
         others = [name for name in layout.names if name and name not in keys]
         given = "conversation_field" in self.finder.given
         if not whole and not fields.conversation and (given or layout.header and others):
@@ -165,9 +205,9 @@ class _Table:
         present, conversation = [key for key in keys if key], plain_name(self.path)
         with closing(MixedLog()) as log:
             for cells in self.cells(rows, layout, present):
-                role, text, time, id_ = map(dict(zip(present, cells, strict=True)).get, keys)  # type: ignore[arg-type]
+                role, text, time, place, id_ = map(dict(zip(present, cells, strict=True)).get, keys)  # type: ignore[arg-type]
                 conversation = (id_ or "").strip() or conversation  # merged cells hold it once
-                log.add(conversation, make_message(role, text, time))
+                log.add(conversation, make_message(role, text, when(time, place)))
             yield from log.turns(self.reading)
 
 
@@ -184,5 +224,6 @@ def read_table(path: Path, reading: Reading, delimiter: str | None) -> Iterator[
         yield from table.messages(body, layout)
         return
     refuse_chat_flags(reading, str(path))
+    tell_pair(layout.fields.pair, _width(layout.names), reading)
     for cells in table.cells(body, layout, list(layout.fields.pair)):
         yield from flat_pair(cells)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from fairseq_mmi_nat.corpora.captions import DIRECTION_MARKS, has_dash, without_dash
+from fairseq_mmi_nat.corpora.content import PLACEHOLDER
 from fairseq_mmi_nat.corpora.speakers import (
     Label,
     Speakers,
@@ -28,7 +29,14 @@ _LOST_MESSAGE = re.compile(
     r"|(?:This message was deleted|You deleted this message|Missed (?:voice|video) call)\.?"
 )
 _EDITED = re.compile(r"<This message was edited>$")
-_TOOL_NOTICE = re.compile(r"Transcribed by https?:\S+|.{1,60} (?:started|stopped) transcription")
+_TOOL_NOTICE = re.compile(
+    r"Transcribed by https?:\S+|.{1,60} (?:(?:started|stopped) transcription"
+    r"|(?:joined|left) the meeting)|\d{4}[-/.]\d\d?[-/.]\d\d? ?\(\w{1,3}\)"
+)
+_SEPARATOR = re.compile(
+    r"[-=*_~#]{3,}|[-=*#\[ ]*(?:dialog(?:ue)?|conversation|chat|session) ?#?\d+[-=*#:\] ]*",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,7 @@ def _label(line: str, speakers: Speakers) -> Label | None:
 def find_layout(first_lines: Sequence[str]) -> Layout | None:
     """Return how the speakers are labelled, or None if they are not."""
     lines = [_plain(line) for line in first_lines]
+    lines = [line for line in lines if not _SEPARATOR.fullmatch(line)]
     written = [(line, not before) for before, line in pairwise(["", *lines]) if line]
     found = (
         find_speakers([without_dash(line) for line, _ in written]),
@@ -122,10 +131,13 @@ def passages(
         line = _plain(raw)
         if not line and (layout.spaced or awaits_speech):
             continue
+        if _SEPARATOR.fullmatch(line):
+            line = ""
         label = _label(line, speakers)
         if awaits_speech and label and not (speakers.knows(label) or label.timed or "  " in line):
             label = None  # Under a heading, "At 10:30" is speech.
         lost = label is not None and label.dated and _is_lost(raw, label)
+        lost = lost or bool(PLACEHOLDER.fullmatch(label.speech if label else line))
         if lost or not line:
             reading.skipped["pictures, files and deleted messages"] += lost
             if passage and passage.parts:

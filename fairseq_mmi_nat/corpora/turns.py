@@ -55,6 +55,13 @@ class Reading:
     roles: dict[str, None] = field(default_factory=dict, init=False)
     """The first that were met, for the message when none of them replies."""
 
+    _told: set[str] = field(default_factory=set, init=False)
+
+    def tell_once(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            logger.info(message)
+
     def note_roles(self, roles: Iterable[str]) -> None:
         if len(self.roles) < MOST_ROLES_NOTED:
             self.roles |= dict.fromkeys(roles)

@@ -268,3 +268,57 @@ def test_parlai(extract, text):
 def test_parlai_keeps_a_last_turn_without_reply_and_unescapes(extract):
     path = extract.write("a.txt", "1 2 or 3?\tA__PIPE__B\n2 Fine.\n")
     assert extract.pairs("parlai", path) == [("2 or 3?", "A|B"), ("A|B", "Fine.")]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"customer": "Ann", "agent": "Sam"},
+        {"source": "web", "answer": "unrated"},
+        {"bot": False, "channel": "email"},
+    ],
+)
+def test_fields_about_a_message_are_no_pair(read, more):
+    log = messages(role="sender", text="text")
+    assert read(*({"ticket_id": 1, **message, **more} for message in log)) == REPLIES
+
+
+def test_fields_about_a_pair_are_not_its_text(read, caplog):
+    records = [{"source": "web", "context": "A gate.", "query": x, "reply": y} for x, y in REPLIES]
+    assert read(*records) == REPLIES
+    assert caplog.text.count("source: 'query'; target: 'reply'") == 1
+
+
+def test_further_shapes(read):
+    assert read({"content": 1, "turns": messages(("one", "two"), "agent", "message")}) == EVERY_PAIR
+    assert read({"chats": {"list": [{"messages": messages()}]}}) == REPLIES
+    assert read({"messages": messages()[:3], "response": TALK[3]}) == REPLIES
+
+
+def test_notices_of_a_service_are_no_turns(read):
+    first, *rest = messages(("Ann", "Bo"), "user", "text")
+    for event in ({"subtype": "channel_join"}, {"type": "ChannelPinnedMessage"}):
+        assert read([first, {"user": "Cy", "text": "Cy did it.", **event}, *rest]) == EVERY_PAIR
+
+
+def test_text_about_tags_stays(read):
+    pair = ("What is <tool_call> for? Tell me.", "Not for the <video> tag.")
+    assert read(list(pair)) == [pair]
+
+
+def test_an_agent_who_takes_over_does_not_answer_the_bot(read):
+    log = [["customer", TALK[0]], ["bot", TALK[1]], ["agent", "Sam here."]]
+    assert read(log) == REPLIES[:1]
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        lambda n: {"turn": n},
+        lambda n: {"Date": f"3/4/2025 {['11:58 AM', '11:59 AM', '12:00 PM', '1:00 PM'][n]}"},
+    ],
+)
+def test_numbers_and_times_of_one_day_give_the_order(read, sent):
+    log = [{"chat_id": 1, **message, **sent(n)} for n, message in enumerate(messages())]
+    shuffled = [log[n] for n in (1, 0, 3, 2)]
+    assert read(*shuffled) == read(shuffled) == REPLIES

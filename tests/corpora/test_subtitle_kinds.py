@@ -1,12 +1,8 @@
 """Subtitles that are not a film's: rolling captions, meetings, two languages, other scripts."""
 
 import itertools
-import time
 
 import pytest
-
-from fairseq_mmi_nat.corpora.captions import spoken
-from fairseq_mmi_nat.corpora.speakers import parse_label
 
 
 def timed(cues):
@@ -391,3 +387,29 @@ def test_sentences_in_any_script(pairs, cues, turns):
 def test_a_long_line_of_any_sign_is_read(pairs, unit):
     line = f"x{unit * 30_000}x"
     assert pairs(vtt("Hello?", "Yes.", line))[0][0] == "Hello?"
+
+
+@pytest.mark.parametrize(
+    "cues",
+    [
+        ["车到了吗？", "到了", "几个箱子？", "三个", "快点！", "真的吗？"],
+        ["车到了吗", "到了。早就到了", "几个箱子", "三个", "那好吧", "走了"],
+    ],
+)
+def test_cues_without_a_full_stop_are_turns_where_that_is_the_habit(pairs, cues):
+    assert pairs(srt(*cues)) == chain(*cues)
+
+
+@pytest.mark.parametrize("layout", ["{0} {1}", "{1} / {0}"])
+def test_two_languages_in_one_line(pairs, layout):
+    both = [
+        ("车到了吗？", "Is the van here?"),
+        ("安说到了", "Ann says so."),
+        ("走吧", "Let us go."),
+    ]
+    text = srt(*(layout.format(*cue) for cue in both))
+    found = [pairs(text, "--cue-language", side) for side in ("first", "second")]
+    expected = [chain(*side) for side in zip(*both, strict=True)]
+    assert found == (expected if layout.startswith("{0}") else expected[::-1])
+    named = ["我要买 iPhone", "去问 Ann", "用 Google"]
+    assert pairs(srt(*named)) == chain(*named)

@@ -133,3 +133,14 @@ def test_typed_csv(extract, text, flags):
 )
 def test_tables_that_would_be_misread(extract, text, flags, cause):
     assert cause in extract.error("csv", extract.write("a.csv", text), *flags)
+
+
+def test_a_header_is_known_by_its_words_too(table):
+    short = [("gate", "Tor"), ("key", "Schlüssel")]
+    assert table([("question", "answer"), *short], "--columns", "1,2") == short
+    assert table([("Вопрос", "Ответ"), *short]) == short
+    assert table([("What the customer asked", "What we answered"), *PAIRS]) == PAIRS
+
+
+def test_roles_in_the_first_column_make_rows_messages(table):
+    assert table([row for x, y in PAIRS for row in (("User", x), ("Bot", y))]) == PAIRS

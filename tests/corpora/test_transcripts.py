@@ -171,3 +171,36 @@ def test_an_endless_speech_does_not_fill_memory(extract):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert turns == 600 and peak < path.stat().st_size / 3
+
+
+SAID = ["Is the van here?", "Since eight.", "How many boxes?", "3 or so."]
+
+
+@pytest.mark.parametrize(
+    ("layout", "names"),
+    [
+        ("{name} - {text}\n", ("Ann", "Bo")),
+        ("{name}\t{text}\n", ("ann", "bo")),
+        ("10:0{n}\t{name}\t{text}\n", ("田中", "佐藤")),
+        ("{name}. {text}\n", "QA"),
+        ("{name}. {text}\n\n", ("MR. OAK", "THE WITNESS")),
+        ("{name}\n{text}\n\n", ("ANN", "BO")),
+        ("{name}\n{text}\n", ("Ann Oak", "Bo Elm")),
+        ("[01/02/2023 10:0{n}] {name}\n{text}\n\n", ("ann", "bo")),
+        ("{name}:{text}\n", ("客服", "客户")),
+    ],
+)
+def test_names_without_a_colon_or_before_a_digit(pairs, layout, names):
+    text = "".join(layout.format(name=names[n % 2], n=n, text=x) for n, x in enumerate(SAID))
+    assert pairs(text) == chain(*SAID)
+
+
+def test_greetings_that_open_conversations_are_no_names(pairs):
+    talks = [("Hi", SAID[0]), ("Hello", SAID[2])] * 3
+    assert pairs("\n\n".join(map("\n".join, talks))) == talks
+
+
+@pytest.mark.parametrize("between", ["---", "Dialogue 2", "=== Chat #2 ===", "Bo: [图片]"])
+def test_a_separator_or_a_picture_ends_the_pairing(pairs, between):
+    text = "Ann: {}\nBo: {}\n{between}\nAnn: {}\nBo: {}\n".format(*SAID, between=between)
+    assert pairs(text) == [tuple(SAID[:2]), tuple(SAID[2:])]

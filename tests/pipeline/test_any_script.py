@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import unicodedata
 from pathlib import Path
 
@@ -143,9 +144,15 @@ def test_an_old_run_whose_references_hold_a_nul_opens(run):
 
 
 @pytest.mark.parametrize("model", ["scripts", "packs/scripts.mmi"])
-def test_the_frozen_second_edition_gives_its_stored_outputs(model):
+def test_the_frozen_second_edition_gives_its_stored_outputs(model, tmp_path):
+    copy = shutil.copytree if model == "scripts" else shutil.copy
     stored = json.loads((FROZEN / "scripts-outputs.json").read_text(encoding="utf-8"))
-    assert fairseq_mmi_nat.load(FROZEN / model).translate(stored["sources"]) == stored["replies"]
+    assert (
+        fairseq_mmi_nat.load(copy(FROZEN / model, tmp_path / Path(model).name)).translate(
+            stored["sources"]
+        )
+        == stored["replies"]
+    )
 
 
 CHINESE = ["你今天去公园吗？", "我们明天去看电影吧。"], ["我今天不去公园。", "明天我们去看吧！"]
