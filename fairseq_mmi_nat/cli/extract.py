@@ -101,6 +101,7 @@ class _Input:
             is_empty = path.is_file() and not path.stat().st_size
             seems = f"{path} is empty" if is_empty else self.other_format(path) or "check --format"
             remedy = f"{self.reader.HINT}; {seems}"
+            remedy += f"; check that it is {reading.encoding} (--encoding)" * bool(reading.encoding)
         if dropped:
             return UserError(f"every pair was dropped ({_tally(dropped)}); {remedy}")
         left_out = f" (left out: {_tally(reading.skipped)})" if reading.skipped.total() else ""

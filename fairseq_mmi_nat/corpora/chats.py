@@ -19,17 +19,14 @@ from fairseq_mmi_nat.writing import join_text
 EARLIEST_TIME = 1e8  # a smaller number is no date, and may be a duration
 TOOL = "tool"
 ASKERS = {
-    "user",
-    "human",
-    "customer",
-    "client",
-    "visitor",
-    "prompter",
-    "usr",
-    "end-user",
-    "end_user",
+    *("user", "human", "customer", "client", "visitor", "prompter", "usr", "end-user"),
+    *("end_user",),
 }
-ANSWERERS = {ASSISTANT, "gpt", "chatgpt", "model", "bot", "chatbot", "ai", "bard", "bing", "agent"}
+ANSWERERS = {
+    ASSISTANT,
+    *("gpt", "chatgpt", "model", "bot", "chatbot", "ai", "bard", "bing", "agent"),
+    *("support", "operator"),
+}
 NOTICES = {"system", "developer", "service"}
 _LOCAL_TIME = re.compile(
     r"(\d{1,4}[./-]\d\d?[./-]\d{1,4}),? (\d\d?):(\d\d)(?::(\d\d))?(?:\s?([AaPp])[Mm])?"

@@ -12,7 +12,7 @@ _UNSPOKEN = re.compile(
 )
 _TOOL_IN_TEXT = re.compile(
     r"<(tool_calls?|tool_response|tool_result|function_?calls?|function_results?)>"
-    r"(?:\s*[{\[].*?(?:</\1>|$)|[^<]*</\1>|\s*<.*?</\1>)",
+    r"(?:\s*[{\[].*?(?:</\1>|$)|[^<]*</\1>|\s*<.*?</\1>)|\[TOOL_CALLS\].*",
     re.DOTALL,
 )
 _UNSPOKEN_IN_TEXT = re.compile(

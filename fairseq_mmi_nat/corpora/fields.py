@@ -12,14 +12,7 @@ ONE_CONVERSATION = "none"
 """As --conversation-field: the file is one conversation."""
 
 _KINDS_OF_TALK = (
-    "conversation",
-    "conv",
-    "dialogue",
-    "dialog",
-    "chat",
-    "session",
-    "thread",
-    "ticket",
+    *("conversation", "conv", "dialogue", "dialog", "chat", "session", "thread", "ticket"),
 )
 USUAL_NAMES = {
     "messages_field": (
@@ -28,41 +21,28 @@ USUAL_NAMES = {
     ),
     "role_field": (
         *("role", "from", "speaker", "sender", "author", "sendername", "authorname"),
-        *(
-            "speakerid",
-            "senderid",
-            "authorid",
-            "who",
-            "character",
-            "user",
-            "username",
-            "name",
-            "agent",
-            "botid",
-        ),
+        *("speakerid", "senderid", "authorid", "who", "character", "person", "user"),
+        *("username", "name", "agent", "botid"),
     ),
-    "text_field": ("content", "text", "value", "utterance", "message", "parts", "body", "msg"),
+    "text_field": (
+        *("content", "text", "value", "utterance", "message", "parts", "body", "msg"),
+        *("sentence", "line"),
+    ),
     "conversation_field": (
         *(kind + ending for ending in ("id", "no", "number", "ref", "") for kind in _KINDS_OF_TALK),
         *("caseid", "roomid", "channelid"),
     ),
 }
 _TIMES = (
-    "timestamp",
-    "timestampms",
-    "createdat",
-    "createtime",
-    "sentat",
-    "datetime",
-    "time",
-    "date",
-    "ts",
+    *("timestamp", "timestampms", "createdat", "createtime", "sentat", "datetime", "time"),
+    *("date", "ts"),
 )
 _PLACES = ("turn", "turnid", "turnindex", "turnnumber", "turnidx", "utteranceidx", "messageindex")
 _PAIRS = [("source", "target"), ("src", "tgt"), ("input", "output"), ("question", "answer")]
 _SOURCES = (
     *("prompt", "question", "query", "input", "context", "message", "request", "post", "q"),
-    *("questions", "src", "source", "问题", "質問", "질문", "frage", "pregunta", "вопрос"),
+    *("questions", "problem", "src", "source", "问题", "質問", "질문"),
+    *("frage", "pregunta", "вопрос"),
 )
 _TARGETS = (
     *("target", "tgt", "trg", "response", "answer", "reply", "completion", "output", "a"),

@@ -1,8 +1,6 @@
 """Chats in JSON, as lines or as one document: conversations, single messages or flat pairs."""
 
-import json
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain, cycle, islice
@@ -10,43 +8,29 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_mmi_nat.corpora.chats import (
-    ANSWERERS,
-    ASKERS,
-    NOTICES,
     TOOL,
     Message,
     MixedLog,
     chat_turns,
-    flat_pair,
     in_order,
-    is_tool,
     make_message,
-    refuse_chat_flags,
-    tell_pair,
-    when,
 )
-from fairseq_mmi_nat.corpora.content import encodable
 from fairseq_mmi_nat.corpora.fields import (
     ONE_CONVERSATION,
-    FieldFinder,
     Fields,
-    flattened,
-    listed,
     plain,
 )
-from fairseq_mmi_nat.corpora.inputs import find_files, numbered_lines, plain_name
+from fairseq_mmi_nat.corpora.inputs import find_files, plain_name
+from fairseq_mmi_nat.corpora.json_records import ROLES, Record, Records
+from fairseq_mmi_nat.corpora.json_values import read_values
+from fairseq_mmi_nat.corpora.speakers import Style, parse_label
 from fairseq_mmi_nat.corpora.turns import ASSISTANT, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
 
 HINT = "jsonl needs conversations in which two roles speak, or records of a source and a target"
-_ROLES = ASKERS | ANSWERERS | NOTICES
 _OF_ANY_MESSAGE = {"id", "messageid", "type", "name", "toolcalls", "toolcallid", "functioncall"}
-_EVENT = re.compile(r"join|leave|pinned|recipient|channel_?(?:name|topic|purpose|icon)")
-_BLANK = re.compile(r"[\s,]*")
-
-Record = dict[str, Any]
 
 
 def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
@@ -59,139 +43,29 @@ def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
     return [(path,) for path in found]
 
 
-def _not_json(path: Path, number: int, error: Exception) -> UserError:
-    return UserError(
-        f"{path}, line {number}, is not JSON ({getattr(error, 'msg', error)}): "
-        "write one object a line, or one array of them"
-    )
-
-
-def _document(path: Path, text: str, number: int) -> Iterator[Any]:
-    """Values that run over lines. `jq` writes several in a row."""
-    decoder, start = json.JSONDecoder(), 0
-    while (end := _BLANK.match(text, start).end()) < len(text):  # type: ignore[union-attr]
-        try:
-            value, start = decoder.raw_decode(text, end)
-        except (ValueError, RecursionError) as error:
-            raise _not_json(path, number - 1 + getattr(error, "lineno", 1), error) from error
-        yield value
-
-
-def _values(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
-    """Each value of the file, with its place in it."""
-    lines = numbered_lines(path, encoding, limit=None)
-    is_first = True
-    for number, line in lines:
-        if not line.strip():
-            continue
-        try:
-            value = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            if not is_first:
-                raise _not_json(path, number, error) from error
-            text = "\n".join([line, *(rest for _, rest in lines)])
-            for count, value in enumerate(_document(path, text, number), 1):
-                yield f"value {count}", value
-            return
-        is_first = False
-        yield f"line {number}", value
-
-
-def _shown_branch(record: Record) -> list[Any]:
-    """ChatGPT's export holds a tree of all the attempts at a conversation."""
-    nodes, id_, branch = dict(record["mapping"]), record["current_node"], []
-    while isinstance(id_, str) and isinstance(node := nodes.pop(id_, None), dict):
-        branch.append(node.get("message"))
-        id_ = node.get("parent")
-    return [message for message in reversed(branch) if message]
-
-
 def _is_role_and_text(item: Any) -> bool:
-    return isinstance(item, list) and len(item) == 2 and str(item[0]).casefold() in _ROLES | {TOOL}
+    return isinstance(item, list) and len(item) == 2 and str(item[0]).casefold() in ROLES | {TOOL}
 
 
-class _Reader:
-    def __init__(self, path: Path, reading: Reading, log: MixedLog) -> None:
-        self.path, self.reading, self.log = path, reading, log
-        self.finder = FieldFinder(reading)
-        named = [*(reading.columns or ()), *(getattr(reading, x) for x in self.finder.given)]
-        self.looks_inside = any("." in name for name in named)
-        self.wants_ids = reading.conversation_field not in (
-            Reading.conversation_field,
-            ONE_CONVERSATION,
-        )
-        self.place = ""
-        # A picture may have no field for text. Only a file in which no message has one is refused.
-        self.has_text = False
-        self.textless: UserError | None = None
-
-    def refusal(self, fault: str) -> UserError:
-        return UserError(f"{self.path}, {self.place}, {fault}")
-
-    def opened(self, record: Record) -> tuple[Record, Fields]:
-        if isinstance(inner := record.get("translation") or record.get("data"), dict):
-            record = {**inner, **record}  # as Hugging Face and LangChain wrap their fields
-        if self.looks_inside:
-            record = flattened(record)
-        return record, self.finder.among(tuple(record))
-
-    def inner_list(self, record: Record, fields: Fields) -> list[Any] | None:
-        if isinstance(record.get("mapping"), dict) and "current_node" in record:
-            return _shown_branch(record)
-        items = record[fields.messages] if fields.messages else None
-        if isinstance(items, dict) and self.inner_list(*self.opened(items)) is not None:
-            return [items]
-        if not isinstance(items, list):
+def _labelled(items: list[Any]) -> list[Message] | None:
+    """Strings that all begin with their speakers, as in "A: Hello"."""
+    labels = []
+    for item in items:
+        label = parse_label(item) if isinstance(item, str) else None
+        if label is None or label.style is not Style.COLON or len(label.name.split()) > 2:
             return None
-        # Some sets keep the last reply beside the messages that lead to it.
-        reply = next(filter(None, map(record.get, ("response", "completion", "reply"))), None)
-        ends_with_message = bool(items) and isinstance(items[-1], dict) and "role" in items[-1]
-        if isinstance(reply, str) and ends_with_message and items[-1]["role"] != ASSISTANT:
-            return [*items, {"role": ASSISTANT, "content": reply}]
-        return items
+        labels.append(label)
+    return [make_message(label.name, label.speech) for label in labels]
 
-    def role(self, record: Record, fields: Fields) -> Any:
-        role = record[fields.role] if fields.role else None
-        if isinstance(role, dict):
-            role = next(filter(None, map(role.get, ("role", "name", "username", "id"))), None)
-        kind = str(record.get("type", "")).casefold()
-        if is_tool(kind) or kind.endswith(("_call", "_call_output")):
-            return TOOL
-        if _EVENT.search(f"{kind} {record.get('subtype')}"):
-            return "system"
-        if isinstance(record.get("author"), dict) and record.get("recipient", "all") != "all":
-            return TOOL  # ChatGPT addresses its calls to the tool
-        if kind in _ROLES and "role_field" not in self.finder.given and fields.role != "role":
-            return kind
-        return role
 
-    def is_message(self, item: Any) -> bool:
-        if not isinstance(item, dict):
-            return isinstance(item, str)
-        record, fields = self.opened(item)
-        if self.reading.columns or self.inner_list(record, fields) is not None or fields.pair:
-            return False
-        return bool(fields.text) or self.role(record, fields) is not None
+class _Reader(Records):
+    """Walks through lists and wrappers to the conversations."""
 
-    def message(self, record: Record, fields: Fields) -> Message:
-        role = self.role(record, fields)
-        if role is None and not fields.role:
-            raise self.no_field(record, "role_field")
-        time = when(*(record[key] if key else None for key in (fields.time, fields.place)))
-        if not fields.text and any(is_tool(key) for key in record):
-            return make_message(TOOL, None, time)
-        message = make_message(role, record[fields.text] if fields.text else None, time)
-        if fields.text:
-            self.has_text = True
-        elif message.role not in (TOOL, *NOTICES):
-            self.textless = self.textless or self.no_field(record, "text_field")
-        return message
-
-    def no_field(self, record: Record, name: str) -> UserError:
-        return self.refusal(
-            f"has no field {getattr(self.reading, name)!r}, only {listed(record)}: "
-            f"name the right one with --{name.replace('_', '-')}"
-        )
+    def __init__(self, path: Path, reading: Reading, log: MixedLog) -> None:
+        super().__init__(path, reading)
+        self.log = log
+        self.wants_ids = "conversation_field" in self.finder.given
+        self.wants_ids &= reading.conversation_field != ONE_CONVERSATION
 
     def conversation_of(self, record: Record, fields: Fields) -> Any:
         """None for a message that does not say."""
@@ -217,17 +91,6 @@ class _Reader:
             conversation = plain_name(self.path)
         self.log.add(conversation, self.message(record, fields))
 
-    def pair(self, record: Record, keys: Sequence[str]) -> tuple[Turn, Turn]:
-        refuse_chat_flags(self.reading, str(self.path))
-        tell_pair(keys, len(record), self.reading)
-        for key in keys:
-            if isinstance(record[key], list | dict):
-                raise self.refusal(
-                    f"has no plain text in {key!r}: choose other fields with --columns, "
-                    "or a list of messages with --messages-field"
-                )
-        return flat_pair(["" if record[k] is None else encodable(str(record[k])) for k in keys])
-
     def doubt_whole_file(self, opened: list[tuple[Record, Fields]]) -> None:
         """A field whose few values each come several times may be an id that we do not know."""
         for key in self.unexplained(*opened[0]):
@@ -251,6 +114,9 @@ class _Reader:
             return
         if is_whole_file and opened and ids[0] is None:
             self.doubt_whole_file(opened)
+        if labelled := _labelled(items):
+            yield from chat_turns(labelled, group, self.reading)
+            return
         # Bare strings name no roles, so all are replies unless the flag tells the two apart.
         speakers = ("user", ASSISTANT) if self.reading.reply_role else ("first", "second")
         messages = [
@@ -286,27 +152,10 @@ class _Reader:
                     self.place = f"item {number}"
                 yield from self.read(item, f"line {number}" if numbered else group)
 
-    def unknown_record(self, record: Record) -> UserError:
-        if self.reading.columns:
-            return self.refusal(
-                f"lacks {' or '.join(self.reading.columns)}, having only {listed(record)}: "
-                "give --columns two of these"
-            )
-        texts = [key for key, value in record.items() if isinstance(value, str)]
-        lists = [key for key, value in record.items() if isinstance(value, list)]
-        remedy = "name the fields of a message with --role-field and --text-field"
-        if lists:
-            remedy = f"try --messages-field {lists[0]}"
-        elif len(texts) > 1:
-            remedy = f"try --columns {','.join(texts[-2:])} if it is a pair, or {remedy}"
-        return self.refusal(
-            f"has no field {self.reading.messages_field!r}, only {listed(record)}: {remedy}"
-        )
-
 
 def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
     (path,) = files
-    values = _values(path, reading.stream_encoding)
+    values = read_values(path, reading.stream_encoding)
     first = list(islice(values, 2))
     with closing(MixedLog()) as log:
         reader = _Reader(path, reading, log)

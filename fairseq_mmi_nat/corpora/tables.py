@@ -167,9 +167,10 @@ class _Table:
         """Those in the columns `keys`, of each row. Files joined by cat repeat their header."""
         columns = [layout.names.index(key) for key in keys]
         most = None if self.by_number and not layout.header else len(layout.header or layout.names)
-        last = max(columns)
+        last, header = max(columns), list(map(plain, layout.header or ()))
+        first_name = layout.header[0].casefold() if layout.header else None
         for number, cells in rows:
-            if cells == layout.header:
+            if cells[0].casefold() == first_name and list(map(plain, cells)) == header:
                 self.reading.skipped["repeated headers"] += 1
             elif len(cells) <= last:
                 raise UserError(

@@ -1,11 +1,13 @@
 """From parallel text to a run's `data-bin`, in the files of fairseq-preprocess."""
 
+import filecmp
 import logging
 import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import cast
 
@@ -25,7 +27,12 @@ from fairseq_mmi_nat.pipeline.blocks import (
     take_tokens,
 )
 from fairseq_mmi_nat.pipeline.run import TEXT_FOLDER, Run
-from fairseq_mmi_nat.pipeline.subwords import draw_lines, keep_only, learn_pieces
+from fairseq_mmi_nat.pipeline.subwords import (
+    could_be_learned_with,
+    draw_lines,
+    keep_only,
+    learn_pieces,
+)
 from fairseq_mmi_nat.pipeline.workers import parallel_map
 from fairseq_mmi_nat.progress import progress
 from fairseq_mmi_nat.text import SENTENCEPIECE_MODEL, TEXT_EDITION, CorpusFacts, TextCodec
@@ -74,6 +81,8 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
     """The result does not depend on `workers`, and memory does not grow with the training text."""
     if corpus.source_lang == corpus.target_lang:
         raise UserError("-s and -t name the same suffix: give the source's and the target's")
+    if _kept_first_edition(corpus, vocabulary, Run(run_folder), workers):
+        return
     old = Run.open(vocabulary.init) if vocabulary.init else None
     if old:
         corpus = _normalised_as(old, corpus)
@@ -128,6 +137,39 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
         scratch.rmdir()
 
 
+def _kept_first_edition(corpus: Corpus, vocabulary: Vocabulary, run: Run, workers: int) -> bool:
+    """Prepare a trained run again with its own sub-words, if its training text is the same.
+
+    Those of text edition 1 cannot be learned again, and a new test set must not cost the models.
+    """
+    if vocabulary.init or vocabulary.words or not any(run.folder.glob("*/checkpoint*.pt")):
+        return False
+    try:
+        facts, model = run.facts, run.codec.sentencepiece
+        same_flags = (facts.source_lang, facts.target_lang, facts.normaliser) == (
+            *corpus.langs,
+            corpus.normaliser,
+        )
+        if facts.text_edition > 1 or not isinstance(model, Path) or not same_flags:
+            return False
+        run.dictionary, run.codec.encode("")  # noqa: B018 (a damaged run is simply replaced)
+    except (UserError, OSError):
+        return False
+    first = list(chain(*islice(corpus.pairs("train"), 1000)))
+    if not could_be_learned_with(run.codec, vocabulary.size, vocabulary.sample, first):
+        return False
+    with tempfile.TemporaryDirectory(".partial", ".", run.folder) as scratch:
+        again = Run(Path(scratch))
+        prepare(corpus, Vocabulary(init=run.folder), again.folder, workers)
+        names = [path.name for path in again.data_bin.glob("train.*.bin")]
+        if filecmp.cmpfiles(run.data_bin, again.data_bin, names, shallow=False)[0] != names:
+            return False
+        with staged(run.data_bin) as data_bin:
+            shutil.move(again.data_bin, data_bin)
+    logger.info("the training text is the same, so the run keeps its sub-words for its checkpoints")
+    return True
+
+
 def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
     old.dictionary, old.codec.encode("")  # noqa: B018 (refuses a damaged run before any work)
     if corpus.normaliser not in (None, old.facts.normaliser):
@@ -153,8 +195,8 @@ def _store_held_out(
         pairs = [(normalise(source), normalise(target)) for source, target in raw]
         reserved.update(pairs)
         for side, lang in enumerate(corpus.langs):
-            # Unless normalising is asked for, references only take the form that output has.
-            lines = (composed(pair[side]) for pair in (pairs if corpus.normaliser else raw))
+            # Normalising is asked for; otherwise references are stored as they came.
+            lines = (pair[side] for pair in (pairs if corpus.normaliser else raw))
             write_lines(data_bin / TEXT_FOLDER / f"{split}.{lang}", lines)
         for block, rows in in_blocks(pairs, scratch / split):
             store_lines(block.text, chain(*rows))

@@ -290,6 +290,8 @@ def test_fields_about_a_pair_are_not_its_text(read, caplog):
 
 
 def test_further_shapes(read):
+    assert read([f"{m['role']}: {m['content']}" for m in messages(("Human", "AI"))]) == REPLIES
+    assert read([m | {"content": ""} for m in messages(text="parts")]) == REPLIES
     assert read({"content": 1, "turns": messages(("one", "two"), "agent", "message")}) == EVERY_PAIR
     assert read({"chats": {"list": [{"messages": messages()}]}}) == REPLIES
     assert read({"messages": messages()[:3], "response": TALK[3]}) == REPLIES

@@ -61,7 +61,7 @@ def test_short_first_rows_are_text(table):
 
 
 def test_joined_files_repeat_their_header(table):
-    assert table([("q", "a"), PAIRS[0], ("\ufeffq", "a"), PAIRS[1]]) == PAIRS
+    assert table([("q", "a"), PAIRS[0], ("\ufeffQ", "A"), PAIRS[1]]) == PAIRS
 
 
 def test_more_columns_are_asked_about(table):

@@ -204,3 +204,8 @@ def test_greetings_that_open_conversations_are_no_names(pairs):
 def test_a_separator_or_a_picture_ends_the_pairing(pairs, between):
     text = "Ann: {}\nBo: {}\n{between}\nAnn: {}\nBo: {}\n".format(*SAID, between=between)
     assert pairs(text) == [tuple(SAID[:2]), tuple(SAID[2:])]
+
+
+@pytest.mark.parametrize("layout", ["0:0{n}\n{text}\n", "[00:00:0{n}] {text}\n"])
+def test_times_without_speakers_are_no_text(pairs, layout):
+    assert pairs("".join(layout.format(n=n, text=x) for n, x in enumerate(SAID))) == chain(*SAID)

@@ -62,7 +62,7 @@ def test_foreign_missing_and_newer_files_get_one_sentence(tmp_path, frozen):
         (path := tmp_path / "a.mmi").write_bytes(content)
         assert "is not a packed model" in refusal("chat", path)
     assert "there is no packed model" in refusal("decode", tmp_path / "absent.MMI")
-    newer = rezipped(tmp_path / "b.mmi", with_manifest(format=2, novelty=1))
+    newer = rezipped(tmp_path / "b.mmi", with_manifest(format=99, novelty=1))
     assert "newer release" in refusal("decode", newer)
     assert "damaged" in refusal("decode", rezipped(path, {"graph.onnx": lambda x: x[:900]}))
     assert "damaged" in refusal("decode", rezipped(path, with_manifest(kind="chain")))

@@ -1,6 +1,7 @@
 import functools
 import http.server
 import logging
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -43,6 +44,9 @@ def in_process(monkeypatch):
             program, *words = map(str, command.words)
             ours = program == "mmi-nat"
             output = mmi_nat(*words) if ours else fairseq(program.removeprefix("fairseq-"), *words)
+            for loader in multiprocessing.active_children():  # a fork holds the run's lock too
+                loader.kill()
+                loader.join()
             if stdout:
                 stdout.write(output)
             if log:
