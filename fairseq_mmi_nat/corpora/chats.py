@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
@@ -55,12 +56,13 @@ class Message(NamedTuple):
     when: When = UNDATED
 
 
+@lru_cache(maxsize=1024)
 def is_tool(role: str) -> bool:
     return plain(role) in _TOOLS
 
 
 def when(time: Any, place: Any) -> When:
-    if str(place).strip().isdecimal():
+    if place is not None and str(place).strip().isdecimal():
         return When("place", float(str(place)))
     if not (text := str(time or "").strip()):
         return UNDATED
@@ -137,9 +139,7 @@ class MixedLog:
     def turns(self, reading: Reading) -> Iterator[Turn]:
         """Conversations come in the order of their first lines."""
         rows = self._store.execute(
-            "SELECT log.* FROM log JOIN "
-            "(SELECT conversation, min(rowid) AS start FROM log GROUP BY conversation) "
-            "USING (conversation) ORDER BY start, log.rowid"
+            "SELECT * FROM log ORDER BY min(rowid) OVER (PARTITION BY conversation), rowid"
         )
         for conversation, own in groupby(rows, itemgetter(0)):
             messages = [Message(role, text, When(*sent)) for _, role, text, *sent in own]

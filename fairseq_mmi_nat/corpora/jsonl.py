@@ -119,8 +119,9 @@ class _Reader(Records):
             return
         # Bare strings name no roles, so all are replies unless the flag tells the two apart.
         speakers = ("user", ASSISTANT) if self.reading.reply_role else ("first", "second")
+        records = iter(opened)
         messages = [
-            self.message(*self.opened(item)) if isinstance(item, dict) else make_message(role, item)
+            self.message(*next(records)) if isinstance(item, dict) else make_message(role, item)
             for role, item in zip(cycle(speakers), items)
         ]
         yield from chat_turns(in_order(messages, trusted=True), group, self.reading)
