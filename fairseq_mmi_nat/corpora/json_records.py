@@ -88,7 +88,7 @@ class Records:
         kind = str(record.get("type", "")).casefold()
         if is_tool(kind) or kind.endswith(("_call", "_call_output")):
             return TOOL
-        if kind and _EVENT.search(f"{kind} {record.get('subtype')}"):
+        if _EVENT.search(f"{kind} {record.get('subtype')}"):
             return "system"
         if isinstance(record.get("author"), dict) and record.get("recipient", "all") != "all":
             return TOOL  # ChatGPT addresses its calls to the tool
