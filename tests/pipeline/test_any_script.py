@@ -13,6 +13,7 @@ import fairseq_mmi_nat
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.pipeline.objectives import is_dialogue
 from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.text import TextCodec
 
 from commands import interactive, mmi_nat, rows, train
@@ -190,3 +191,11 @@ def test_dialogue_in_a_language_of_many_word_forms():
         return [f"{draw.choice(common)} w{draw.random()} w{draw.random()}" for _ in range(200)]
 
     assert is_dialogue(lines("abc"), lines("abc")) and not is_dialogue(lines("abc"), lines("xyz"))
+
+
+def test_the_alphabet_of_the_sources_does_not_count_against_the_language_model(run, caplog):
+    own, signs = Run.open(run).dictionary.symbols, [chr(0x4E00 + n) for n in range(400)]
+    NgramModel.load(run / "lm.arpa", [*own, *signs])
+    assert "in part" not in caplog.text
+    NgramModel.load(run / "lm.arpa", [*own, *(sign * 2 for sign in signs)])
+    assert "in part" in caplog.text
