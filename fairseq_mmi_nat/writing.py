@@ -23,7 +23,7 @@ SEGMENTED_SHARE = 0.2
 """Of the gaps between characters, those with a space. Raw text has few, between its clauses."""
 
 _UNSPACED = regex.compile(UNSPACED)
-_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
+KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 _ALPHABETIC = regex.compile(r"[\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]")
 _SPACED_WORD = regex.compile(rf"(?V1)[[\p{{L}}\p{{M}}]--{UNSPACED}]+")
 _GAP = regex.compile(rf"(?<={UNSPACED})( ?)(?={UNSPACED})\P{{M}}")
@@ -75,7 +75,7 @@ def unspaced_writing(text: str) -> Writing | None:
         return None
     if len(_ALPHABETIC.findall(text)) > letters / 2:
         return "alphabetic"
-    return "japanese" if len(_KANA.findall(text)) > letters / 10 else "chinese"
+    return "japanese" if len(KANA.findall(text)) > letters / 10 else "chinese"
 
 
 def is_segmented(text: str) -> bool:
@@ -87,6 +87,10 @@ def is_segmented(text: str) -> bool:
 def unsegmented_writing(text: str) -> Writing | None:
     """How the text is written, if spaces do not give its words."""
     return None if is_segmented(text) else unspaced_writing(text)
+
+
+def lacks_spaces(lines: Sequence[str]) -> bool:
+    return unsegmented_writing(sample_text(lines)) is not None
 
 
 def characters_and_words(text: str) -> list[str]:

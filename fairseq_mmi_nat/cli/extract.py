@@ -85,26 +85,26 @@ class _Input:
         if takes_anything and (other := self.other_format(self.files[0][0], if_certain=True)):
             logger.warning(f"warning: {other}")
 
-    def no_pairs(self, dropped: Counter[str]) -> UserError:
+    def _remedy(self, dropped: Counter[str]) -> str:
         path, reading = self.files[0][0], self.reading
-        roles = f"the roles are {listed(reading.roles)}" if reading.roles else ""
-        if OTHER_ROLE in dropped or roles and not dropped:
-            remedy = f"{roles}: name the one that answers with --reply-role"
-            remedy += f", or give it {ANY_ROLE}" if dropped else ""
+        if reading.roles and (OTHER_ROLE in dropped or not dropped):
+            roles = f"the roles are {listed(reading.roles)}"
             if len(reading.roles) == 1:
-                remedy = f"{roles}: name the field that tells speakers apart with --role-field"
-            elif not dropped:
-                remedy += ", and check --conversation-field"
-        elif dropped:
-            remedy = self.other_format(path) or "see them with --preview, and check the flags"
-        else:
-            is_empty = path.is_file() and not path.stat().st_size
-            seems = f"{path} is empty" if is_empty else self.other_format(path) or "check --format"
-            remedy = f"{self.reader.HINT}; {seems}"
-            remedy += f"; check that it is {reading.encoding} (--encoding)" * bool(reading.encoding)
+                return f"{roles}: name the field that tells speakers apart with --role-field"
+            further = f"or give it {ANY_ROLE}" if dropped else "and check --conversation-field"
+            return f"{roles}: name the one that answers with --reply-role, {further}"
+        if dropped:
+            return self.other_format(path) or "see them with --preview, and check the flags"
+        is_empty = path.is_file() and not path.stat().st_size
+        seems = f"{path} is empty" if is_empty else self.other_format(path) or "check --format"
+        encoding = f"; check that it is {reading.encoding} (--encoding)" if reading.encoding else ""
+        return f"{self.reader.HINT}; {seems}{encoding}"
+
+    def no_pairs(self, dropped: Counter[str]) -> UserError:
+        remedy, skipped = self._remedy(dropped), self.reading.skipped
         if dropped:
             return UserError(f"every pair was dropped ({_tally(dropped)}); {remedy}")
-        left_out = f" (left out: {_tally(reading.skipped)})" if reading.skipped.total() else ""
+        left_out = f" (left out: {_tally(skipped)})" if skipped.total() else ""
         return UserError(f"found no pairs{left_out}; {remedy}")
 
 
@@ -133,7 +133,10 @@ def run(args: argparse.Namespace) -> None:
     input_ = _Input(args)
     bounds = (args.context, args.min_words, args.max_words, args.drop_unknown)
     rules = PairRules(*bounds, NORMALISERS.get(args.normalise), args.max_ratio, args.tokenize)
-    (_preview if args.preview else _write)(args, input_, rules)
+    if args.preview:
+        _preview(args, input_, rules)
+    else:
+        _write(args, input_, rules)
     input_.doubt_format()
 
 

@@ -12,7 +12,7 @@ from fairseq_mmi_nat.corpora import captions
 from fairseq_mmi_nat.corpora.cues import Cue, Line
 from fairseq_mmi_nat.corpora.speakers import NEARLY_ALL, Speakers, find_speakers, parse_label
 from fairseq_mmi_nat.corpora.turns import Reading
-from fairseq_mmi_nat.writing import UNSPACED
+from fairseq_mmi_nat.writing import KANA, UNSPACED
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,6 @@ ENOUGH_RECURRING_WORDS = 30
 NEIGHBOURS = 3
 
 _HAN = {"CJK", "KANA"}
-_KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
 _HANGUL = regex.compile(r"\p{Hangul}")
 _OTHER_LETTER = regex.compile(r"(?![\p{Latin}\p{Common}])\p{L}")
 _WORD = regex.compile(rf"{UNSPACED}|[\p{{L}}\p{{M}}]+")
@@ -46,7 +45,7 @@ def _script(line: Line, speakers: Speakers | None) -> str:
     if label and not label.speech and (label.is_certain or (speakers and speakers.knows(label))):
         return ""
     text = _said(line)
-    if _KANA.search(text):
+    if KANA.search(text):
         return "KANA"
     if letter := _HANGUL.search(text) or _OTHER_LETTER.search(text):
         return unicodedata.name(letter[0], "OTHER").split()[0].replace("IDEOGRAPHIC", "CJK")

@@ -36,8 +36,9 @@ def likeliest_delimiter(lines: list[str]) -> str:
         in_prose = sum(cell.startswith(" ") for cell in later) / max(len(later), 1)
         return max(widths.values(), default=0) / max(sum(map(bool, rows)), 1), -in_prose
 
-    best = max(DELIMITERS, key=fit)
-    return best if fit(best)[0] else ","
+    fits = {delimiter: fit(delimiter) for delimiter in DELIMITERS}
+    best = max(fits, key=fits.__getitem__)
+    return best if fits[best][0] else ","
 
 
 def _csv_rows(lines: Iterable[Line], delimiter: str, path: Path) -> Iterator[Row]:

@@ -20,8 +20,8 @@ from fairseq_mmi_nat.writing import join_text
 EARLIEST_TIME = 1e8  # a smaller number is no date, and may be a duration
 TOOL = "tool"
 ASKERS = {
-    *("user", "human", "customer", "client", "visitor", "prompter", "usr", "end-user"),
-    *("end_user",),
+    *("user", "human", "customer", "client", "visitor", "prompter", "usr"),
+    *("end-user", "end_user"),
 }
 ANSWERERS = {
     ASSISTANT,

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fairseq_mmi_nat.evaluation.text import ScoringOptions, count_subword_lines
 from fairseq_mmi_nat.tokenizers import misfit
-from fairseq_mmi_nat.writing import sample_text, unsegmented_writing
+from fairseq_mmi_nat.writing import lacks_spaces
 
 REFERENCES = "the reference text"
 
@@ -51,6 +51,6 @@ def find_doubts(
     misfits = (misfit(options.tokenize, lines, name) for name, lines in texts.items())
     if first := next(filter(None, misfits), None):
         yield first
-    if options.tokenized_bleu and unsegmented_writing(sample_text(references)):
+    if options.tokenized_bleu and lacks_spaces(references):
         yield f"--tokenized-bleu finds words by spaces, and {REFERENCES} has none: leave it out"
     yield from _form_doubts({**systems, "the source text": sources or []}, references)

@@ -10,7 +10,7 @@ from fairseq_mmi_nat.writing import has_unspaced
 
 NO_LIST = "none"
 ENGLISH_SHARE = 0.2
-"""Of words that are on the English list. English has about 0.5, German and Dutch under 0.15."""
+"""Of words that are on the English list. English has about 0.5, German and French under 0.1."""
 FEWEST_JUDGED_WORDS = 30
 
 _CONTRACTION = re.compile("(?:n['\u2019]t|['\u2019](?:s|m|d|re|ve|ll))$")

@@ -145,15 +145,14 @@ def _kept_first_edition(corpus: Corpus, vocabulary: Vocabulary, run: Run, worker
     if vocabulary.init or vocabulary.words or not any(run.folder.glob("*/checkpoint*.pt")):
         return False
     try:
-        facts, model = run.facts, run.codec.sentencepiece
-        same_flags = (facts.source_lang, facts.target_lang, facts.normaliser) == (
-            *corpus.langs,
-            corpus.normaliser,
-        )
-        if facts.text_edition > 1 or not isinstance(model, Path) or not same_flags:
+        facts = run.facts
+        same_langs = (facts.source_lang, facts.target_lang) == corpus.langs
+        if facts.text_edition > 1 or not same_langs or facts.normaliser != corpus.normaliser:
             return False
-        run.dictionary, run.codec.encode("")  # noqa: B018 (a damaged run is simply replaced)
-    except (UserError, OSError):
+        run.check_vocabulary()
+    except (UserError, OSError):  # a damaged run is simply replaced
+        return False
+    if not run.codec.sentencepiece:
         return False
     first = list(chain(*islice(corpus.pairs("train"), 1000)))
     if not could_be_learned_with(run.codec, vocabulary.size, vocabulary.sample, first):
@@ -171,7 +170,7 @@ def _kept_first_edition(corpus: Corpus, vocabulary: Vocabulary, run: Run, worker
 
 
 def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
-    old.dictionary, old.codec.encode("")  # noqa: B018 (refuses a damaged run before any work)
+    old.check_vocabulary()
     if corpus.normaliser not in (None, old.facts.normaliser):
         raise UserError(
             f"--init keeps the normaliser of {old.folder}, which is "

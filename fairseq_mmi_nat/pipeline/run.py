@@ -80,6 +80,10 @@ class Run:
             raise UserError(f"a dictionary in {self.data_bin} is damaged: copy it again") from error
         return target
 
+    def check_vocabulary(self) -> None:
+        """Refuse a damaged dictionary or sub-word model now, and not after some work."""
+        self.dictionary, self.codec.encode("")  # noqa: B018
+
     def checkpoint(self, *models: str) -> Path | None:
         """From the first of these model folders that has one."""
         paths = (self.folder / model / name for model in models for name in CHECKPOINT_NAMES)

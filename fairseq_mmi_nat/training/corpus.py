@@ -1,7 +1,6 @@
 """What `--data` names: its files, its languages, and what the plan needs to know of it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,7 +11,7 @@ from fairseq_mmi_nat.pipeline.objectives import is_dialogue
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.records import read_record, write_record
 from fairseq_mmi_nat.training.stages import MARKS
-from fairseq_mmi_nat.writing import sample_text, unsegmented_writing
+from fairseq_mmi_nat.writing import lacks_spaces
 
 Langs = tuple[str, str]
 
@@ -150,7 +149,7 @@ class Survey:
         if pairs < FEWEST_PAIRS and text.missing or not first:
             raise UserError(f"{text.files['train'][0]} has {len(first)} lines: give more pairs")
         sources, targets = zip(*first, strict=True)
-        dialogue, unspaced = is_dialogue(sources, targets), _is_unspaced(targets)
+        dialogue, unspaced = is_dialogue(sources, targets), lacks_spaces(targets)
         has_test = "test" in (*text.files, *text.missing)
         return cls(dialogue, pairs, size // BYTES_A_TOKEN, text.langs[1], has_test, False, unspaced)
 
@@ -165,7 +164,7 @@ class Survey:
         tokens = max(int(side.sizes.sum()) for side in sides)
         has_test = any(run.data_bin.glob("test.*.idx"))
         tokenised = not run.codec.sentencepiece
-        dialogue, unspaced = is_dialogue(sources, targets), _is_unspaced(targets)
+        dialogue, unspaced = is_dialogue(sources, targets), lacks_spaces(targets)
         return cls(dialogue, len(sides[0]), tokens, langs[1], has_test, tokenised, unspaced)
 
     @classmethod
@@ -180,10 +179,6 @@ class Survey:
     def held_out(self) -> int:
         """Pairs for each set that is drawn from the training text."""
         return max(1, min(MOST_HELD_OUT, self.pairs // 20))
-
-
-def _is_unspaced(lines: Sequence[str]) -> bool:
-    return unsegmented_writing(sample_text(lines)) is not None
 
 
 def _lines_and_bytes(path: Path) -> tuple[int, int]:
