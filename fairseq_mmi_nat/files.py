@@ -80,11 +80,11 @@ def decode_lines(
             "save it as UTF-8 or name its encoding with --encoding"
         ) from error
     except GZIP_ERRORS as error:
-        raise _damaged_gzip(name, error) from error
+        raise UserError(damaged_gzip(name, error)) from error
 
 
-def _damaged_gzip(name: object, error: Exception) -> UserError:
-    return UserError(f"{name} is a damaged gzip file ({error}): fetch it again")
+def damaged_gzip(name: object, error: Exception) -> str:
+    return f"{name} is a damaged gzip file ({error}): fetch it again"
 
 
 class _Pausing(io.BufferedIOBase):
@@ -135,7 +135,7 @@ def read_blocks(path: Path) -> Iterator[bytes]:
         with open_bytes(path) as stream:
             yield from iter(lambda: stream.read(2**24), b"")
     except GZIP_ERRORS as error:
-        raise _damaged_gzip(path, error) from error
+        raise UserError(damaged_gzip(path, error)) from error
 
 
 def read_lines(

@@ -18,9 +18,9 @@ from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from fairseq_mmi_nat.decoding.options import CPU_MEMORY_BUDGET
+from fairseq_mmi_nat.symbols import BOS, EOS, PAD, UNK
 
-# Every fairseq dictionary starts with these four. No text maps to <s>, so it is the placeholder.
-PLACEHOLDER, PAD, EOS, UNK = range(4)
+PLACEHOLDER = BOS  # no text maps to <s>
 
 CPU_CACHE_BYTES = 24 * 2**20
 GPU_BUDGET_BYTES = 8 * 2**30  # at most

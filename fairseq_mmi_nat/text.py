@@ -15,6 +15,8 @@ from fairseq_mmi_nat.corpora.normalise import FIRST_NORMALISERS, NORMALISERS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import UNKNOWN_WORD
 from fairseq_mmi_nat.records import read_record, write_record
+from fairseq_mmi_nat.symbols import END_SYMBOL as END_SYMBOL
+from fairseq_mmi_nat.symbols import SPECIAL_SYMBOLS, UNKNOWN_SYMBOL
 from fairseq_mmi_nat.writing import composed, single_spaced
 
 logger = logging.getLogger(__name__)
@@ -22,9 +24,6 @@ logger = logging.getLogger(__name__)
 CORPUS_FACTS = "corpus.json"
 COUNTS_FILE = "counts.npz"
 SENTENCEPIECE_MODEL = "sentencepiece.model"
-SPECIAL_SYMBOLS = ("<s>", "<pad>", "</s>", "<unk>")
-END_SYMBOL = "</s>"
-UNKNOWN_SYMBOL = "<unk>"
 WORD_START = "\u2581"
 BPE_JOINT = "@@"
 LONE_UNKNOWN_WORD = re.compile(f"(?<![^ ]){UNKNOWN_WORD}(?![^ ])")  # elsewhere it is punctuation

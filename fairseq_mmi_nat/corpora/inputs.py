@@ -13,6 +13,7 @@ from fairseq_mmi_nat.files import (
     GZIP_ERRORS,
     LONGEST_LINE,
     check_decoded,
+    damaged_gzip,
     open_bytes,
     read_lines,
     why_not_decoded,
@@ -84,7 +85,7 @@ def read_document(path: Path, encoding: str | None, among: list[str] | None = No
         with open_bytes(path) as stream:
             data = stream.read()
     except GZIP_ERRORS as error:
-        raise DamagedFile(f"{path} is a damaged gzip file ({error}): fetch it again") from error
+        raise DamagedFile(damaged_gzip(path, error)) from error
     try:
         text = data.decode(encoding) if encoding else _guess(data, among)
         check_decoded(text, is_start=True)

@@ -94,7 +94,7 @@ def search_graph(
         lm_weight=lm_weight(options, lm),
         gain_weight=options.eq7_lambda,
         once=options.pays_once,
-        block=options.repeats in ("block", "both"),
+        block=options.blocks_repeats,
     )
     tree = search.run(lattice, lm, shortest, longest)
     if not np.isfinite(tree["total"]).any():  # too few tokens to get this far without a repeat

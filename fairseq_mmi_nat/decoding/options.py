@@ -6,6 +6,7 @@ from typing import Optional
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag, flag_name
+from fairseq_mmi_nat.search_modes import BLOCKING, METHODS, PAYING_ONCE, REPEATS
 
 COUNTS = "counts"
 """The name of the counted table, which is a file of the run and no part of a checkpoint."""
@@ -53,16 +54,12 @@ class GenerationFlags:
     )
     ngram_lm: Optional[str] = flag(None, "ARPA language model for the lattice search")
     ngram_weight: float = flag(0.5, "weight of that model, beside the forward model's 1")
-    ngram_search: str = flag(
-        "cube-pruning",
-        "how the language model enters the search",
-        ("rescore", "cube-pruning", "cube-growing", "two-pass"),
-    )
+    ngram_search: str = flag("cube-pruning", "how the language model enters the search", METHODS)
     search_beam: int = flag(16, "items kept per position in that search")
     repeats: str = flag(
         "allow",
         "pay a token's backward gain once, block a token after itself, both, or plain Eq. 7",
-        ("allow", "once", "block", "both"),
+        REPEATS,
     )
     refine_passes: int = flag(1, "mask-predict passes; 1 is no refinement")
     candidates_per_length: int = flag(4, "NPD: the k best of each length go to the reranker")
@@ -140,7 +137,11 @@ class DecodingOptions(GenerationFlags):
 
     @property
     def pays_once(self) -> bool:
-        return self.repeats in ("once", "both")
+        return self.repeats in PAYING_ONCE
+
+    @property
+    def blocks_repeats(self) -> bool:
+        return self.repeats in BLOCKING
 
     @property
     def budget(self) -> int:

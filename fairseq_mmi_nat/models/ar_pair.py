@@ -65,8 +65,6 @@ class ArPair(StampedModel):
     def __init__(self, cfg: ArConfig, dictionary: Dictionary) -> None:
         cfg.check()
         super().__init__(cfg, dictionary)
-        if cfg.direction not in ("both", "forward", "backward"):
-            raise UserError(f"--direction {cfg.direction}: give both, forward or backward")
         embedding = token_embedding(len(dictionary), cfg.embed_dim)
         self.forward_model, self.backward_model = (
             build_direction(cfg, dictionary, embedding) if cfg.direction in ("both", side) else None

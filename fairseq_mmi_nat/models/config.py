@@ -10,6 +10,7 @@ from fairseq.models import register_model_architecture
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag, flag_name
 
+DIRECTIONS = ("both", "forward", "backward")
 SIZE_FIELDS = ("embed_dim", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
 SIZES: dict[str, dict[str, Any]] = {
     "base": dict(zip(SIZE_FIELDS, (512, 2048, 8, 6, 6), strict=True), dropout=0.1),
@@ -120,10 +121,15 @@ class DagConfig(NatConfig):
 
 @dataclass
 class ArConfig(PairConfig):
-    direction: str = flag("both", "what to train", ("both", "forward", "backward"))
+    direction: str = flag("both", "what to train", DIRECTIONS)
     sampling_sharpness: float = flag(
         2.0, "alpha in softmax(alpha * logits), the soft prediction that scheduled sampling feeds"
     )
+
+    def check(self) -> None:
+        super().check()
+        if self.direction not in DIRECTIONS:
+            raise UserError(f"--direction {self.direction}: give one of {', '.join(DIRECTIONS)}")
 
 
 def _set_absent(values: dict[str, Any], args: Any) -> None:

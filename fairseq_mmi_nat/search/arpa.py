@@ -3,7 +3,6 @@
 import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,16 +14,17 @@ from tqdm import tqdm
 
 from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import open_bytes, staged
+from fairseq_mmi_nat.files import GZIP_ERRORS, damaged_gzip, open_bytes, staged
 from fairseq_mmi_nat.search.rows import blocks
+from fairseq_mmi_nat.symbols import BOS, EOS, SPECIAL_SYMBOLS, UNK
+from fairseq_mmi_nat.symbols import PAD as PAD
 
-BOS, PAD, EOS, UNK = range(4)
 LOG10_ZERO = -99.0
 """How ARPA files write a probability of zero."""
 FOREIGN = -1
 """The id of a word that the vocabulary lacks."""
 
-_MARKERS = {b"<s>": BOS, b"</s>": EOS, b"<unk>": UNK}
+_MARKERS = {SPECIAL_SYMBOLS[index].encode(): index for index in (BOS, EOS, UNK)}
 _LINE_END = -2
 _BLOCK_LINES = 20_000
 _COUNT = re.compile(rb"ngram\s+(\d+)\s*=\s*(\d+)", re.IGNORECASE)
@@ -59,8 +59,8 @@ def _lines(path: Path) -> Iterator[Iterator[bytes]]:
     try:
         with io.BufferedReader(open_bytes(path)) as stream:  # type: ignore[type-var]
             yield filter(None, map(bytes.strip, stream, repeat(b" \t\r\n")))
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-        raise UserError(f"{path} is a damaged gzip file ({error}): fetch it again") from error
+    except GZIP_ERRORS as error:
+        raise UserError(damaged_gzip(path, error)) from error
     except ValueError as error:
         raise UserError(
             f"{path} is not a whole ARPA file in UTF-8 ({error}): "

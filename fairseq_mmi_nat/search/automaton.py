@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_mmi_nat.compiler import compiled
-from fairseq_mmi_nat.search.arpa import BOS, EOS, FOREIGN, UNK, Section
+from fairseq_mmi_nat.search.arpa import FOREIGN, Section
+from fairseq_mmi_nat.symbols import BOS, EOS, UNK
 
 LN10 = math.log(10)
 ARC = np.dtype([("source", "i4"), ("word", "i4"), ("logprob", "f4"), ("target", "i4")])

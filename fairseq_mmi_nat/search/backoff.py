@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fairseq_mmi_nat.compiler import compiled
-from fairseq_mmi_nat.search.arpa import BOS, FOREIGN, Section
+from fairseq_mmi_nat.search.arpa import FOREIGN, Section
 from fairseq_mmi_nat.search.automaton import Automaton, advance, build_automaton
 from fairseq_mmi_nat.search.rows import blocks, find_rows
+from fairseq_mmi_nat.symbols import BOS
 
 LEAST_MASS = 1e-7  # left to back-off; rounding in a file can make it seem to be none
 

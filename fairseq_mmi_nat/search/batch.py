@@ -11,16 +11,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import ARC, STATE, Automaton
 from fairseq_mmi_nat.search.cube_growing import cube_growing
 from fairseq_mmi_nat.search.cube_pruning import cube_pruning
 from fairseq_mmi_nat.search.lattice import Columns, Settings, rank_paths
 from fairseq_mmi_nat.search.ngram_model import NgramModel
 from fairseq_mmi_nat.search.two_pass import two_pass
+from fairseq_mmi_nat.search_modes import BLOCKING, METHODS, PAYING_ONCE, REPEATS
+from fairseq_mmi_nat.symbols import EOS
 
-METHODS = ("rescore", "cube-pruning", "cube-growing", "two-pass")
-REPEATS = ("allow", "once", "block", "both")
 _UNBOUNDED = 1 << 60
 
 
@@ -112,8 +111,8 @@ def _settle(options: SearchOptions, lm: NgramModel | None) -> Settings:
         nbest=int(options.nbest),
         lm_weight=weight,
         history=history,
-        once=options.repeats in ("once", "both"),
-        block=options.repeats in ("block", "both"),
+        once=options.repeats in PAYING_ONCE,
+        block=options.repeats in BLOCKING,
     )
 
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_mmi_nat.compiler import compiled
-from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import Automaton, advance, start_state
 from fairseq_mmi_nat.search.batch import flat_automaton
 from fairseq_mmi_nat.search.ngram_model import NgramModel
+from fairseq_mmi_nat.symbols import EOS
 
 TINY = 1e-300
 """The probability of what a graph cannot spell: as unlikely as a float can say, not impossible."""

@@ -12,10 +12,11 @@ import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.progress import progress
-from fairseq_mmi_nat.search.arpa import BOS, LOG10_ZERO, UNK, Section, write_arpa
+from fairseq_mmi_nat.search.arpa import LOG10_ZERO, Section, write_arpa
 from fairseq_mmi_nat.search.backoff import sort
 from fairseq_mmi_nat.search.ngram_counts import SORTED_AT_ONCE, NgramCounts, Ngrams, count_ngrams
 from fairseq_mmi_nat.search.rows import blocks, find_rows
+from fairseq_mmi_nat.symbols import BOS, UNK
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_mmi_nat.compiler import compiled
-from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import Automaton, advance, score_sentence, start_state
+from fairseq_mmi_nat.symbols import EOS
 
 BLOCK_PENALTY = 1e4
 """Paid for a token equal to its predecessor. It is finite so that a path always comes out."""

@@ -17,9 +17,9 @@ import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.progress import progress
-from fairseq_mmi_nat.search.arpa import BOS, EOS, UNK
 from fairseq_mmi_nat.search.rows import blocks
 from fairseq_mmi_nat.search.vocabulary import MISMATCH, check_ids
+from fairseq_mmi_nat.symbols import BOS, EOS, UNK
 
 SORTED_AT_ONCE = 2**21  # tokens; more would only miss the processor's cache
 TALLIED = 2**16  # higher counts are tallied as this one, so they are never chosen for pruning

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_mmi_nat.search.arpa import BOS, EOS, LOG10_ZERO, UNK, Section
+from fairseq_mmi_nat.search.arpa import LOG10_ZERO, Section
 from fairseq_mmi_nat.search.automaton import Automaton, build_automaton, score_sentence
 from fairseq_mmi_nat.search.backoff import last_log_probs, make_trie, normalise, sort
 from fairseq_mmi_nat.search.mixing_weight import Mixing, best_weight, perplexity
 from fairseq_mmi_nat.search.rows import blocks, find_rows
 from fairseq_mmi_nat.search.vocabulary import check_ids
+from fairseq_mmi_nat.symbols import BOS, EOS, UNK
 
 
 class _Part(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fairseq_mmi_nat.search.arpa import BOS, EOS, Section
+from fairseq_mmi_nat.search.arpa import Section
 from fairseq_mmi_nat.search.automaton import LN10, Automaton, build_automaton
 from fairseq_mmi_nat.search.backoff import (
     last_log_probs,
@@ -15,6 +15,7 @@ from fairseq_mmi_nat.search.backoff import (
     select,
     sort,
 )
+from fairseq_mmi_nat.symbols import BOS, EOS
 
 
 class Pruner:

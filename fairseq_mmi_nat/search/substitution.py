@@ -4,9 +4,9 @@ An item is a suffix, completed by the first pass's best prefix and scored as tha
 """
 
 from fairseq_mmi_nat.compiler import compiled
-from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.automaton import Automaton, advance
 from fairseq_mmi_nat.search.lattice import BLOCK_PENALTY, Columns, Item, Settings, mix
+from fairseq_mmi_nat.symbols import EOS
 
 
 @compiled(nogil=True, forceinline=True)

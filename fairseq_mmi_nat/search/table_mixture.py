@@ -7,11 +7,11 @@ ratios are scaled so that its rows sum to 1 under that mixture. Then the rows ar
 import numpy as np
 from scipy.sparse import csr_array
 
-from fairseq_mmi_nat.search.arpa import EOS
 from fairseq_mmi_nat.search.count_table import CountTable
 from fairseq_mmi_nat.search.mixing_weight import Mixing, best_weight, perplexity
 from fairseq_mmi_nat.search.model_one import Side, source_probabilities
 from fairseq_mmi_nat.search.vocabulary import check_ids
+from fairseq_mmi_nat.symbols import EOS
 
 
 def mix_tables(
