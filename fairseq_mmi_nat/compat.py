@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from fairseq import checkpoint_utils
 from fairseq.data import data_utils
+from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
 from fairseq.models import distributed_fairseq_model
@@ -24,6 +25,7 @@ from omegaconf import DictConfig
 from fairseq_mmi_nat.checkpoints import is_whole, newest_whole
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
+from fairseq_mmi_nat.models.hydra_sizes import default_to_the_named_size
 from fairseq_mmi_nat.text import join_pieces
 
 logger = logging.getLogger(__name__)
@@ -185,6 +187,7 @@ def apply() -> None:
     quiet_the_compiler()
     data_utils.batch_by_size = keep_last_batch(data_utils.batch_by_size)
     data_utils.post_process = join_pieces_once(data_utils.post_process)
+    dataclass_utils.merge_with_parent = default_to_the_named_size(dataclass_utils.merge_with_parent)
     PathManager.copy = staticmethod(copy_atomically(PathManager.copy))
     checkpoint_utils.load_checkpoint = resume_from_a_whole_checkpoint(
         checkpoint_utils.load_checkpoint

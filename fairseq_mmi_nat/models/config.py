@@ -22,6 +22,8 @@ SIZES: dict[str, dict[str, Any]] = {
         max_positions=256,
     ),
 }
+ARCHITECTURES: dict[str, dict[str, Any]] = {}
+"""The row of `SIZES` for each name that `register_sizes` has registered."""
 
 
 @dataclass
@@ -141,4 +143,5 @@ def _set_absent(values: dict[str, Any], args: Any) -> None:
 
 def register_sizes(model: str) -> None:
     for size, values in SIZES.items():
-        register_model_architecture(model, f"{model}_{size}")(partial(_set_absent, values))
+        ARCHITECTURES[name := f"{model}_{size}"] = values
+        register_model_architecture(model, name)(partial(_set_absent, values))
