@@ -1,6 +1,7 @@
 """Gives an architecture its sizes under fairseq-hydra-train too."""
 
 import functools
+from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ def default_to_the_named_size(merge: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(merge)
     def mended(defaults: Any, cfg: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(defaults, type) and issubclass(defaults, PairConfig):
-            defaults = defaults(**ARCHITECTURES.get(cfg._name, {}))
+            defaults = defaults.from_namespace(Namespace(**ARCHITECTURES.get(cfg._name, {})))
         return merge(defaults, cfg, *args, **kwargs)
 
     return mended
