@@ -108,7 +108,7 @@ class Muon(torch.optim.Optimizer):
 @dataclass
 class MuonConfig(FairseqDataclass):
     muon_momentum: float = flag(0.95, "Nesterov momentum of the hidden matrices")
-    adam_betas: str = flag("(0.9, 0.98)", "AdamW's betas, for all other parameters")
+    adam_betas: Any = flag("(0.9, 0.98)", "AdamW's betas, for all other parameters")
     adam_eps: float = flag(1e-8, "AdamW's epsilon")
     weight_decay: float = flag(0.0, "decoupled weight decay of all parameters")
     lr: list[float] = II("optimization.lr")
@@ -123,8 +123,8 @@ class FairseqMuon(FairseqOptimizer):
     @property
     def optimizer_config(self) -> dict[str, Any]:
         cfg = self.cfg
-        try:
-            beta1, beta2 = map(float, ast.literal_eval(cfg.adam_betas))
+        try:  # a list from YAML, or else text
+            beta1, beta2 = map(float, ast.literal_eval(str(cfg.adam_betas)))
         except (ValueError, SyntaxError, TypeError) as error:
             raise UserError(f"--adam-betas {cfg.adam_betas}: give two, as in 0.9,0.98") from error
         if not all(0 <= beta < 1 for beta in (beta1, beta2, cfg.muon_momentum)):
