@@ -50,6 +50,7 @@ setup(
         "hydra-core>=1.3.2,<1.4",
         "omegaconf>=2.3.0,<2.4",
         "sacrebleu>=2.4,<3",
+        "tabulate>=0.9",
         "onnx>=1.17",
         "protobuf",  # to edit SentencePiece's model
         "scikit-learn>=1.4",

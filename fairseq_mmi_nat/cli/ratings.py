@@ -5,7 +5,7 @@ import logging
 import re
 from pathlib import Path
 
-from fairseq_mmi_nat.cli.evaluate import add_comparison_arguments
+from fairseq_mmi_nat.cli.evaluate_flags import add_comparison_arguments, add_file
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import HUMAN
 from fairseq_mmi_nat.evaluation.inputs import name_files, read_columns, refuse_inputs
@@ -42,12 +42,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ]
     )
     write.add_argument("hypotheses", nargs="+", metavar="[NAME=]FILE", help="a system's replies")
-    write.add_argument("--src", type=Path, required=True, metavar="FILE", help="the contexts")
-    write.add_argument("--ref", type=Path, metavar="FILE", help="human replies, to be rated too")
-    write.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the judges")
-    write.add_argument(
-        "--key", type=Path, required=True, metavar="FILE", help="the key to write, outside --out"
-    )
+    add_file(write, "--src", "the contexts", required=True)
+    add_file(write, "--ref", "human replies, to be rated too; give any others as NAME=FILE")
+    add_file(write, "--out", "for the judges", required=True, metavar="DIR")
+    add_file(write, "--key", "the key to write, outside --out", required=True)
     write.add_argument("--items", type=int, default=1000, metavar="N", help="contexts to sample")
     write.add_argument(
         "--judges", type=int, default=1, metavar="N", help="sheets to deal them into"
@@ -65,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     read.add_argument(
         "sheets", nargs="+", type=Path, metavar="SHEET", help="a CSV file or a folder"
     )
-    read.add_argument("--key", type=Path, required=True, metavar="FILE", help="the sheets' key")
+    add_file(read, "--key", "the sheets' key", required=True)
     read.add_argument("--encoding", default="utf-8", help="of the sheets")
     add_comparison_arguments(read)
 

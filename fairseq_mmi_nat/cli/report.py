@@ -1,12 +1,25 @@
 """`mmi-nat report`."""
 
 import logging
-from argparse import ArgumentParser, Namespace
+from argparse import Action, ArgumentParser, Namespace
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
 
-from fairseq_mmi_nat.cli.arguments import add_run, add_systems, positive
-from fairseq_mmi_nat.cli.evaluate import add_scoring_arguments, scoring_options
+from fairseq_mmi_nat.cli.arguments import add_systems, positive
+from fairseq_mmi_nat.cli.evaluate_flags import (
+    add_comparison_arguments,
+    add_output_arguments,
+    add_scoring_arguments,
+    check_outputs,
+    named_outputs,
+    scoring_options,
+    write_tables,
+)
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.material import MIN_TRAINING_CONTEXTS
+from fairseq_mmi_nat.locking import lock_run
 from fairseq_mmi_nat.pipeline.run import Run
 
 logger = logging.getLogger(__name__)
@@ -14,13 +27,26 @@ logger = logging.getLogger(__name__)
 TAKES_FAIRSEQ_FLAGS = True
 
 
+class _Runs(Action):
+    """The first is `run` too, where the dispatcher looks for every command's."""
+
+    def __call__(self, _: Any, args: Any, folders: Any, flag: str | None = None) -> None:
+        args.run, args.runs = folders[0], folders
+
+
 def add_arguments(parser: ArgumentParser) -> None:
-    add_run(parser)
-    add_systems(parser)
     add = parser.add_argument
+    add(
+        "runs",
+        nargs="+",
+        type=Path,
+        action=_Runs,
+        metavar="RUN",
+        help="the run folder; several are seeds of one recipe, and get a mean and a deviation",
+    )
+    add_systems(parser)
     add("--split", choices=("test", "valid"), help="set to decode (default: test, if there is one)")
     add("--lines", type=positive, help="use only its first lines (default: all)")
-    add("--baseline", metavar="NAME", help="the system that p-values are against (default: first)")
     add(
         "--adversarial",
         type=int,
@@ -29,23 +55,41 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="measure adversarial success, from each system's replies to N training contexts",
     )
     add("--reuse", action="store_true", help="take the text in RUN/output, where there is some")
-    add("--title", help="what was tested, above the table and the page (default: the run's name)")
     add("--encoding", default="utf-8", help="encoding of the stop words")
+    add_comparison_arguments(parser, draws=False)
+    add_output_arguments(parser)
     add_scoring_arguments(parser)
 
 
 def run(args: Namespace) -> None:
     if args.adversarial and args.adversarial < MIN_TRAINING_CONTEXTS:
         raise UserError(f"--adversarial {args.adversarial}: give {MIN_TRAINING_CONTEXTS} or more")
-    folder, scoring = Run.open(args.run), scoring_options(args)
-    from fairseq_mmi_nat.pipeline.loading import chosen_systems
-    from fairseq_mmi_nat.pipeline.report import ReportSettings, report
+    if args.flags and not args.flags[0].startswith("-"):
+        raise UserError(f"{args.flags[0]} belongs to no flag: give all runs side by side")
+    runs, scoring = [Run.open(folder) for folder in args.runs], scoring_options(args)
+    from fairseq_mmi_nat.pipeline.held_out import ReportSettings
+    from fairseq_mmi_nat.pipeline.joint_report import common_systems, joint_report
+    from fairseq_mmi_nat.pipeline.report import PAGE, RESULTS, report
 
-    split = args.split or ("test" if any(folder.data_bin.glob("test.*.idx")) else "valid")
+    _refuse_own_files(args, [folder / name for folder in args.runs for name in (RESULTS, PAGE)])
+    check_outputs(args, [])
+    has_test = any(any(run.data_bin.glob("test.*.idx")) for run in runs)
+    split = args.split or ("test" if has_test else "valid")
     settings = ReportSettings(
         split, args.lines, args.baseline, args.adversarial, args.reuse, args.title, scoring
     )
-    names = chosen_systems(folder, args.systems, args.flags)
-    table = report(folder, names, args.flags, settings).table()
-    print(f"{args.title}\n\n{table}" if args.title else table)
-    logger.info(f"wrote {args.run / 'results.json'} and {args.run / 'report.html'}")
+    with ExitStack() as locks:
+        for folder in args.runs[1:]:  # the dispatcher holds the first
+            locks.enter_context(lock_run(folder, shared=True))
+        names = common_systems(runs, args.systems, args.flags)
+        if len(runs) > 1:
+            write_tables(args, joint_report(runs, names, args.flags, settings, args.html))
+        else:
+            write_tables(args, report(runs[0], names, args.flags, settings, args.html))
+            logger.info(f"wrote {args.run / RESULTS} and {args.run / PAGE}")
+
+
+def _refuse_own_files(args: Namespace, own: Sequence[Path]) -> None:
+    for path in named_outputs(args):
+        if path.resolve() in map(Path.resolve, own):
+            raise UserError(f"{path} is that run's own report: choose another name to write to")

@@ -3,6 +3,7 @@
 from fairseq_mmi_nat.evaluation.compare import evaluate
 from fairseq_mmi_nat.evaluation.material import AdversarialData, Explanation, SweepPoint
 from fairseq_mmi_nat.evaluation.metrics import Scorer
+from fairseq_mmi_nat.evaluation.publishing import to_csv, to_latex, to_markdown
 from fairseq_mmi_nat.evaluation.report import write_report
 from fairseq_mmi_nat.evaluation.results import (
     HUMAN,
@@ -25,5 +26,8 @@ __all__ = [
     "SweepPoint",
     "SystemResult",
     "evaluate",
+    "to_csv",
+    "to_latex",
+    "to_markdown",
     "write_report",
 ]

@@ -1,7 +1,8 @@
-"""Confidence intervals and paired p-values by resampling lines."""
+"""Confidence intervals and paired p-values by resampling lines, and p-values over seeds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -31,6 +32,36 @@ class Resampled:
         # Rates move in steps, so ties are common, and rounding must not break them.
         as_large = np.abs(noise) >= abs(difference) - 1e-12
         return (int(as_large.sum()) + 1) / (len(noise) + 1)
+
+
+def mean_of_runs(runs: Sequence[Resampled]) -> Resampled:
+    return Resampled(fmean(run.value for run in runs), np.mean([run.samples for run in runs], 0))
+
+
+def p_value_of_runs(runs: Sequence[Resampled], baseline: Sequence[Resampled]) -> float:
+    """Two-sided, where chance is both the choice of lines and the choice of seeds.
+
+    This is the Behrens-Fisher test: the bootstrap's noise plus Student's t for the seeds. With
+    few seeds, resampling them or pooling the degrees of freedom finds too many differences.
+    """
+    mean, rival = mean_of_runs(runs), mean_of_runs(baseline)
+    error, freedom = _seed_error(*(np.array([r.value for r in side]) for side in (runs, baseline)))
+    if error < 1e-12:
+        return mean.p_value(rival)
+    from scipy.special import stdtr  # slow to import
+
+    difference = mean.value - rival.value
+    noise = mean.samples - rival.samples - difference
+    as_large = sum(stdtr(freedom, (side - abs(difference)) / error) for side in (noise, -noise))
+    return min((float(np.sum(as_large)) + 1) / (len(noise) + 1), 1.0)
+
+
+def _seed_error(values: np.ndarray, baseline: np.ndarray) -> tuple[float, int]:
+    """The standard error that seeds give the difference of means, and its degrees of freedom."""
+    sides = [values - baseline] if len(values) == len(baseline) else [values, baseline]
+    sides = [side for side in sides if len(side) > 1]
+    variance = sum(side.var(ddof=1) / len(side) for side in sides)
+    return variance**0.5, min(map(len, sides), default=1) - 1
 
 
 def resample(

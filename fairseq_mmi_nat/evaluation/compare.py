@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from itertools import chain
-from statistics import fmean, stdev
-
-import numpy as np
+from statistics import stdev
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES, Resampled, resample
+from fairseq_mmi_nat.evaluation.bootstrap import (
+    DEFAULT_RESAMPLES,
+    Resampled,
+    mean_of_runs,
+    p_value_of_runs,
+    resample,
+)
 from fairseq_mmi_nat.evaluation.doubts import find_doubts
 from fairseq_mmi_nat.evaluation.material import AdversarialData
 from fairseq_mmi_nat.evaluation.metrics import Scorer
 from fairseq_mmi_nat.evaluation.results import HUMAN, Estimate, Evaluation, SystemResult
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
-from fairseq_mmi_nat.evaluation.text import ScoringOptions
+from fairseq_mmi_nat.evaluation.text import References, ScoringOptions, reference_sets
 from fairseq_mmi_nat.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -24,7 +27,7 @@ Runs = Sequence[Sequence[str]]
 
 def evaluate(
     systems: Mapping[str, Runs],
-    references: Sequence[str],
+    references: References,
     sources: Sequence[str] | None = None,
     *,
     baseline: str | None = None,
@@ -33,13 +36,17 @@ def evaluate(
     resamples: int = DEFAULT_RESAMPLES,
     seed: int = 1,
 ) -> Evaluation:
-    """Measure each system, given as one list of lines for each of its runs (seeds)."""
-    _check_texts(systems, references, sources)
-    texts = {**systems, HUMAN: [references]}
+    """Measure each system, given as one list of lines for each of its runs (seeds).
+
+    BLEU and chrF use every reference. The first stands for the human in all else.
+    """
+    sets = reference_sets(references)
+    human = sets[0]
+    _check_texts(systems, human, sources)
+    texts = {**systems, HUMAN: [human]}
     check_baseline(baseline, list(texts))
-    scorer = Scorer(references, options, sources)
-    lines = {name: list(chain(*runs)) for name, runs in systems.items()}
-    warnings = list(find_doubts(lines, references, sources, scorer.options))
+    scorer = Scorer(sets, options, sources)
+    warnings = list(find_doubts(systems, sets, sources, scorer.options))
     if scorer.stopwords.name == NO_LIST:
         warnings.append(
             "there is a list of stop words only for English, so none are counted: "
@@ -58,7 +65,7 @@ def evaluate(
             )
         from fairseq_mmi_nat.evaluation.adversarial import Adversary  # scikit-learn is slow to load
 
-        judge = Adversary(adversarial, sources, references, scorer.tokens, seed)
+        judge = Adversary(adversarial, sources, human, scorer.tokens, seed)
 
     resampled, reliabilities = {}, {}
     measured = scorer.statistics_of_each([run for runs in texts.values() for run in runs])
@@ -76,7 +83,9 @@ def evaluate(
         estimates = {key: _estimate(runs, rival.get(key)) for key, runs in measures.items()}
         results[name] = SystemResult(texts[name], estimates, reliabilities.get(name))
     signatures = scorer.signatures() | {"bootstrap": f"resamples:{resamples}|seed:{seed}"}
-    return Evaluation(results, sources, baseline, signatures, warnings)
+    if baseline is not None and any(len(runs) > 1 for runs in systems.values()):
+        signatures["bootstrap"] += "|runs:behrens-fisher"
+    return Evaluation(results, sources, baseline, signatures, warnings, sets[1:])
 
 
 def check_baseline(baseline: str | None, names: Sequence[str]) -> None:
@@ -103,15 +112,12 @@ def _check_texts(
             )
 
 
-def _mean(runs: Sequence[Resampled]) -> Resampled:
-    return Resampled(fmean(run.value for run in runs), np.mean([run.samples for run in runs], 0))
-
-
 def _estimate(runs: Sequence[Resampled], baseline: Sequence[Resampled] | None) -> Estimate:
-    mean = _mean(runs)
+    mean = mean_of_runs(runs)
     return Estimate(
         mean.value,
         *mean.interval(),
         deviation=stdev(run.value for run in runs) if len(runs) > 1 else None,
-        p_value=mean.p_value(_mean(baseline)) if baseline else None,
+        p_value=p_value_of_runs(runs, baseline) if baseline else None,
+        run_values=tuple(run.value for run in runs),
     )

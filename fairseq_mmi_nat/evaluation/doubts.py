@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from fairseq_mmi_nat.evaluation.text import ScoringOptions, count_subword_lines
 from fairseq_mmi_nat.tokenizers import misfit
@@ -34,14 +35,27 @@ def _form_doubts(texts: Mapping[str, Sequence[str]], references: Sequence[str]) 
             )
 
 
+def _copy_doubts(systems: Mapping[str, Sequence[Sequence[str]]]) -> Iterator[str]:
+    for name, runs in systems.items():
+        texts = [tuple(run) for run in runs]
+        if copy := next((i for i, text in enumerate(texts) if text in texts[:i]), None):
+            yield (
+                f"runs {texts.index(texts[copy]) + 1} and {copy + 1} of {name} have the same text: "
+                "if they are one model and not two seeds, the deviation and p come out too small"
+            )
+
+
 def find_doubts(
-    systems: Mapping[str, Sequence[str]],
-    references: Sequence[str],
+    systems: Mapping[str, Sequence[Sequence[str]]],
+    all_references: Sequence[Sequence[str]],
     sources: Sequence[str] | None,
     options: ScoringOptions,
 ) -> Iterator[str]:
-    """`systems` has the lines of all of a system's runs."""
-    texts = {REFERENCES: references, **systems}
+    """`systems` has the lines of each of a system's runs."""
+    references, *others = all_references
+    compared = {f"reference {number}": lines for number, lines in enumerate(others, 2)}
+    compared |= {name: list(chain(*runs)) for name, runs in systems.items()}
+    texts = {REFERENCES: references, **compared}
     for name, lines in texts.items():
         if count := count_subword_lines(lines):
             yield (
@@ -53,4 +67,5 @@ def find_doubts(
         yield first
     if options.tokenized_bleu and lacks_spaces(references):
         yield f"--tokenized-bleu finds words by spaces, and {REFERENCES} has none: leave it out"
-    yield from _form_doubts({**systems, "the source text": sources or []}, references)
+    yield from _form_doubts({**compared, "the source text": sources or []}, references)
+    yield from _copy_doubts(systems)

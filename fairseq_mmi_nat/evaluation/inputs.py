@@ -26,9 +26,8 @@ def name_files(arguments: Sequence[str]) -> dict[str, list[Path]]:
         name = given or (short if short_names.count(short) == 1 else str(path))
         if name == HUMAN:
             raise UserError(f"{HUMAN} names the references' row: write another NAME={path}")
-        if path in files.setdefault(name, []):
-            raise UserError(f"{path} is given twice for {name}: give each run once")
-        files[name].append(path)
+        files.setdefault(name, []).append(path)
+        refuse_repeats(files[name], f"give each run of {name} once")
     return files
 
 
@@ -39,6 +38,16 @@ def read_columns(paths: Iterable[Path | None], encoding: str) -> dict[Path, list
     if not rows:
         raise UserError(f"{unique[0]} is empty: give files with one sentence a line")
     return {path: [row[i] for row in rows] for i, path in enumerate(unique)}
+
+
+def refuse_repeats(paths: Sequence[Path], remedy: str) -> None:
+    """However they are spelled or linked."""
+    seen: dict[Path, Path] = {}
+    for path in paths:
+        if (earlier := seen.get(path.resolve())) is not None:
+            alias = "" if earlier == path else f", once as {earlier}"
+            raise UserError(f"{path} is given twice{alias}: {remedy}")
+        seen[path.resolve()] = path
 
 
 def refuse_inputs(outputs: Iterable[Path], inputs: Sequence[Path | None]) -> None:

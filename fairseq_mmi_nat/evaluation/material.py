@@ -48,6 +48,15 @@ class SweepPoint:
     chrf: float
     distinct2: float
     repeat_rate: float
+    tuned: bool = False
+    """Whether this is the weight that the system decodes with."""
+
+    @classmethod
+    def of(
+        cls, system: str, weight: float, scores: Mapping[str, float], tuned: bool = False
+    ) -> "SweepPoint":
+        shown = {key: scores[key] for key in ("bleu", "chrf", "distinct2", "repeat_rate")}
+        return cls(system, weight, tuned=tuned, **shown)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,13 @@ from sacrebleu.metrics import BLEU, CHRF
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.stopwords import StopWords, uncontracted
-from fairseq_mmi_nat.evaluation.text import ScoringOptions, Tokens, tokenized_bleu_preparer
+from fairseq_mmi_nat.evaluation.text import (
+    References,
+    ScoringOptions,
+    Tokens,
+    reference_sets,
+    tokenized_bleu_preparer,
+)
 from fairseq_mmi_nat.progress import progress
 from fairseq_mmi_nat.tokenizers import choose_tokenizer, open_tokenizer
 from fairseq_mmi_nat.writing import sample_text
@@ -59,14 +65,17 @@ def distinct(
 class _Overlap:
     """A sacrebleu metric split into its two halves: counts of a line, and a score of sums."""
 
-    def __init__(self, metric: BLEU | CHRF, prepare: Callable[[str], str] = str) -> None:
+    def __init__(
+        self, metric: BLEU | CHRF, references: int, prepare: Callable[[str], str] = str
+    ) -> None:
         self.metric = metric
         self._prepare = prepare
-        self.width = len(self.counts(self.ngrams(""), ""))  # which also settles the signature
+        blank = self.ngrams([""] * references)  # which also settles the signature's nrefs
+        self.width = len(self.counts(blank, ""))
 
-    def ngrams(self, reference: str) -> Any:
+    def ngrams(self, references: Sequence[str]) -> Any:
         """Those of one sentence take tens of kilobytes."""
-        return self.metric._cache_references([[self._prepare(reference)]])[0]
+        return self.metric._cache_references([[self._prepare(text)] for text in references])[0]
 
     def counts(self, ngrams: Any, text: str) -> list[int]:
         segment = self.metric._preprocess_segment(self._prepare(text))
@@ -89,26 +98,27 @@ class Scorer:
 
     def __init__(
         self,
-        references: Sequence[str],
+        references: References,
         options: ScoringOptions | None = None,
         sources: Sequence[str] | None = None,
     ) -> None:
         """With the `sources` it measures echo too."""
-        if not references:
-            raise UserError("the references are empty: give a file with one reference a line")
+        sets = reference_sets(references)
+        self._references = list(zip(*sets, strict=True))
+        self._all_references = list(chain(*sets))
+        self._size = len(self._references)
         options = options or ScoringOptions()
-        tokenizer = choose_tokenizer(options.tokenize, references)
+        tokenizer = choose_tokenizer(options.tokenize, self._all_references)
         self.options = options = replace(options, tokenize=tokenizer)
-        self._references = list(references)
-        self._size = len(references)
         self._tokenizer = open_tokenizer(tokenizer)
         self._overlaps = {
-            "bleu": _Overlap(BLEU(lowercase=options.lowercase, tokenize=tokenizer)),
-            "chrf": _Overlap(CHRF(lowercase=options.lowercase)),
+            "bleu": _Overlap(BLEU(lowercase=options.lowercase, tokenize=tokenizer), len(sets)),
+            "chrf": _Overlap(CHRF(lowercase=options.lowercase), len(sets)),
         }
         if options.tokenized_bleu is not None:
             self._overlaps["tokenized_bleu"] = _Overlap(
                 BLEU(lowercase=options.lowercase, tokenize="none", smooth_method="none"),
+                len(sets),
                 tokenized_bleu_preparer(options.tokenized_bleu, options.compound_split),
             )
         self._ngrams: dict[int, list[Any]] = {}
@@ -117,7 +127,7 @@ class Scorer:
 
     @cached_property
     def stopwords(self) -> StopWords:
-        sample = [self.tokens(line) for line in sample_text(self._references).split("\n")]
+        sample = [self.tokens(line) for line in sample_text(self._all_references).split("\n")]
         return StopWords.choose(self.options.stopwords, sample, self.tokens)
 
     def _content_words(self, reply: Tokens) -> list[str]:

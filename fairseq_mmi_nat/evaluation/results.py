@@ -1,10 +1,11 @@
 """What an evaluation found, as values, as a table for the terminal and as JSON."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
 from fairseq_mmi_nat.tables import align
@@ -14,6 +15,7 @@ HUMAN = "human"
 
 RELIABLE_ACCURACY = 0.65
 SIGNIFICANCE = 0.05
+UNRELIABLE = f"?: unreliable, since human/random is under {RELIABLE_ACCURACY}"
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Estimate:
     """The sample standard deviation over runs, where there are several."""
     p_value: float | None
     """Against the baseline, where there is one."""
+    run_values: Sequence[float] = ()
+    """The measure in each run, in the order given."""
 
     @property
     def significant(self) -> bool:
@@ -98,6 +102,8 @@ class Evaluation:
     baseline: str | None
     signatures: Mapping[str, str]
     warnings: Sequence[str]
+    other_references: Sequence[Sequence[str]] = ()
+    """Those after the first, which is the text of HUMAN."""
 
     @property
     def measures(self) -> list[Measure]:
@@ -110,6 +116,33 @@ class Evaluation:
     @property
     def lacks_stopwords(self) -> bool:
         return self.signatures.get("tokens", "").endswith(f"stopwords:{NO_LIST}")
+
+    @property
+    def test(self) -> str:
+        """How the p-values came about, in words."""
+        runs = {name: len(s.runs) for name, s in self.systems.items() if name != HUMAN}
+        if max(runs.values(), default=1) == 1:
+            return f"paired bootstrap against {self.baseline}, two-sided"
+        text = f"two-sided test against {self.baseline}, over both the test lines and the seeds"
+        if single := [name for name, count in runs.items() if count == 1]:
+            text += f" (one run cannot show the variance of {', '.join(single)})"
+        return text
+
+    def only(self, keys: Collection[str]) -> "Evaluation":
+        """The same with just these measures, for a narrower table."""
+        measured = [measure.key for measure in self.measures]
+        if strays := [key for key in keys if key not in measured]:
+            raise UserError(f"{strays[0]} was not measured: choose from {', '.join(measured)}")
+        judged = any(measure.adversarial for measure in self.measures if measure.key in keys)
+        systems = {
+            name: SystemResult(
+                system.runs,
+                {key: estimate for key, estimate in system.estimates.items() if key in keys},
+                system.reliability if judged else None,
+            )
+            for name, system in self.systems.items()
+        }
+        return replace(self, systems=systems)
 
     def shown(self, name: str, measure: Measure) -> Estimate | None:
         """The estimate that a table shows in this cell, if any."""
@@ -137,6 +170,7 @@ class Evaluation:
         entry["intervals"] = {key: [e.low, e.high] for key, e in estimates}
         if len(system.runs) > 1:
             entry["deviations"] = {key: e.deviation for key, e in estimates}
+            entry["run_values"] = {key: list(e.run_values) for key, e in estimates}
         if p_values := {key: e.p_value for key, e in estimates if e.p_value is not None}:
             entry |= {"baseline": self.baseline, "p_values": p_values}
         if system.reliability is not None:
@@ -168,9 +202,9 @@ class Evaluation:
             header = ["Evaluator's accuracy", "human/human", "machine/machine", "human/random"]
             lines += [align([header, *checks, ["should be", "near 0.5", "near 0.5", "high"]]), ""]
         if any(system.unreliable for system in self.systems.values()):
-            lines.append(f"?: unreliable, since human/random is under {RELIABLE_ACCURACY}")
+            lines.append(UNRELIABLE)
         if self.baseline is not None:
-            lines.append(f"p: paired bootstrap against {self.baseline}, two-sided")
+            lines.append(f"p: {self.test}")
         return lines
 
 

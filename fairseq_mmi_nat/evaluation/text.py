@@ -8,6 +8,8 @@ from fairseq_mmi_nat.errors import UserError, import_extra
 from fairseq_mmi_nat.tokenizers import AUTO, TOKENIZERS
 
 Tokens = tuple[str, ...]
+References = Sequence[str] | Sequence[Sequence[str]]
+"""One reference for each test line or, as in sacrebleu, several such lists."""
 
 _SUBWORD_MARK = re.compile(r"\S@@(?:\s|$)|\u2581")
 _COMPOUND_HYPHEN = re.compile(r"(\S)-(\S)")
@@ -41,6 +43,24 @@ class ScoringOptions:
             )
         if self.compound_split and self.tokenized_bleu is None:
             raise UserError("--compound-split applies to tokenised BLEU: add --tokenized-bleu LANG")
+
+
+def reference_sets(references: References) -> list[list[str]]:
+    """One list of lines for each reference, however many were given."""
+    lines = [line for line in references if isinstance(line, str)]
+    sets = [lines] if lines else [list(own) for own in references]
+    if not any(sets):
+        raise UserError("the references are empty: give a file with one reference a line")
+    is_mixed = 0 < len(lines) < len(references)
+    if is_mixed or not all(isinstance(line, str) for own in sets for line in own):
+        raise UserError("the references must be a list of lines, or a list of such lists")
+    for number, own in enumerate(sets, 1):
+        if len(own) != len(sets[0]):
+            raise UserError(
+                f"reference {number} has {len(own)} lines and the first has {len(sets[0])}: "
+                "give each reference one line for each test line"
+            )
+    return sets
 
 
 def english_stopwords() -> frozenset[str]:

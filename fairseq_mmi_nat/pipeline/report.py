@@ -1,30 +1,17 @@
 """A run's results.json and report.html: each system on a held-out set."""
 
-import logging
-import random
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from fairseq_mmi_nat.evaluation import (
-    AdversarialData,
-    Evaluation,
-    Explanation,
-    Scorer,
-    ScoringOptions,
-    SweepPoint,
-    evaluate,
-    write_report,
-)
+from fairseq_mmi_nat.evaluation import Evaluation, Explanation, Scorer, SweepPoint, write_report
 from fairseq_mmi_nat.evaluation.compare import check_baseline
-from fairseq_mmi_nat.evaluation.material import MAX_EXTRA_PAIRS
-from fairseq_mmi_nat.files import read_lines, write_lines
+from fairseq_mmi_nat.files import write_lines
 from fairseq_mmi_nat.hub import MmiHub
-from fairseq_mmi_nat.pipeline.loading import open_hub
+from fairseq_mmi_nat.pipeline.held_out import TRAINING_SAMPLE, HeldOut, Output, ReportSettings
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.pipeline.trials import Trials
-from fairseq_mmi_nat.progress import progress
 
-logger = logging.getLogger(__name__)
+RESULTS, PAGE = "results.json", "report.html"
 
 # The weight that the plot moves, for the systems where moving it is cheap.
 SWEEPS = {
@@ -34,94 +21,46 @@ SWEEPS = {
 }
 SWEEP_LINES = 300
 EXPLAINED_LINES = 4
-BLOCK_LINES = 1000
-
-
-@dataclass(frozen=True)
-class ReportSettings:
-    split: str = "test"
-    lines: int | None = None
-    baseline: str | None = None
-    adversarial_contexts: int = 0
-    reuse: bool = False
-    title: str | None = None
-    scoring: ScoringOptions = field(default_factory=ScoringOptions)
 
 
 def report(
-    run: Run, names: Sequence[str], flags: Sequence[str], settings: ReportSettings
+    run: Run,
+    names: Sequence[str],
+    flags: Sequence[str],
+    settings: ReportSettings,
+    page: Path | None = None,
 ) -> Evaluation:
+    """`page` is where a second copy of report.html goes."""
     check_baseline(settings.baseline, names)
-    split, count = settings.split, settings.lines
-    scoring = replace(settings.scoring, tokenize=run.tokenizer(settings.scoring.tokenize))
-    sources = run.sources(split)[:count]
-    contexts, references = (run.lines(split, lang)[:count] for lang in run.langs)
-    training = _training_sample(run) if settings.adversarial_contexts else []
-    judged = training[: settings.adversarial_contexts]
+    held_out = HeldOut.of(run, settings)
     outputs, training_replies = {}, {}
     sweep: list[SweepPoint] = []
     explanations: list[Explanation] = []
     for name in names:
-        logger.info(f"decoding with {name}")
-        hub = open_hub(run, name, flags)
-        jobs = {split: sources, "train-sample": [source for source, _ in judged]}
-        texts = {}
-        for part, inputs in jobs.items():
-            path = run.folder / "output" / f"{part}.{name}.txt"
-            kept = list(read_lines(path)) if settings.reuse and path.exists() else []
-            if len(kept) < len(inputs):
-                kept = _decode(hub, inputs)
-                write_lines(path, kept)
-            texts[part] = kept[: len(inputs)]
-        outputs[name], training_replies[name] = [texts[split]], texts["train-sample"]
+        output = Output(run, name, flags, settings.reuse)
+        hub = output.hub
+        outputs[name] = [output.text(settings.split, held_out.sources)]
+        training_replies[name] = output.text(TRAINING_SAMPLE, held_out.judged_sources)
         if name in SWEEPS:
-            scorer = Scorer(references[:SWEEP_LINES], scoring)
-            sweep += _sweep(name, Trials(hub, sources[:SWEEP_LINES]), scorer)
+            scorer = Scorer(held_out.references[:SWEEP_LINES], held_out.scoring)
+            sweep += _sweep(name, Trials(hub, held_out.sources[:SWEEP_LINES]), scorer)
         if hub.options().eq7_lambda or hub.options().ngram_lm:
-            explanations += _explain(name, hub, sources[:EXPLAINED_LINES], contexts)
+            sources = held_out.sources[:EXPLAINED_LINES]
+            explanations += _explain(name, hub, sources, held_out.contexts)
 
-    adversarial = None
-    if judged:
-        pairs = [(hub.text(source), hub.text(target)) for source, target in training]
-        asked, answered = zip(*pairs[: len(judged)], strict=True)
-        adversarial = AdversarialData(asked, answered, training_replies, pairs)
-    baseline = settings.baseline or (names[0] if len(names) > 1 else None)
-    evaluation = evaluate(
-        outputs,
-        references,
-        contexts,
-        baseline=baseline,
-        adversarial=adversarial,
-        options=scoring,
-    )
-    write_lines(run.folder / "results.json", [evaluation.to_json()])
-    title = settings.title or f"{run.folder.resolve().name}: {split} set"
-    write_report(run.folder / "report.html", evaluation, sweep, explanations, title=title)
+    evaluation = held_out.evaluate(outputs, training_replies, output)
+    write_lines(run.folder / RESULTS, [evaluation.to_json()])
+    for path in filter(None, (run.folder / PAGE, page)):
+        write_report(path, evaluation, sweep, explanations, title=settings.title_of([run]))
     return evaluation
-
-
-def _training_sample(run: Run) -> list[tuple[list[int], list[int]]]:
-    sources, targets = (run.binarised("train", lang) for lang in run.langs)
-    rows = random.Random(1).sample(range(len(sources)), min(len(sources), MAX_EXTRA_PAIRS))
-    return [(sources[row][:-1].tolist(), targets[row][:-1].tolist()) for row in rows]
-
-
-def _decode(hub: MmiHub, sources: Sequence[Sequence[int]]) -> list[str]:
-    texts: list[str] = []
-    with progress(None, "decoding", "lines", len(sources)) as bar:
-        for start in range(0, len(sources), BLOCK_LINES):
-            found = hub.best_tokens(sources[start : start + BLOCK_LINES], start + 1)
-            texts += map(hub.text, found)
-            bar.update(len(found))
-    return texts
 
 
 def _sweep(name: str, trials: Trials, scorer: Scorer) -> Iterator[SweepPoint]:
     weight, values = SWEEPS[name]
-    for value in values:
+    tuned = getattr(trials.hub.options(), weight) or 0.0
+    for value in sorted({*values, tuned}):
         scores = scorer.score(trials.texts(**{weight: value}))
-        keys = ("bleu", "chrf", "distinct2", "repeat_rate")
-        yield SweepPoint(name, value, *(scores[key] for key in keys))
+        yield SweepPoint.of(name, value, scores, value == tuned)
 
 
 def _explain(

@@ -104,7 +104,19 @@ def test_adversarial_flags_and_a_sweep_reach_the_page(scores):
     [
         ("short", "ref has 4 lines and short has 1"),
         ("hyp --src short", "short has 1"),
-        ("empty --ref empty", "empty is empty"),
+        ("hyp --ref short", "short has 1"),
+        ("hyp --ref other/../ref", "given twice, once as ref"),
+        ("hyp --src ref --src hyp", "--src is given twice"),
+        ("hyp --stopwords ref --stopwords hyp", "--stopwords is given twice"),
+        ("hyp --train-ref ref --train-ref hyp", "--train-ref is given twice"),
+        ("hyp --extra-pairs ref hyp --extra-pairs hyp ref", "--extra-pairs is given twice"),
+        ("hyp --html a --html b", "--html is given twice"),
+        ("hyp --baseline hyp --baseline human", "--baseline is given twice"),
+        ("hyp --csv table --latex table", "a file of its own"),
+        ("hyp --markdown short", "--overwrite"),
+        ("ref --ref hyp --csv hyp --overwrite", "also an input"),
+        ("hyp --measures BLUE", "not a measure"),
+        ("hyp --measures echo_rate", "was not measured"),
         ("a=absent", "absent: No such file"),
         ("=hyp", "NAME=FILE"),
         ("human=hyp", "references' row"),
@@ -123,6 +135,11 @@ def test_bad_input_is_one_sentence(arguments, message, capsys):
     out, error = capsys.readouterr()
     assert not out and message in error and error.count("\n") == 1
     assert Path("hyp").read_text() == HYPOTHESES
+
+
+def test_empty_files_are_refused(capsys):
+    assert main(["evaluate", "empty", "--ref", "empty"]) == 1
+    assert "empty is empty" in capsys.readouterr().err
 
 
 def test_no_model_library_is_loaded():

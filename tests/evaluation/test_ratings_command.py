@@ -141,12 +141,16 @@ def test_a_bad_cell_is_named(row, column, cell, message, capsys):
     ("command", "message"),
     [
         (WRITE, "--overwrite"),
-        (f"{WRITE} --key sheets/key.json", "outside"),
-        (f"{WRITE} --key src --overwrite", "also an input"),
-        (f"{WRITE} --out work --overwrite", "a folder of their own"),
+        (WRITE.replace("key.json", "sheets/key.json"), "outside"),
+        (WRITE.replace("key.json", "src --overwrite"), "also an input"),
+        (WRITE.replace("sheets", "work --overwrite"), "a folder of their own"),
         (f"{WRITE} --judges 21 --overwrite", "20 contexts"),
         (f"{READ} sheets", "fill in the sheets"),
-        (f"{READ} sheets --key src", "not a key"),
+        (READ.replace("key.json", "src sheets"), "not a key"),
+        (f"{WRITE} --ref a --overwrite", "--ref is given twice"),
+        (f"{WRITE} --src a --overwrite", "--src is given twice"),
+        (f"{WRITE} --out other --overwrite", "--out is given twice"),
+        (f"{READ} sheets --key src", "--key is given twice"),
         (f"{READ} sheet.xlsx", "save it as CSV"),
     ],
 )
@@ -161,6 +165,6 @@ def test_refusals_lose_nothing(command, message, capsys):
 
 def test_the_key_of_another_study_is_refused(capsys):
     save(filled())
-    assert main(f"{WRITE} --seed 2 --out other --overwrite".split()) == 0
+    assert main(WRITE.replace("sheets", "other --seed 2 --overwrite").split()) == 0
     assert main(f"{READ} sheets".split()) == 1
     assert "not in the key" in capsys.readouterr().err

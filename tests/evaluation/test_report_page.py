@@ -33,6 +33,15 @@ def test_a_curve_follows_lambda(tmp_path):
     assert (first.get("class"), second.get("class")) == (None, ["hollow"])
 
 
+def test_the_tuned_point_is_ringed_and_keeps_its_label_in_a_crowd(tmp_path):
+    sweep = [SweepPoint("nat", n / 20, 2, 8, 0.2, 0, tuned=n == 9) for n in range(10)]
+    plot = render(tmp_path, "nat", [*sweep, SweepPoint("nat", 1, 1, 9, 0.4, 0)]).svg
+    [ring], [label] = plot.select(".ring"), plot.select(".tuned")
+    point = ring.find_next_sibling("circle")
+    assert (ring["cx"], ring["cy"]) == (point["cx"], point["cy"])
+    assert label.text == "0.45 (tuned)" and "λ = 0.45 (tuned)" in point.text
+
+
 def test_without_a_sweep_each_system_is_a_point(tmp_path):
     [point] = render(tmp_path, "nat").svg.select("circle")
     assert point.text.startswith("nat: BLEU")

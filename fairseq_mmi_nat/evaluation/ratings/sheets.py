@@ -4,12 +4,12 @@ import csv
 import hashlib
 import json
 import random
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.evaluation.escaping import CSV_ENCODING, without_formulas
 from fairseq_mmi_nat.evaluation.ratings.key import Key, Origin
 
 QUESTIONS = ("coherence", "content richness")
@@ -26,8 +26,6 @@ Type the number or the words: {", ".join(f"{n} {words}" for n, words in enumerat
 
 Judge each row by itself. Leave the id column as it is, and save the sheet as CSV in UTF-8.
 """
-
-_FORMULA_AFTER_SEPARATOR = re.compile(r'([,;|]"*)(?=[=+\-@])')
 
 
 class Row(NamedTuple):
@@ -72,17 +70,12 @@ def draw_sheets(
 
 
 def _cell(speaker: str, text: str) -> str:
-    """Behind a speaker's label, no text is read as a formula, a number or a date.
-
-    A spreadsheet that expects another separator would start a cell in mid-text, so a space goes
-    between any separator and a sign that opens a formula.
-    """
-    return _FORMULA_AFTER_SEPARATOR.sub(r"\1 ", " ".join([f"{speaker}:", *text.split()]))
+    """Behind a speaker's label, no text is read as a formula, a number or a date."""
+    return without_formulas(f"{speaker}: {text}")
 
 
 def write_sheet(path: Path, rows: Sequence[Row], separator: str) -> None:
-    # Excel takes a file for UTF-8 only if it starts with a BOM.
-    with path.open("w", encoding="utf-8-sig", newline="") as stream:
+    with path.open("w", encoding=CSV_ENCODING, newline="") as stream:
         writer = csv.writer(stream, delimiter=separator)
         writer.writerow([*Row._fields, *QUESTIONS])
         writer.writerows([*row, *[""] * len(QUESTIONS)] for row in rows)

@@ -10,6 +10,8 @@ from fairseq_mmi_nat.evaluation.report import plot
 from fairseq_mmi_nat.evaluation.results import Evaluation
 from fairseq_mmi_nat.files import write_text
 
+DEFAULT_TITLE = "Evaluation report"
+
 _COLOURS = 10
 _DARKEST_COST = 8.0
 """Nats at which a log-probability gets the full shade."""
@@ -21,7 +23,7 @@ def write_report(
     sweep: Sequence[SweepPoint] = (),
     explanations: Sequence[Explanation] = (),
     *,
-    title: str = "Evaluation report",
+    title: str = DEFAULT_TITLE,
 ) -> None:
     """Write the page, which loads nothing from anywhere. It replaces a file of that name."""
     import jinja2  # only here, so that a run without a report does not wait for it
@@ -43,6 +45,9 @@ def write_report(
     for explanation in explanations:
         by_source.setdefault(explanation.source, []).append(explanation)
     gains = [abs(gain) for e in explanations if e.backward is not None for gain in e.backward]
+    texts = [(name, colours[name], system.runs[0]) for name, system in evaluation.systems.items()]
+    for number, lines in enumerate(evaluation.other_references, 2):
+        texts.append((f"{results.HUMAN} {number}", colours[results.HUMAN], lines))
     page = environment.get_template("report.html").render(
         title=title,
         evaluation=evaluation,
@@ -61,14 +66,15 @@ def write_report(
             for key, name in (("bleu", "BLEU"), ("chrf", "chrF"))
         ],
         has_sweep=bool(sweep),
+        has_tuned=any(point.tuned for point in sweep),
         explanations=by_source,
         darkest_cost=_DARKEST_COST,
         darkest_gain=min(max(gains, default=0.0), _DARKEST_COST) or 1.0,
         replies={
             "sources": None if evaluation.sources is None else list(evaluation.sources),
             "systems": [
-                {"name": name, "colour": colours[name], "lines": list(system.runs[0])}
-                for name, system in evaluation.systems.items()
+                {"name": name, "colour": colour, "lines": list(lines)}
+                for name, colour, lines in texts
             ],
         },
     )

@@ -12,7 +12,8 @@ LEFT, RIGHT, TOP, BOTTOM = 46, 426, 14, 288
 HOLLOW_REPEAT_RATE = 0.1
 """Above this, a point's diversity may well be garbage, and it is drawn hollow."""
 
-_LETTER_WIDTH, _LINE_HEIGHT, _GAP = 6.3, 12, 7
+_LETTER_WIDTH, _LINE_HEIGHT, _GAP = 6.3, 12, 3
+_RADIUS, RING_RADIUS = 4, 8
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,12 @@ class Mark:
     label: str
     tooltip: str
     hollow: bool
+    tuned: bool = False
     label_at: tuple[float, float] | None = None
+
+    @property
+    def radius(self) -> float:
+        return RING_RADIUS if self.tuned else _RADIUS
 
 
 @dataclass(frozen=True)
@@ -58,13 +64,13 @@ class Plot:
 def quality_plot(evaluation: Evaluation, sweep: Sequence[SweepPoint], key: str, title: str) -> Plot:
     """Each system's curve as λ moves or, with no sweep, each system as one point."""
     points = [
-        (p.system, f"{p.mmi_lambda:g}", p.distinct2, getattr(p, key), p.repeat_rate)
+        (p.system, f"{p.mmi_lambda:g}", p.distinct2, getattr(p, key), p.repeat_rate, p.tuned)
         for p in sorted(sweep, key=lambda p: p.mmi_lambda)
     ]
     if not sweep:
         estimates = {name: s.estimates for name, s in evaluation.systems.items() if name != HUMAN}
         points = [
-            (name, name, e["distinct2"].value, e[key].value, e["repeat_rate"].value)
+            (name, name, e["distinct2"].value, e[key].value, e["repeat_rate"].value, False)
             for name, e in estimates.items()
         ]
     # Distinct-2 falls with the size of a corpus, and a sweep may have been run on another one.
@@ -72,13 +78,14 @@ def quality_plot(evaluation: Evaluation, sweep: Sequence[SweepPoint], key: str, 
     x = Axis.covering([100 * point[2] for point in points] + human, LEFT, RIGHT)
     y = Axis.covering([point[3] for point in points] or [0], BOTTOM, TOP)
     series: dict[str, list[Mark]] = {}
-    for system, label, distinct2, quality, repeats in points:
+    for system, label, distinct2, quality, repeats, tuned in points:
+        label += " (tuned)" * tuned
         name = f"{system}, λ = {label}" if sweep else system
         tooltip = (
             f"{name}: {title} {quality:.2f}, distinct-2 {distinct2:.1%}, repeats {repeats:.1%}"
         )
         hollow = repeats > HOLLOW_REPEAT_RATE
-        mark = Mark(x.place(100 * distinct2), y.place(quality), label, tooltip, hollow)
+        mark = Mark(x.place(100 * distinct2), y.place(quality), label, tooltip, hollow, tuned)
         series.setdefault(system, []).append(mark)
     _place_labels([mark for marks in series.values() for mark in marks])
     return Plot(title, x, y, series, x.place(human[0]) if human else None)
@@ -86,16 +93,16 @@ def quality_plot(evaluation: Evaluation, sweep: Sequence[SweepPoint], key: str, 
 
 def _place_labels(marks: Sequence[Mark]) -> None:
     """Give each label the first free spot around its mark. The tooltip serves where none is."""
-    taken = [(mark.x - 4, mark.y - 4, mark.x + 4, mark.y + 4) for mark in marks]
-    for mark in marks:
-        width = _LETTER_WIDTH * len(mark.label)
+    taken = [(m.x - m.radius, m.y - m.radius, m.x + m.radius, m.y + m.radius) for m in marks]
+    for mark in sorted(marks, key=lambda mark: not mark.tuned):
+        width, gap = _LETTER_WIDTH * len(mark.label), mark.radius + _GAP
         spots = [
-            (-width / 2, -_GAP),
-            (_GAP, 4),
-            (-width / 2, _GAP + _LINE_HEIGHT - 2),
-            (-width - _GAP, 4),
-            (-4, -_GAP),
-            (-4, _GAP + _LINE_HEIGHT - 2),
+            (-width / 2, -gap),
+            (gap, 4),
+            (-width / 2, gap + _LINE_HEIGHT - 2),
+            (-width - gap, 4),
+            (-4, -gap),
+            (-4, gap + _LINE_HEIGHT - 2),
         ]
         for dx, dy in spots:
             left, bottom = mark.x + dx, mark.y + dy
