@@ -140,8 +140,8 @@ def test_one_run_keeps_whole_results_and_plots_its_tuned_weight(graph_run, tmp_p
     page = (graph_run / "report.html").read_text("utf-8")
     assert page == (tmp_path / "page").read_text("utf-8")
     points = [t.text.split(":")[0] for t in BeautifulSoup(page, "html.parser").svg.select("title")]
-    assert [point for point in points if "tuned" in point] == [
-        "ar-mmi, λ = 0.4 (tuned)",
-        "dag-mmi, λ = 0.22 (tuned)",
+    assert [point for point in points if "in use" in point] == [
+        "ar-mmi, λ = 0.4 (in use)",
+        "dag-mmi, λ = 0.22 (in use)",
     ]
     assert len(points) == 6 + 7

@@ -39,7 +39,17 @@ def test_the_tuned_point_is_ringed_and_keeps_its_label_in_a_crowd(tmp_path):
     [ring], [label] = plot.select(".ring"), plot.select(".tuned")
     point = ring.find_next_sibling("circle")
     assert (ring["cx"], ring["cy"]) == (point["cx"], point["cy"])
-    assert label.text == "0.45 (tuned)" and "λ = 0.45 (tuned)" in point.text
+    assert label.text == "0.45" and "λ = 0.45 (in use)" in point.text
+
+
+def test_two_curves_differ_in_colour_among_many_systems(tmp_path):
+    evaluation = evaluate({f"s{n}": [["a"]] for n in range(11)}, ["a"], resamples=2)
+    write_report(
+        tmp_path / "page", evaluation, [SweepPoint(s, 0, 1, 1, 1, 0) for s in ("s0", "s10")]
+    )
+    page = BeautifulSoup((tmp_path / "page").read_text(encoding="utf-8"), "html.parser")
+    first, second = page.svg.select("g")
+    assert first["class"] != second["class"]
 
 
 def test_without_a_sweep_each_system_is_a_point(tmp_path):

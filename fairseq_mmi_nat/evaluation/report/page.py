@@ -36,8 +36,9 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
+    # Colours run out, and curves need their own most.
     names = dict.fromkeys(
-        [*evaluation.systems, *(p.system for p in sweep), *(e.system for e in explanations)]
+        [*(p.system for p in sweep), *evaluation.systems, *(e.system for e in explanations)]
     )
     names.pop(results.HUMAN)
     colours = {name: f"c{i % _COLOURS}" for i, name in enumerate(names)} | {results.HUMAN: "human"}

@@ -79,8 +79,8 @@ def quality_plot(evaluation: Evaluation, sweep: Sequence[SweepPoint], key: str, 
     y = Axis.covering([point[3] for point in points] or [0], BOTTOM, TOP)
     series: dict[str, list[Mark]] = {}
     for system, label, distinct2, quality, repeats, tuned in points:
-        label += " (tuned)" * tuned
         name = f"{system}, λ = {label}" if sweep else system
+        name += " (in use)" * tuned
         tooltip = (
             f"{name}: {title} {quality:.2f}, distinct-2 {distinct2:.1%}, repeats {repeats:.1%}"
         )
