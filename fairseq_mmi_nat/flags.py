@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import field
 from typing import Any
 
+from fairseq_mmi_nat.errors import UserError
+
 
 def flag(default: Any, text: str, choices: Sequence[str] = ()) -> Any:
     """A field whose help names its choices and default.
@@ -12,7 +14,7 @@ def flag(default: Any, text: str, choices: Sequence[str] = ()) -> Any:
     """
     if choices:
         text = f"{text}: {', '.join(choices)}"
-    if "default" not in text:
+    if "(default: " not in text:
         shown = "off" if default is False else "none" if default is None else default
         text = f"{text} (default: {shown})"
     return field(default=default, metadata={"help": text, "allowed": tuple(choices)})
@@ -20,3 +22,8 @@ def flag(default: Any, text: str, choices: Sequence[str] = ()) -> Any:
 
 def flag_name(field_name: str) -> str:
     return "--" + field_name.replace("_", "-")
+
+
+def check_shard(shard: int, shards: int) -> None:
+    if not 0 <= shard < shards:
+        raise UserError(f"--shard-id {shard} of --num-shards {shards}: give 0 to {shards - 1}")

@@ -1,74 +1,55 @@
 """What earlier releases stored and offered must keep working."""
 
 import argparse
-import inspect
+import contextlib
+import io
 import json
-from dataclasses import fields
+import re
 from pathlib import Path
 
 import pytest
-from fairseq.criterions import CRITERION_REGISTRY
+from fairseq import options
 from fairseq.models import ARCH_MODEL_REGISTRY
-from fairseq.tasks import TASK_REGISTRY
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.cli.main import COMMANDS, build_parser
+from fairseq_mmi_nat.cli.main import COMMANDS, build_parser, main
 from fairseq_mmi_nat.criterion import JointCriterionConfig
 from fairseq_mmi_nat.flags import flag_name
-from fairseq_mmi_nat.hub import MmiHub, Reply, Token
-from fairseq_mmi_nat.models.backward import BACKWARD_MODELS, BackwardModel
-from fairseq_mmi_nat.models.config import ArConfig, DagConfig, NatConfig
-from fairseq_mmi_nat.models.critic import CriticConfig
 from fairseq_mmi_nat.muon import MuonConfig
-from fairseq_mmi_nat.pipeline.systems import SYSTEMS
-from fairseq_mmi_nat.runtime.model import PackedModel
 from fairseq_mmi_nat.task import MmiTaskConfig
 
 from commands import mmi_nat
+from public_names import RECORD, faults, options_of, own_fields, parameters, public_names
 
 FROZEN = Path(__file__).parent / "frozen"
 OUTPUTS = {
     run: json.loads((FROZEN / name).read_text())
     for run, name in (("frozen", "outputs.json"), ("frozen_graph", "graph-outputs.json"))
 }
-CONFIGS = (MmiTaskConfig, JointCriterionConfig, NatConfig, ArConfig, CriticConfig)
-CONFIGS += (DagConfig, MuonConfig)
-
-
-def options_of(parser):
-    for action in parser._actions:
-        if isinstance(action, argparse._SubParsersAction):
-            for child in action.choices.values():
-                yield from options_of(child)
-        else:
-            yield action
-
-
-def own_fields(config):
-    return [field for field in fields(config) if "allowed" in field.metadata]
-
-
-def public_names():
-    names = {
-        f"mmi-nat {name}": [s for a in options_of(build_parser(name)) for s in a.option_strings]
-        for name in COMMANDS
-    }
-    names |= {c.__name__: [flag_name(field.name) for field in own_fields(c)] for c in CONFIGS}
-    names |= {c.__name__: [field.name for field in fields(c)] for c in (Reply, Token)}
-    methods = dict.fromkeys((MmiHub, PackedModel), ("generate", "translate", "rerank"))
-    methods[BackwardModel] = ("__init__", "loss", "score")
-    calls = {f"{c.__name__}.{name}": getattr(c, name) for c in methods for name in methods[c]}
-    calls["load"] = fairseq_mmi_nat.load
-    names |= {name: list(inspect.signature(call).parameters) for name, call in calls.items()}
-    registered = [*ARCH_MODEL_REGISTRY, *TASK_REGISTRY, *CRITERION_REGISTRY]
-    names["registered"] = [name for name in registered if name.startswith("mmi")]
-    return names | {"systems": list(SYSTEMS), "backward models": list(BACKWARD_MODELS)}
 
 
 def test_no_public_name_is_lost():
-    now = public_names()
-    for group, names in json.loads((FROZEN / "public.json").read_text()).items():
-        assert set(names) <= set(now[group]), group
+    assert list(faults(json.loads(RECORD.read_text()), public_names())) == []
+
+
+@pytest.mark.parametrize(
+    ("later", "fault"),
+    [
+        (lambda a, b, c=1, e=3, *, f=4, d=2, **flags: 0, None),
+        (lambda a, b=0, c=1, d=2, **flags: 0, None),
+        (lambda b, a, c=1, *, d=2, **flags: 0, "no longer takes a in place 1"),
+        (lambda a, b, e=3, c=1, *, d=2, **flags: 0, "no longer takes c in place 3"),
+        (lambda a, b, *, c=1, d=2, **flags: 0, "no longer takes c in place 3"),
+        (lambda a, /, b, c=1, *, d=2, **flags: 0, "no longer takes a by name"),
+        (lambda a, b, c=1, **flags: 0, "no longer takes d by name"),
+        (lambda a, b, c=1, *, d=2: 0, "no longer takes **flags by name"),
+        (lambda a, b, c, *, d=2, **flags: 0, "now requires c"),
+        (lambda a, b, c=1, *, e, d=2, **flags: 0, "now requires e"),
+    ],
+)
+def test_a_signature_may_change_only_so_that_old_calls_work(later, fault):
+    recorded = {"f()": parameters(lambda a, b, c=1, *, d=2, **flags: 0)}
+    assert next(faults(recorded, {"f()": parameters(later)}), None) == (fault and f"f() {fault}")
 
 
 @pytest.mark.parametrize(
@@ -84,17 +65,6 @@ def test_the_frozen_runs_give_their_stored_outputs(request, sample, system):
     assert [reply["score"] for reply in best] == pytest.approx(scores, abs=1e-3)
 
 
-def test_every_flag_has_help_that_names_its_default():
-    assert all("default" in f.metadata["help"] for config in CONFIGS for f in own_fields(config))
-    for name in COMMANDS:
-        parser = build_parser(name)
-        formatter = parser._actions[-1].choices[name]._get_formatter()
-        for action in options_of(parser):
-            assert action.help, (name, action.dest)
-            if action.option_strings and not action.required and action.dest != "help":
-                assert "default" in formatter._get_help_string(action), (name, action.dest)
-
-
 @pytest.mark.parametrize("name", ["graph", "chain"])
 def test_the_frozen_packs_give_their_stored_outputs(name):
     stored = json.loads((FROZEN / "pack-outputs.json").read_text())
@@ -103,3 +73,71 @@ def test_the_frozen_packs_give_their_stored_outputs(name):
     assert tuple(group[0].text for group in groups) == texts
     # int8 rounds its inputs, and another CPU may round a few of them the other way.
     assert [group[0].score for group in groups] == pytest.approx(scores, abs=0.03)
+
+
+@pytest.fixture
+def printed_help(monkeypatch):
+    """Each flag's text, in the help that a call prints."""
+    monkeypatch.setenv("COLUMNS", "10000")
+
+    def read(call, *arguments):
+        with contextlib.redirect_stdout(io.StringIO()) as out, pytest.raises(SystemExit) as end:
+            call(*arguments)
+        assert end.value.code == 0
+        entries = re.findall(r"^  (-.*?)(?:\n? {2,}([^-\s].*))?$", out.getvalue(), re.MULTILINE)
+        return {name: text for names, text in entries for name in re.findall(r"-[\w-]+", names)}
+
+    return read
+
+
+def names_default(text, value, size=""):
+    """Where the value is None, words may say what happens instead."""
+    (stated,) = re.findall(r"\((?:default: (.+)|no default)\)$", text) or [None]
+    if stated is None or value in (None, []):
+        return stated is not None
+    cases = stated.split("; ")
+    case = next((case for case in cases if case.endswith(f" at {size} size")), cases[0])
+    return re.split(", or | at ", case)[0] == ("off" if value is False else str(value))
+
+
+def leaves(parser, words=()):
+    """The parsers that have no subcommands, with the words that lead to them."""
+    below = next((a.choices for a in parser._actions if a.nargs == argparse.PARSER), {})
+    if not below:
+        yield words, parser
+    for name, child in below.items():
+        yield from leaves(child, (*words, name))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_of_mmi_nat_gives_the_defaults(printed_help, command):
+    for words, parser in leaves(build_parser(command)):
+        if words[0] == command:
+            texts = printed_help(main, [*words, "--help"])
+            for action in options_of(parser):
+                assert action.help, (words, action.dest)
+                if action.option_strings and not action.required and action.dest != "help":
+                    text = texts[action.option_strings[0]]
+                    assert names_default(text, action.default), (words, action.default, text)
+
+
+@pytest.mark.parametrize("arch", [x for x in ARCH_MODEL_REGISTRY if x.startswith("mmi_")])
+def test_help_of_fairseq_train_gives_our_flags_with_the_values_that_they_get(printed_help, arch):
+    def parse(*words):
+        chosen = ["--task", "mmi", "--criterion", "mmi_joint", "--optimizer", "muon"]
+        parser = options.get_training_parser()
+        return options.parse_args_and_arch(parser, [*chosen, "--arch", arch, *words])
+
+    texts, parsed = printed_help(parse, "--help"), parse("data")
+    model = ARCH_MODEL_REGISTRY[arch].config_type
+    for config in (MmiTaskConfig, JointCriterionConfig, MuonConfig, model):
+        values = config.from_namespace(parsed)
+        for field in own_fields(config):
+            text, value = texts[flag_name(field.name)], getattr(values, field.name)
+            assert names_default(text, value, arch.split("_")[-1]), (field.name, value, text)
+
+
+@pytest.mark.parametrize("parser", [options.get_training_parser, options.get_generation_parser])
+def test_help_of_fairseq_needs_no_architecture(printed_help, parser):
+    texts = printed_help(options.parse_args_and_arch, parser(), ["--task", "mmi", "-h"])
+    assert {"--mmi-lambda", "--max-tokens"} <= set(texts)

@@ -26,17 +26,26 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {}
 """The row of `SIZES` for each name that `register_sizes` has registered."""
 
 
+def _sized(name: str, default: Any, text: str) -> Any:
+    """A flag that `SIZES` sets, so that its help is true of every architecture."""
+    own = {size: row.get(name, default) for size, row in SIZES.items()}
+    cases = "".join(f"; {value} at {size} size" for size, value in own.items() if value != default)
+    return flag(default, f"{text} (default: {default}{cases})")
+
+
 @dataclass
 class PairConfig(FairseqDataclass):
     """Flat on purpose: subclasses of fairseq's nested TransformerConfig lose their flags."""
 
-    embed_dim: int = flag(1024, "model width")
-    ffn_dim: int = flag(4096, "inner width of the feed-forward layers")
-    attention_heads: int = flag(16, "attention heads")
-    encoder_layers: int = flag(6, "encoder layers")
-    decoder_layers: int = flag(6, "decoder layers")
-    dropout: float = flag(0.2, "dropout")
-    max_positions: int = flag(1024, "longest sentence in tokens, </s> included; longer are cut")
+    embed_dim: int = _sized("embed_dim", 1024, "model width")
+    ffn_dim: int = _sized("ffn_dim", 4096, "inner width of the feed-forward layers")
+    attention_heads: int = _sized("attention_heads", 16, "attention heads")
+    encoder_layers: int = _sized("encoder_layers", 6, "encoder layers")
+    decoder_layers: int = _sized("decoder_layers", 6, "decoder layers")
+    dropout: float = _sized("dropout", 0.2, "dropout")
+    max_positions: int = _sized(
+        "max_positions", 1024, "longest sentence in tokens, </s> included; longer are cut"
+    )
     scheduled_sampling: float = flag(
         0.0,
         "differentiable scheduled sampling: the share of positions that AR grows to feeding its "
@@ -69,8 +78,10 @@ class NatConfig(PairConfig):
         "registered backward models to train, with commas; 'lexical' leaves the backward "
         "transformer out, 'none' trains the forward model alone",
     )
-    backward_layers: int = flag(
-        0, "encoder and decoder layers of the backward transformer; 0 is as the forward model"
+    backward_layers: int = _sized(
+        "backward_layers",
+        0,
+        "encoder and decoder layers of the backward transformer; 0 is as the forward model",
     )
     backward_positions: int = flag(
         1, "target positions that the backward transformer trains on per pair; 0 is all"
