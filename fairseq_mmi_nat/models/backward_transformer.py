@@ -79,8 +79,9 @@ class BackwardTransformer(BackwardModel):
         cache's.
         """
         table = self.embedding.weight
-        if "states" not in self.cache or self.cache["states"].limit != budget // 2:
-            self.cache["states"] = StateCache(table, budget // 2)
+        cache = self.cache.get("states")  # read once: another thread may replace it
+        if cache is None or cache.limit != budget // 2:
+            cache = self.cache["states"] = StateCache(table, budget // 2)
         sizes = source.lengths[slots.sentence]
         keys = self._keys(tokens, *(x[:, None] for x in (slots.position, slots.length, sizes)))
         keys, order = keys.flatten().sort()
@@ -89,7 +90,7 @@ class BackwardTransformer(BackwardModel):
         for part in chunks(len(keys), cost, budget // 4, keys.device):
             distinct, which = keys[part].unique_consecutive(return_inverse=True)
             wanted = source.select(slots.sentence[order[part] // tokens.size(1)])
-            states, normalisers = self._look_up(distinct, wanted.tokens.size(1), budget // 4)
+            states, normalisers = self._look_up(cache, distinct, wanted.tokens.size(1), budget // 4)
             logits = states.index_select(0, which).float().mul_(embedding(wanted.tokens, table))
             logits = logits.sum(2).masked_fill(~wanted.mask, 0)
             scores[order[part]] = logits.sum(1) - normalisers[which]
@@ -106,9 +107,11 @@ class BackwardTransformer(BackwardModel):
         shape = keys // words
         return torch.stack([keys % words, shape % base, shape // base % base, shape // base**2])
 
-    def _look_up(self, keys: Tensor, width: int, budget: int) -> tuple[Tensor, Tensor]:
+    def _look_up(
+        self, cache: StateCache, keys: Tensor, width: int, budget: int
+    ) -> tuple[Tensor, Tensor]:
         """States [Q, width, D], and the sums [Q] of their log-normalisers, for distinct keys."""
-        known, states, sums = self.cache["states"].get(keys, width)
+        known, states, sums = cache.get(keys, width)
         missing = (~known).nonzero()[:, 0]
         if not len(missing):
             return states, sums
@@ -121,5 +124,5 @@ class BackwardTransformer(BackwardModel):
             each = logits[..., 0] - logits.log_softmax(-1, dtype=torch.float)[..., 0]
             sums[rows] = (each * length_mask(queries[3, part], fresh.size(1))).sum(1)
             states[rows, : fresh.size(1)] = fresh.to(states.dtype)
-        self.cache["states"].put(keys[missing], states[missing], queries[3], sums[missing])
+        cache.put(keys[missing], states[missing], queries[3], sums[missing])
         return states, sums

@@ -5,7 +5,7 @@ import math
 import torch
 from fairseq.modules import FairseqDropout
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
 from fairseq_mmi_nat.models.config import NatConfig
@@ -15,17 +15,7 @@ from fairseq_mmi_nat.tensors import PAD, pick, put_back
 # Eq. 9 with more logits than this is computed again in the backward pass instead of stored.
 RECOMPUTE_ABOVE_LOGITS = 2**24
 
-
-class Dropout(FairseqDropout):
-    """On a CPU, cuts each random 64-bit word into four draws: the generator is the cost there."""
-
-    def forward(self, x: Tensor, inplace: bool = False) -> Tensor:
-        if not (self.training and self.p and x.device.type == "cpu"):
-            return super().forward(x, inplace)
-        words = torch.empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
-        draws = words.view(torch.int16)[: x.numel()].view(x.shape)
-        keep = draws.ge(round(self.p * 2**16) - 2**15)
-        return x * keep.to(x.dtype).div_(1 - self.p)
+Dropout = FairseqDropout
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
@@ -59,7 +49,10 @@ def split_heads(packed: Tensor, parts: int, heads: int) -> Tensor:
 
 
 class RelativeSelfAttention(nn.Module):
-    """Keys and values each gain a learned vector for the clipped offset from the query."""
+    """Keys and values each gain a learned vector for the clipped offset from the query.
+
+    The values' vectors need the attention weights, which torch's fused attention does not give.
+    """
 
     def __init__(self, width: int, heads: int, clip: int) -> None:
         super().__init__()
@@ -95,8 +88,7 @@ class SourceAttention(nn.Module):
         """`memory` is `self.memory` of the encoder's states, which all lengths share."""
         (queries,) = split_heads(self.queries(states), 1, self.heads)
         keys, values = split_heads(memory, 2, self.heads)
-        logits = queries @ keys.transpose(-1, -2) * queries.size(-1) ** -0.5
-        mixed = (logits + bias).softmax(-1).to(values.dtype) @ values
+        mixed = scaled_dot_product_attention(queries, keys, values, bias.to(queries.dtype))
         return self.output(mixed.transpose(1, 2).flatten(2))
 
 

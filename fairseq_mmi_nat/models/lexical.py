@@ -88,7 +88,7 @@ class LexicalModel(BackwardModel):
 
     @torch.no_grad()
     def tables(self) -> Tables:
-        """In single precision, computed once per load."""
+        """In single precision, computed once per load. Threads that race make equal ones."""
         if "tables" not in self.cache:
             table = self.embedding.weight
             with torch.autocast(table.device.type, enabled=False):

@@ -1,7 +1,7 @@
 """Products with weights that no longer change.
 
 On a CPU, torch's default product lays the weight out afresh for every call. oneDNN can keep the
-layout, which matters most with few rows, as when one sentence is decoded.
+layout, which pays for a large weight and few rows, as when one sentence is decoded.
 """
 
 from typing import Any
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-SMALLEST_PACKED = 2**16  # weights; below it oneDNN's own overhead is the larger
+SMALLEST_PACKED = 2**19  # weights; below it oneDNN's own overhead is the larger
+MOST_ROWS = 64  # with many more, the default product is the faster
 
 
 class PackedProduct:
@@ -22,6 +23,7 @@ class PackedProduct:
     def __call__(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if not (
             weight.numel() >= SMALLEST_PACKED
+            and x.numel() <= MOST_ROWS * weight.size(1)
             and x.is_cpu
             and x.dtype == weight.dtype == torch.float
             and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"))
@@ -29,7 +31,7 @@ class PackedProduct:
             and torch.backends.mkldnn.enabled
         ):
             return linear(x, weight, bias)
-        if self.packed is None:
+        if self.packed is None:  # threads that race here make equal copies
             self.packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 64)
         return torch.ops.mkldnn._linear_pointwise(x, self.packed, bias, "none", [], "")
 

@@ -1,15 +1,21 @@
 """A cache of sequences of states under integer keys, held and searched in tensors."""
 
+import threading
+
 import torch
 from torch import Tensor
 
 from fairseq_mmi_nat.tensors import length_mask
 
 NO_KEY = torch.iinfo(torch.long).max  # always the last, so that every search lands on an entry
+_LOCK = threading.Lock()  # one for all caches, since a model that held a lock could not be copied
 
 
 class StateCache:
-    """Each entry is some states and one number. States lie in a ring: the oldest make room."""
+    """Each entry is some states and one number. States lie in a ring: the oldest make room.
+
+    Threads may share one. If two of them put the same key, either entry serves.
+    """
 
     def __init__(self, like: Tensor, limit: int) -> None:
         """For `limit` bytes of rows such as those of `like` [any, D]."""
@@ -25,20 +31,22 @@ class StateCache:
 
         The values of an unknown key, and the states beyond an entry's size, are arbitrary.
         """
-        places = torch.searchsorted(self.keys, keys)
-        known = self.keys[places] == keys
-        rows = (self.starts[places] * known)[:, None] + torch.arange(width, device=keys.device)
-        states = torch.nn.functional.embedding(rows % len(self.ring), self.ring)
-        return known, states, self.numbers[places]
+        with _LOCK:
+            places = torch.searchsorted(self.keys, keys)
+            known = self.keys[places] == keys
+            rows = (self.starts[places] * known)[:, None] + torch.arange(width, device=keys.device)
+            states = torch.nn.functional.embedding(rows % len(self.ring), self.ring)
+            return known, states, self.numbers[places]
 
     def put(self, keys: Tensor, states: Tensor, sizes: Tensor, numbers: Tensor) -> None:
-        """New keys [Q], with states [Q, S, D] of which the first `sizes` [Q] are kept."""
-        starts = torch.cat([self.starts, self.written + sizes.cumsum(0) - sizes])
-        self._write(states[length_mask(sizes, states.size(1))])
-        whole = (starts >= self.written - self.capacity).nonzero()[:, 0]
-        self.keys, order = torch.cat([self.keys, keys])[whole].sort()
-        kept = whole[order]
-        self.starts, self.numbers = starts[kept], torch.cat([self.numbers, numbers])[kept]
+        """Keys [Q], with states [Q, S, D] of which the first `sizes` [Q] are kept."""
+        with _LOCK:
+            starts = torch.cat([self.starts, self.written + sizes.cumsum(0) - sizes])
+            self._write(states[length_mask(sizes, states.size(1))])
+            whole = (starts >= self.written - self.capacity).nonzero()[:, 0]
+            self.keys, order = torch.cat([self.keys, keys])[whole].sort()
+            kept = whole[order]
+            self.starts, self.numbers = starts[kept], torch.cat([self.numbers, numbers])[kept]
 
     def _write(self, rows: Tensor) -> None:
         self.written += len(rows)

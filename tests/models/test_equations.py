@@ -191,10 +191,3 @@ def test_either_padding_gives_the_same_sentences():
     left = Sentences.from_padded(torch.tensor([[PAD, PAD, 4, EOS], [5, 6, 7, EOS]]))
     right = Sentences.from_padded(torch.tensor([[4, EOS, PAD, PAD], [5, 6, 7, EOS]]))
     assert left.tokens.tolist() == right.tokens.tolist() == [[4, PAD, PAD], [5, 6, 7]]
-
-
-def test_dropout_keeps_its_share_and_the_mean():
-    torch.manual_seed(0)
-    dropped = layers.Dropout(0.2).train()(torch.ones(100_001))
-    assert dropped.eq(0).float().mean() == pytest.approx(0.2, abs=0.005)
-    assert dropped.mean() == pytest.approx(1, abs=0.01)

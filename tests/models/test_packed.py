@@ -36,3 +36,12 @@ def test_a_model_that_still_trains_keeps_no_copy(monkeypatch):
     layer(x)
     layer.weight.data.fill_(2)  # as fairseq's optimisers write
     assert layer(x).tolist() == [[6, 6]]
+
+
+@torch.no_grad()
+def test_only_a_product_with_few_rows_keeps_a_copy(monkeypatch):
+    monkeypatch.setattr(packed, "SMALLEST_PACKED", 0)
+    product, weight = packed.PackedProduct(), torch.ones(2, 3)
+    for rows, keeps in ((packed.MOST_ROWS + 1, False), (packed.MOST_ROWS, True)):
+        assert product(torch.ones(1, rows, 3), weight).tolist() == [[[3, 3]] * rows]
+        assert (product.packed is not None) == keeps

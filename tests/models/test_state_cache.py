@@ -1,5 +1,6 @@
 """Against a list of all that was ever stored."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
 from unittest import mock
 
 import pytest
@@ -38,3 +39,24 @@ def test_the_backward_transformer_computes_each_query_once_and_all_shapes_togeth
         for tokens in ([4, 5], [5, 4], [5, 6]):
             model.score(source, slots, torch.tensor([tokens] * 4), 2**28)
     assert [len(call.args[0]) for call in network.call_args_list] == [6, 3]
+
+
+def test_a_thread_never_reads_states_that_another_is_overwriting():
+    model, source = nat_pair().backward_models["transformer"], sentences([4, 5])
+    slots = Slots(*torch.tensor([(0, 0, 2)]).T)
+
+    @torch.no_grad()
+    def score(token):
+        return model.score(source, slots, torch.tensor([[token]]), 256)  # room for one entry
+
+    expected, write, reads = score(4), StateCache._write, []
+
+    def interrupted_write(cache, rows):
+        write(cache, rows)
+        if not reads:
+            reads.append(pool.submit(score, 4))
+            wait(reads, timeout=0.5)  # in vain, if the reader is kept out
+
+    with ThreadPoolExecutor(1) as pool, mock.patch.object(StateCache, "_write", interrupted_write):
+        assert not score(5).allclose(expected)
+        assert reads[0].result().allclose(expected)
