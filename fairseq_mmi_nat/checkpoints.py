@@ -2,7 +2,9 @@
 
 import io
 import pickle
+import re
 import zipfile
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +14,10 @@ from fairseq import checkpoint_utils, utils
 from omegaconf import OmegaConf
 from torch import nn
 
+from fairseq_mmi_nat.dictionaries import joint_dictionary
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
+from fairseq_mmi_nat.models.stock import on_joint_ids
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
@@ -24,6 +28,11 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     except PermissionError:
         raise
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
+        if unsafe := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise UserError(
+                f"{path} holds {unsafe[1]}, which could run code on loading: if you trust the "
+                "file, load it with weights_only=False and save it without that"
+            ) from error
         raise UserError(
             f"{path} is cut short or is not a fairseq checkpoint: copy or train it again"
         ) from error
@@ -60,15 +69,20 @@ def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
         scratch.write_bytes(data.getbuffer())
 
 
-def load_models(paths: str | None, task: Any) -> list[nn.Module]:
-    """The models of a colon-separated list of checkpoints, ready for inference."""
+def load_models(paths: str | None, task: Any, backward: bool = False) -> list[nn.Module]:
+    """The models of a colon-separated list of checkpoints, ready for inference.
+
+    `backward` says that the stock ones among them were trained from target to source.
+    """
     models = []
     for path in utils.split_paths(paths) if paths else []:
         state = read_checkpoint(path)
+        turned = backward and "format_version" not in state.get("model", {})
         try:
-            (model,), _, _ = checkpoint_utils.load_model_ensemble_and_task(
-                [path], task=task, state=state
-            )
+            with task.turned_round() if turned else nullcontext():
+                (model,), _, _ = checkpoint_utils.load_model_ensemble_and_task(
+                    [path], task=task, state=state
+                )
         except UserError as error:
             raise UserError(f"{path}: {error}") from error
         except (AssertionError, RuntimeError, LookupError, AttributeError) as error:
@@ -79,8 +93,22 @@ def load_models(paths: str | None, task: Any) -> list[nn.Module]:
         for name, module in model.named_modules():
             if name.endswith("output_projection"):
                 module.register_forward_pre_hook(_plain_strides)
-        models.append(model.eval().requires_grad_(False))
+        joint = joint_dictionary(task.source_dictionary, task.target_dictionary)
+        models.append(on_joint_ids(model.eval().requires_grad_(False), joint))
     return models
+
+
+def load_language_model(path: str, data: str) -> nn.Module:
+    """One of fairseq's neural ones. As in fairseq-generate, it reads dict.txt in `data`."""
+    read_checkpoint(path)
+    try:
+        (model,), _ = checkpoint_utils.load_model_ensemble([path], {"data": data})
+    except (AssertionError, RuntimeError, LookupError, FileNotFoundError) as error:
+        raise UserError(
+            f"--lm-path {path} must be a fairseq language model, whose dict.txt is the target's "
+            f"dictionary and lies in {data}"
+        ) from error
+    return model.eval().requires_grad_(False)
 
 
 def _plain_strides(_: nn.Module, inputs: tuple[torch.Tensor]) -> torch.Tensor:
@@ -106,6 +134,7 @@ class Abilities(NamedTuple):
     refines: bool
     has_ar_backward: bool
     is_graph: bool = False
+    is_stock_nat: bool = False
 
 
 def abilities(path: Path) -> Abilities:
@@ -115,7 +144,11 @@ def abilities(path: Path) -> Abilities:
 
 @cache
 def _abilities(path: Path, _version: tuple[int, int]) -> Abilities:
-    state = read_checkpoint(path)["model"]
+    whole = read_checkpoint(path)
+    state = whole["model"]
+    if "decoder.embed_length.weight" in state:
+        refines = getattr(whole["cfg"]["model"], "arch", "").startswith("cmlm")
+        return Abilities(True, set(), refines, False, is_stock_nat=True)
     refines = state.get("forward_model.trained_to_refine")
     return Abilities(
         refines is not None,

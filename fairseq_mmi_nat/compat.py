@@ -15,20 +15,23 @@ import numpy as np
 import torch
 from fairseq import checkpoint_utils
 from fairseq.data import data_utils
-from fairseq.dataclass import utils as dataclass_utils
 from fairseq.distributed import utils as distributed_utils
 from fairseq.file_io import PathManager
+from fairseq.logging import meters
 from fairseq.models import distributed_fairseq_model
+from fairseq.ngram_repeat_block import NGramRepeatBlock
 from fairseq.trainer import Trainer
 from omegaconf import DictConfig
 
+from fairseq_mmi_nat import hydra_route, late_help
 from fairseq_mmi_nat.checkpoints import is_whole, newest_whole
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
-from fairseq_mmi_nat.models.hydra_sizes import default_to_the_named_size
 from fairseq_mmi_nat.text import join_pieces
 
 logger = logging.getLogger(__name__)
+
+METERS = (meters.AverageMeter, meters.TimeMeter, meters.StopwatchMeter)
 
 
 def keep_last_batch(batch_by_size: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,6 +64,9 @@ def allow_checkpoint_types() -> None:
             *rebuilders,
             # The same functions, under the name they had in checkpoints written with numpy 1.
             *((f, f"numpy.core.multiarray.{f.__name__}") for f in rebuilders),
+            # Old checkpoints hold the meters themselves, which are only numbers.
+            *METERS,
+            *((meter, f"fairseq.meters.{meter.__name__}") for meter in METERS),
         ]
     )
 
@@ -175,6 +181,18 @@ def join_pieces_once(post_process: Callable[[str, str], str]) -> Callable[[str, 
     return mended
 
 
+def block_repeated_ngrams(
+    blocker: Any, tokens: torch.Tensor, lprobs: torch.Tensor, bsz: int, beam_size: int, step: int
+) -> torch.Tensor:
+    """Without its CUDA extension fairseq takes the padding for the last tokens, and blocks none."""
+    size, written = blocker.no_repeat_ngram_size, tokens[:, 1 : step + 1]
+    if step >= size:
+        ngrams = written.unfold(1, size, 1)
+        rows, places = (ngrams[..., :-1] == written[:, None, step - size + 1 :]).all(2).nonzero().T
+        lprobs[rows, ngrams[rows, places, -1]] = -torch.inf
+    return lprobs
+
+
 def quiet_the_compiler() -> None:
     """Importing fairseq turns on debug logging, in which numba prints all that it compiles."""
     numba = logging.getLogger("numba")
@@ -185,9 +203,11 @@ def quiet_the_compiler() -> None:
 def apply() -> None:
     allow_checkpoint_types()
     quiet_the_compiler()
+    hydra_route.apply()
+    late_help.apply()
     data_utils.batch_by_size = keep_last_batch(data_utils.batch_by_size)
     data_utils.post_process = join_pieces_once(data_utils.post_process)
-    dataclass_utils.merge_with_parent = default_to_the_named_size(dataclass_utils.merge_with_parent)
+    NGramRepeatBlock._no_repeat_ngram = block_repeated_ngrams
     PathManager.copy = staticmethod(copy_atomically(PathManager.copy))
     checkpoint_utils.load_checkpoint = resume_from_a_whole_checkpoint(
         checkpoint_utils.load_checkpoint

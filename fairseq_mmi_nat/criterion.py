@@ -50,16 +50,15 @@ class JointCriterion(FairseqCriterion):
     ) -> None:
         super().__init__(task)
         self.label_smoothing = label_smoothing
+        self.sources = getattr(task, "sources", Sentences.from_padded)
         self.weights = {"length": length_loss_weight, "backward": backward_loss_weight}
 
     def forward(
         self, model: Any, sample: dict[str, Any], reduce: bool = True
     ) -> tuple[Tensor, int, dict[str, Any]]:
         # --required-seq-len-multiple may pad a batch beyond the model's positions.
-        source, target = (
-            Sentences.from_padded(tokens).cut(self.task.limit - 1)
-            for tokens in (sample["net_input"]["src_tokens"], sample["target"])
-        )
+        source = self.sources(sample["net_input"]["src_tokens"]).cut(self.task.limit - 1)
+        target = Sentences.from_padded(sample["target"]).cut(self.task.limit - 1)
         # On a CPU the fused attention kernel's gradient is many times slower than the plain one.
         kernel = sdpa_kernel(SDPBackend.MATH) if source.tokens.is_cpu else nullcontext()
         with self.task.precision(), kernel:

@@ -36,6 +36,15 @@ class CutDataset(BaseWrapperDataset):
         return np.minimum(self.dataset.sizes, self.limit)
 
 
+class RenumberedDataset(BaseWrapperDataset):
+    def __init__(self, dataset: Any, ids: np.ndarray) -> None:
+        super().__init__(dataset)
+        self.ids = torch.from_numpy(ids)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.ids[self.dataset[index]]
+
+
 class ThinnedDataset(BaseWrapperDataset):
     """About `tokens` tokens of the pairs, evenly spread from the shortest to the longest."""
 

@@ -1,9 +1,11 @@
 """Errors that the user can mend."""
 
 import importlib
+import logging
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import ModuleType, TracebackType
 
 BEYOND_THE_RUNTIME = (
@@ -15,11 +17,17 @@ class UserError(Exception):
     """Bad input or flags. The message is one sentence that names the cause and the remedy."""
 
 
+@cache
+def warn_once(message: str) -> None:
+    logging.getLogger(__package__).warning(message)
+
+
 def report_briefly(
     kind: type[BaseException], error: BaseException, trace: TracebackType | None
 ) -> None:
     """An excepthook for fairseq's commands, which would bury the sentence under a traceback."""
-    if isinstance(error, UserError):
+    # Those commands check some of their own flags by assertions.
+    if isinstance(error, UserError) or (kind is AssertionError and str(error).startswith("--")):
         print(f"fairseq_mmi_nat: {error}", file=sys.stderr)
     else:
         sys.__excepthook__(kind, error, trace)

@@ -9,29 +9,21 @@ import torch
 from torch import nn
 
 from fairseq_mmi_nat.checkpoints import load_models
+from fairseq_mmi_nat.decoding import stock_flags
+from fairseq_mmi_nat.decoding.alignment import alignment
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.ensemble import Ensemble
-from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS, DecodingOptions
+from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.orders import decode_orders
 from fairseq_mmi_nat.decoding.stages import Memo
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.models.stock import on_joint_ids
 from fairseq_mmi_nat.tensors import EOS, Sentences
 
-# fairseq's generation flags with their defaults: those that no checkpoint can serve here,
-UNSERVED = {"score_reference": False, "print_alignment": None, "retain_iter_history": False}
-# and those that only beam search can.
-BEAM_ONLY = {
-    "sampling": False,
-    "temperature": 1.0,
-    "no_repeat_ngram_size": 0,
-    "prefix_size": 0,
-    "constraints": None,
-    "match_source_len": False,
-    "diverse_beam_groups": -1,
-    "lm_path": None,
-}
+# The plugin serves these itself, for every kind of system, so fairseq's beam search must not.
+OUR_PART = {"score_reference": False, "print_alignment": None, "match_source_len": False}
 
 
 class MmiGenerator:
@@ -45,30 +37,51 @@ class MmiGenerator:
         beam_search: Callable[[list[nn.Module], Any], Any],
     ) -> None:
         given = dict(vars(args) if isinstance(args, Namespace) else args)
-        names = [field.name for field in fields(DecodingOptions)]
-        chosen = {name: getattr(task.cfg, name) for name in names if hasattr(task.cfg, name)}
-        if task.cfg.eval_bleu:  # validation watches the forward model, unless told otherwise
-            chosen.update({name: chosen[name] or 0.0 for name in ("mmi_lambda", "rerank_lambda")})
-        self.options = DecodingOptions(**chosen | {n: given[n] for n in names if n in given})
+        self.task, self.stock_flags = task, stock_flags.chosen(given, task.cfg.typed_flags.split())
+        ensemble = Ensemble(
+            [on_joint_ids(model, task.dictionary) for model in models],
+            load_models(task.cfg.backward_path, task, backward=True),
+            load_models(task.cfg.lexical_path, task),
+            task.counts_path,
+        )
+        self.options = self._read_options(given, ensemble)
         if self.options.print_score_parts:
             args.print_step = True  # the one field of a hypothesis that fairseq prints as it is
+        if "no_seed_provided" in task.cfg.typed_flags:
+            torch.seed()
 
         def fairseq_beam(forward: list[nn.Module], options: DecodingOptions) -> Any:
-            beam = {
-                "beam": max(options.beam, options.nbest),
-            } | {name: getattr(options, name) for name in ("diversity_rate", *LENGTH_LIMITS)}
-            return beam_search(forward, Namespace(**given | beam))
+            beam, groups = max(options.beam, options.nbest), given.get("diverse_beam_groups", 1)
+            if groups > 0 and beam % groups:
+                raise UserError(f"--diverse-beam-groups {groups} does not divide --beam {beam}")
+            own = {"beam": beam, "diversity_rate": options.diversity_rate}
+            stock_flags.check(stock_flags.chosen(given | own), "beam")
+            if options.diversity_rate <= 0 and "constraints" in self.stock_flags:
+                own["diversity_rate"] = -1  # fairseq would take 0 for a search of its own
+            return beam_search(forward, Namespace(**given | OUR_PART | own))
 
-        paths = (self.options.backward_path, self.options.lexical_path)
-        backward, lexical = (load_models(path, task) for path in paths)
-        ensemble = Ensemble(models, backward, lexical, task.counts_path)
-        for name, default in (UNSERVED | ({} if ensemble.kind == "beam" else BEAM_ONLY)).items():
-            if given.get(name, default) != default:
-                raise UserError(f"these checkpoints cannot serve {flag_name(name)}: drop the flag")
-        symbols, settled = task.target_dictionary.symbols, ensemble.settle(self.options)
-        self.task, self.decoder = task, Decoder(ensemble, symbols, fairseq_beam, task.codec.decode)
+        symbols, settled = task.dictionary.symbols, ensemble.settle(self.options)
+        self.decoder = Decoder(ensemble, symbols, fairseq_beam, task.codec.decode, task.target_size)
         self.decoder.language_model(settled)
         self.decoder.backward_models(settled)
+
+    def _read_options(self, given: dict[str, Any], ensemble: Ensemble) -> DecodingOptions:
+        cfg, names = self.task.cfg, [field.name for field in fields(DecodingOptions)]
+        values = {name: getattr(cfg, name) for name in names if hasattr(cfg, name)}
+        if cfg.eval_bleu:  # validation watches the forward model, unless told otherwise
+            values.update({name: values[name] or 0.0 for name in ("mmi_lambda", "rerank_lambda")})
+        values |= {name: given[name] for name in names if name in given}
+        stock_flags.check(self.stock_flags, ensemble.kind)
+        self.translated = stock_flags.as_ours(
+            self.stock_flags, ensemble.kind, ensemble.refines, bool(ensemble.ar.forward)
+        )
+        options = DecodingOptions(**values | self.translated)
+        for name in ("sampling", "diverse_beam_groups", "constraints"):
+            if options.critic_weight and name in self.stock_flags:
+                warn_once(
+                    f"the critic chooses the beam: for {flag_name(name)}, use --system ar-mmi"
+                )
+        return options
 
     def candidates(
         self,
@@ -97,10 +110,30 @@ class MmiGenerator:
     def generate(
         self, models: Sequence[nn.Module], sample: dict[str, Any], **given: Any
     ) -> list[list[dict[str, Any]]]:
-        source = Sentences.from_padded(sample["net_input"]["src_tokens"])
-        lines = sample["id"].tolist() if "id" in sample else None
-        found = self.candidates(source, lines, self.options, **given)
-        return [[as_hypothesis(candidate) for candidate in group] for group in found]
+        source = self.task.sources(sample["net_input"]["src_tokens"])
+        for name, keyword in (("prefix_size", "prefix_tokens"), ("constraints", "constraints")):
+            if name in self.stock_flags and given.get(keyword) is None:
+                stock_flags.NOT_FOR_TEXT[name].report("this command", name)
+        if "score_reference" in self.stock_flags:
+            found = self._references(source, sample.get("target"))
+        else:
+            lines = sample["id"].tolist() if "id" in sample else None
+            found = self.candidates(source, lines, self.options, **given)
+        hypotheses = [[as_hypothesis(candidate) for candidate in group] for group in found]
+        if form := self.stock_flags.get("print_alignment"):
+            forward, soft = self.decoder.ensemble.ar.forward, str(form) == "soft"
+            for row, group in zip(source.to_lists(), hypotheses, strict=True):
+                for hypothesis in group:
+                    reply = hypothesis["tokens"][:-1].tolist()
+                    hypothesis["alignment"] = alignment(forward, row, reply, soft)
+        return hypotheses
+
+    def _references(self, source: Sentences, target: torch.Tensor | None) -> NBest:
+        if target is None:
+            raise UserError("--score-reference needs fairseq-generate, and a set with its targets")
+        with self.task.precision():
+            replies = Sentences.from_padded(target).to_lists()
+            return [[scored] for scored in self.decoder.rescore(source, replies, self.options)]
 
 
 def as_hypothesis(candidate: Candidate) -> dict[str, Any]:

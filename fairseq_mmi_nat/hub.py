@@ -1,6 +1,6 @@
 """A run's Python interface, which is also a fairseq hub model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,7 +34,7 @@ class MmiHub(Replier, GeneratorHubInterface):
     def __init__(self, cfg: Any, task: Any, models: list[nn.Module]) -> None:
         super().__init__(cfg, task, models)
         self.generator = task.build_generator(models, cfg.generation)
-        self.codec, self.symbols, self.limit = task.codec, self.tgt_dict.symbols, task.limit
+        self.codec, self.symbols, self.limit = task.codec, task.dictionary.symbols, task.limit
         self.kind = self.generator.decoder.ensemble.kind
 
     @property
@@ -44,13 +44,16 @@ class MmiHub(Replier, GeneratorHubInterface):
     def token_ids(self, text: str) -> list[int]:
         return self.task.token_ids(text)
 
+    def reply_ids(self, text: str) -> list[int]:
+        return [self.tgt_dict.index(piece) for piece in self.codec.encode(text)]
+
     def settle(self, options: DecodingOptions) -> DecodingOptions:
         return self.generator.decoder.ensemble.settle(options)
 
     def generate(self, sentences: Any, *args: Any, **flags: Any) -> Any:
         """Tensors of token ids get fairseq's dictionaries, as from any hub model."""
         sentences = list(sentences) if isinstance(sentences, Iterator) else sentences
-        if all(isinstance(sentence, str) for sentence in sentences):
+        if not (isinstance(sentences, Iterable) and any(map(torch.is_tensor, sentences))):
             return super().generate(sentences, **flags)
         return GeneratorHubInterface.generate(self, sentences, *args, **flags)
 
@@ -58,8 +61,8 @@ class MmiHub(Replier, GeneratorHubInterface):
         self, sources: Sequence[Sequence[int]], first_line: int = 1, **flags: Any
     ) -> NBest:
         options = self.options(**flags)
-        found: NBest = [[] for _ in sources]
-        for batch in self.batches(sources, first_line):
+        found: NBest = [[Candidate(())] for _ in sources]
+        for batch in self.batches(sources, first_line, blanks=bool(options.source_orders)):
             groups = self.search(batch, options, first_line=first_line)
             for row, group in zip(batch.rows, groups, strict=True):
                 found[row] = group
@@ -79,18 +82,23 @@ class MmiHub(Replier, GeneratorHubInterface):
         return [scored[row] for row in range(len(replies))]
 
     def encode(self, sentence: str) -> Tensor:
-        return torch.tensor([*self.token_ids(sentence)[: self.limit - 1], EOS])
+        """In the ids of the source's dictionary, as fairseq's own batches are."""
+        pieces = self.codec.encode(sentence)[: self.limit - 1]
+        return torch.tensor([*map(self.src_dict.index, pieces), EOS])
 
     def decode(self, tokens: Tensor) -> str:
         return self.text(token for token in tokens.tolist() if token != EOS)
 
-    def batches(self, sources: Sequence[Sequence[int]], first_line: int = 1) -> Iterator[Batch]:
+    def batches(
+        self, sources: Sequence[Sequence[int]], first_line: int = 1, blanks: bool = True
+    ) -> Iterator[Batch]:
         """Sources of like length together, cut to the models' limit."""
         limit, sizes = self.limit, np.array([len(source) + 1 for source in sources], int)
         warn_of_cuts(sizes, limit, "input", first_line)
         most = self.cfg.dataset.batch_size or DEFAULT_BATCH_SIZE
         tokens = self.cfg.dataset.max_tokens or max(DEFAULT_BATCH_TOKENS, 32 * most)
         order, start = np.argsort(-sizes, kind="stable").tolist(), 0
+        order = [row for row in order if blanks or len(sources[row])]
         while start < len(order):
             count = max(1, min(most, tokens // min(limit, sizes[order[start]])))
             rows, start = order[start : start + count], start + count

@@ -1,5 +1,6 @@
 """The Python interface that runs and packed models share: strings in, typed N-best lists out."""
 
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
@@ -8,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_mmi_nat.decoding import stock_flags
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
-from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS, DecodingOptions
+from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.text import TextCodec, warn_of_cuts
 
@@ -32,9 +34,20 @@ class Reply:
     tokens: tuple[Token, ...]
 
 
+def _text(text: object) -> str:
+    if not isinstance(text, str):
+        raise UserError(f"{reprlib.repr(text)} is not a string: give text, or a list of texts")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise UserError(f"{reprlib.repr(text)} holds half a character: decode it again") from error
+    return text
+
+
 def _listed(texts: Iterable[str]) -> list[str]:
     """One string is one text, not a text for each of its letters."""
-    return [texts] if isinstance(texts, str) else list(texts)
+    several = isinstance(texts, Iterable) and not isinstance(texts, str | bytes)
+    return [_text(text) for text in (texts if several else [texts])]
 
 
 class Replier(ABC):
@@ -49,6 +62,10 @@ class Replier(ABC):
     @abstractmethod
     def token_ids(self, text: str) -> list[int]:
         """Raw text as the training data was encoded."""
+
+    def reply_ids(self, text: str) -> list[int]:
+        """The same for a reply, whose side may have a dictionary of its own."""
+        return self.token_ids(text)
 
     @abstractmethod
     def settle(self, options: DecodingOptions) -> DecodingOptions:
@@ -88,7 +105,7 @@ class Replier(ABC):
         """The best reply's text, for a string or for each of a list."""
         if isinstance(sentences, str):
             return self.translate([sentences], **flags)[0]
-        sources = [self.token_ids(sentence) for sentence in sentences]
+        sources = [self.token_ids(sentence) for sentence in _listed(sentences)]
         return [self.text(tokens) for tokens in self.best_tokens(sources, **flags)]
 
     sample = translate
@@ -96,9 +113,9 @@ class Replier(ABC):
     def rerank(self, source: str, candidates: Sequence[str], **flags: Any) -> list[Reply]:
         """Candidates from anywhere, best first: by Eq. 3 with an AR model, otherwise by Eq. 7."""
         candidates = _listed(candidates)
-        options, asked = self.options(**flags), self.token_ids(source)
+        options, asked = self.options(**flags), self.token_ids(_text(source))
         warn_of_cuts(np.array([len(asked) + 1]), self.limit, "source")
-        scored = self.rescore(asked, [self.token_ids(text) for text in candidates], options)
+        scored = self.rescore(asked, [self.reply_ids(text) for text in candidates], options)
         pairs = zip(scored, candidates, strict=True)
         ranked = [replace(self.reply(candidate), text=text) for candidate, text in pairs]
         return sorted(ranked, key=lambda reply: -reply.score)
@@ -109,8 +126,7 @@ class Replier(ABC):
     @cached_property
     def changeable(self) -> set[str]:
         """The flags that one call can set."""
-        fixed = {"backward_path", "lexical_path", *(LENGTH_LIMITS if self.kind == "chain" else ())}
-        return {field.name for field in fields(DecodingOptions)} - fixed
+        return {field.name for field in fields(DecodingOptions)} - {"backward_path", "lexical_path"}
 
     def options(self, **flags: Any) -> DecodingOptions:
         if unknown := set(flags) - self.changeable:
@@ -119,6 +135,10 @@ class Replier(ABC):
                 "check its spelling, or give it to load()"
             )
         options = replace(self.loaded_options, **flags)
+        typed = {name: getattr(options, name) for name in flags}
+        if typed.keys() & stock_flags.TABLE.keys():
+            typed["max_len_a"] = options.max_len_a
+            options = replace(options, **stock_flags.as_ours(typed, self.kind, False, False))
         self.settle(options)
         return options
 

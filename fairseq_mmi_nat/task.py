@@ -2,9 +2,10 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Optional
@@ -14,20 +15,24 @@ import torch
 from fairseq import utils
 from fairseq.data import Dictionary, data_utils
 from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
+from fairseq.models.nat import FairseqNATModel
 from fairseq.models.transformer import TransformerModelBase
 from fairseq.tasks import register_task
 from fairseq.tasks.translation import TranslationConfig, TranslationTask
 from omegaconf import II
 from torch import Tensor, nn
 
-from fairseq_mmi_nat.checkpoints import check_stock_vocabulary
+from fairseq_mmi_nat import typed_flags
+from fairseq_mmi_nat.checkpoints import check_stock_vocabulary, load_language_model
 from fairseq_mmi_nat.datasets import ThinnedDataset, cut, cut_pairs
 from fairseq_mmi_nat.decoding.options import GenerationFlags
-from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.flags import flag
+from fairseq_mmi_nat.dictionaries import joint_dictionary, renumbering
+from fairseq_mmi_nat.errors import UserError, warn_once
+from fairseq_mmi_nat.flags import check_shard, flag
 from fairseq_mmi_nat.models.base import StampedModel
+from fairseq_mmi_nat.models.stock import on_joint_ids
 from fairseq_mmi_nat.syntax.orders import Plan, read_orders
-from fairseq_mmi_nat.tensors import UNK
+from fairseq_mmi_nat.tensors import UNK, Sentences
 from fairseq_mmi_nat.text import COUNTS_FILE, TextCodec, warn_of_cuts
 
 
@@ -44,6 +49,11 @@ class MmiTaskConfig(TranslationConfig, GenerationFlags):
         0, "validate on an even sample of about this many tokens; 0 is the whole valid set"
     )
     post_process: Optional[str] = II("common_eval.post_process")
+    generation_path: Optional[str] = II("common_eval.path")
+    generation_subset: str = II("dataset.gen_subset")
+    generation_shards: int = II("dataset.num_shards")
+    generation_shard: int = II("dataset.shard_id")
+    typed_flags: str = field(default="", metadata={"help": SUPPRESS})
 
 
 @register_task("mmi", dataclass=MmiTaskConfig)
@@ -53,6 +63,33 @@ class MmiTask(TranslationTask):
         self.limit = min(cfg.max_source_positions, cfg.max_target_positions)
         self._lines_read = 0
         self._orders: dict[str, list[list[Plan]]] = {}
+        # A copy, since fairseq-generate adds the words that it prints to the target's dictionary.
+        self.dictionary = joint_dictionary(src_dict, copy.deepcopy(tgt_dict))
+        self.target_size = len(tgt_dict)
+        self.source_ids: Tensor | None = None  # in `dictionary`, where they are not the same
+        if src_dict.symbols != tgt_dict.symbols:
+            self.source_ids = torch.tensor(renumbering(src_dict.symbols, self.dictionary.symbols))
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        typed_flags.watch(parser)
+
+    def sources(self, tokens: Tensor) -> Sentences:
+        """From a fairseq batch, in the ids of the joint dictionary."""
+        if self.source_ids is not None:
+            self.source_ids = self.source_ids.to(tokens.device)
+            tokens = self.source_ids[tokens]
+        return Sentences.from_padded(tokens)
+
+    @contextmanager
+    def turned_round(self) -> Iterator[None]:
+        """For building a stock model that reads targets and writes sources."""
+        self.src_dict, self.tgt_dict = sides = self.target_dictionary, self.source_dictionary
+        try:
+            yield
+        finally:
+            self.tgt_dict, self.src_dict = sides
 
     def precision(self) -> AbstractContextManager[Any]:
         return torch.autocast("cpu", torch.bfloat16) if self.cfg.cpu_autocast else nullcontext()
@@ -63,8 +100,25 @@ class MmiTask(TranslationTask):
             model.load_frozen_parts(self)
         if isinstance(model, TransformerModelBase):
             model.register_load_state_dict_pre_hook(check_stock_vocabulary)
-        self.limit = min(self.limit, *model.max_positions())
+        start = isinstance(model, FairseqNATModel)  # its <s> takes a position
+        self.limit = min(self.limit, min(model.max_positions()) - start)
         return model
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
+        if isinstance(model, StampedModel):
+            model.ready_for_validation(self)
+        return super().valid_step(sample, model, criterion)
+
+    def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """fairseq-generate has --num-shards and --shard-id, but does not pass them on."""
+        cfg = self.cfg
+        if cfg.generation_path and (cfg.generation_shards, cfg.generation_shard) != (1, 0):
+            check_shard(cfg.generation_shard, cfg.generation_shards)
+            if dataset is not self.datasets.get(cfg.generation_subset):
+                warn_once("--num-shards acts in fairseq-generate and `mmi-nat decode` alone")
+            elif kwargs.get("num_shards", 1) == 1:
+                kwargs |= {"num_shards": cfg.generation_shards, "shard_id": cfg.generation_shard}
+        return super().get_batch_iterator(dataset, *args, **kwargs)
 
     def load_dataset(
         self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
@@ -122,8 +176,9 @@ class MmiTask(TranslationTask):
         return bpe
 
     def token_ids(self, text: str) -> list[int]:
-        """Raw text as the data was encoded, without </s>."""
-        return [self.source_dictionary.index(piece) for piece in self.codec.encode(text)]
+        """A raw source as the data was encoded, in the joint dictionary and without </s>."""
+        pieces, known = self.codec.encode(text), self.source_dictionary
+        return [self.dictionary.index(piece) if piece in known else UNK for piece in pieces]
 
     @cached_property
     def codec(self) -> TextCodec:
@@ -149,10 +204,14 @@ class MmiTask(TranslationTask):
         # Imported here so that training does not wait for the compiler of the search.
         from fairseq_mmi_nat.generator import MmiGenerator
 
-        # A copy, since fairseq-generate adds the words that it prints to the task's dictionary.
-        plain = TranslationTask(self.cfg, self.src_dict, copy.deepcopy(self.tgt_dict))
+        plain = TranslationTask(self.cfg, self.dictionary, self.dictionary)
+        extra = dict(kwargs.pop("extra_gen_cls_kwargs", None) or {})
 
         def beam_search(forward: list[nn.Module], settings: Any) -> Any:
-            return plain.build_generator(forward, settings, **kwargs)
+            if getattr(settings, "lm_path", None):  # which only fairseq-generate loads itself
+                lm = extra.get("lm_model") or load_language_model(settings.lm_path, self.cfg.data)
+                lm = on_joint_ids(lm.to(next(forward[0].parameters())), self.dictionary)
+                extra.update(lm_model=lm, lm_weight=settings.lm_weight)
+            return plain.build_generator(forward, settings, extra_gen_cls_kwargs=extra, **kwargs)
 
         return MmiGenerator(self, list(models), args, beam_search)

@@ -148,6 +148,11 @@ class Sentences:
         lengths = torch.tensor([len(row) for row in tensors], device=device)
         return cls(pad_sequence(tensors, batch_first=True, padding_value=PAD).to(device), lengths)
 
+    def to_lists(self) -> list[list[int]]:
+        """A blank sentence is an empty list."""
+        lengths = self.lengths.masked_fill(self.blank, 0).tolist()
+        return [row[:length] for row, length in zip(self.tokens.tolist(), lengths, strict=True)]
+
     def __len__(self) -> int:
         return len(self.lengths)
 

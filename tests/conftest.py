@@ -11,6 +11,13 @@ def copy_frozen_run(folder):
     return Path(shutil.copytree(FROZEN / "run", folder / "run"))
 
 
+@pytest.fixture(autouse=True)
+def _warn_again():
+    from fairseq_mmi_nat.errors import warn_once
+
+    warn_once.cache_clear()
+
+
 @pytest.fixture
 def run(tmp_path):
     """The frozen run, in a copy that a test may change."""

@@ -39,6 +39,12 @@ def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
 
 
+def add_shards(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--num-shards", type=positive, default=1, help="processes that share the work")
+    add("--shard-id", type=int, default=0, help="which of them this is, from 0")
+
+
 def add_tokenize(parser: _ActionsContainer, usual: str = "13a") -> None:
     parser.add_argument(
         "--tokenize",

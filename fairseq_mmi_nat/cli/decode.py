@@ -8,9 +8,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.cli.arguments import add_model, add_system, positive
+from fairseq_mmi_nat.cli.arguments import add_model, add_shards, add_system, positive
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import feed_blocks, open_bytes
+from fairseq_mmi_nat.flags import check_shard
 from fairseq_mmi_nat.opening import locate, open_model
 from fairseq_mmi_nat.progress import progress
 
@@ -21,6 +22,7 @@ BATCHES_READ_AHEAD = 16
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser)
     add_system(parser)
+    add_shards(parser)
     add = parser.add_argument
     add("--batch-size", type=positive, default=32, help="the most lines that a run decodes at once")
     add("--input", type=Path, help="read this file, gzipped or not (default: standard input)")
@@ -34,13 +36,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    check_shard(args.shard_id, args.num_shards)
     located = locate(args.run)
     if args.print_flags:
         if isinstance(located, Path):
             raise UserError("fairseq-generate cannot read a packed model: give --print-flags a run")
         from fairseq_mmi_nat.pipeline.loading import generation_arguments
 
-        print(*generation_arguments(located, args.system, args.flags), sep="\n")
+        shard = [f"--num-shards={args.num_shards}", f"--shard-id={args.shard_id}"]
+        flags = [*args.flags, *(shard if args.num_shards > 1 else ())]
+        print(*generation_arguments(located, args.system, flags), sep="\n")
         return
     flags = [f"--batch-size={args.batch_size}", *args.flags]
     model: Any = open_model(located, args.system, flags, args.threads)
@@ -48,8 +53,10 @@ def run(args: Namespace) -> None:
 
     def answer(block: list[str]) -> None:
         nonlocal done
-        rows = []
-        for group in model.replies(block, done + 1):
+        rows, own = [], slice((args.shard_id - done) % args.num_shards, None, args.num_shards)
+        lines = [""] * len(block)  # other shards' lines stay as blanks, so that numbers hold
+        lines[own] = block[own]
+        for group in model.replies(lines, done + 1)[own]:
             if args.json or options.print_score_parts:
                 rows.append(json.dumps([asdict(reply) for reply in group], ensure_ascii=False))
             else:

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from fairseq_mmi_nat.cli.arguments import add_run, add_system, positive
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.cli.arguments import add_run, add_shards, add_system, positive
+from fairseq_mmi_nat.flags import check_shard
 from fairseq_mmi_nat.pipeline.run import Run
 
 TAKES_FAIRSEQ_FLAGS = True
@@ -12,17 +12,15 @@ TAKES_FAIRSEQ_FLAGS = True
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
     add_system(parser, "ar")
+    add_shards(parser)
     add = parser.add_argument
-    add("--num-shards", type=positive, default=1, help="processes that share the work")
-    add("--shard-id", type=int, default=0, help="which of them this is, from 0")
     add("--block-size", type=positive, default=2000, help="lines that are saved at a time")
     add("--batch-size", type=positive, default=64, help="lines that are decoded at a time")
     add("--overwrite", action="store_true", help="replace another teacher's distilled data")
 
 
 def run(args: Namespace) -> None:
-    if not 0 <= args.shard_id < args.num_shards:
-        raise UserError(f"--shard-id {args.shard_id}: give 0 to {args.num_shards - 1}")
+    check_shard(args.shard_id, args.num_shards)
     folder = Run.open(args.run)
     from fairseq_mmi_nat.pipeline.distill import distill
     from fairseq_mmi_nat.pipeline.loading import open_hub

@@ -34,7 +34,7 @@ COMMANDS = {
     "decode": "text in, text out, in order",
     "chat": "talk to a model",
     "evaluate": "measure text files against references",
-    "report": "decode the test set with each system and write the run's report",
+    "report": "decode the test set with each system, and report on a run or on several seeds",
     "ratings": "write and read sheets for human judges",
     "reorder": "syntax-based pre-ordering of the source",
     "export": "write the autoregressive pair as two stock fairseq checkpoints",

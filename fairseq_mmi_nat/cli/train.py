@@ -51,10 +51,17 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--system",
         type=comma_list,
         metavar="A,B",
-        help="systems to train, tune and report (default: dag-mmi)",
+        help="systems to train, tune and report (default: dag-mmi, or nat,nat-fast for a "
+        "--nat-checkpoint)",
     )
     add("--init", type=Path, metavar="RUN", help="fine-tune this run's models, LM and table")
     add("--ar-checkpoint", type=Path, metavar="PT", help="adopt this AR model of the --data-bin")
+    add(
+        "--nat-checkpoint",
+        type=Path,
+        metavar="PT",
+        help="adopt this fixed-length NAT model or CMLM of the --data-bin",
+    )
     add(
         "--teacher",
         metavar="SYSTEM",

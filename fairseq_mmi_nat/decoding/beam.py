@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from fairseq.search import DiverseBeamSearch
 from torch import Tensor
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
+from fairseq_mmi_nat.decoding.lengths import length_limit, shortest_within
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.proposer import Proposer
 from fairseq_mmi_nat.decoding.stages import Stage, search_options
+from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models import teacher_forcing
 from fairseq_mmi_nat.models.critic import Critic
 from fairseq_mmi_nat.tensors import EOS, Sentences, mean_if_all
@@ -69,6 +72,8 @@ class Guidance:
     banned: Tensor  # ids that no reply may hold
     bonus: Tensor | None = None  # [B, V] weighted backward gain of each token
     lookahead: Lookahead | None = None
+    lengths: Tensor | None = None  # [B] that the replies must have
+    forced: int = 0  # steps whose tokens are given, and so may be any
 
     def around(self, plain_step: Callable[..., Expansions]) -> Callable[..., Expansions]:
         """A step of fairseq's search, with the guidance applied."""
@@ -76,7 +81,13 @@ class Guidance:
         def step(
             step: int, log_probs: Tensor, scores: Tensor, prefixes: Tensor, rows: Tensor
         ) -> Expansions:
-            log_probs.index_fill_(2, self.banned, -math.inf)
+            if step >= self.forced:
+                log_probs.index_fill_(2, self.banned, -math.inf)
+            if self.lengths is not None:
+                is_end = torch.arange(log_probs.size(2), device=rows.device) == EOS
+                log_probs.masked_fill_(
+                    is_end != (self.lengths[rows, None, None] == step), -math.inf
+                )
             if self.bonus is not None:
                 bonus, seen = self.bonus[rows, None], prefixes.view(len(rows), -1, step + 1)
                 paid = bonus.expand_as(log_probs).gather(2, seen).clamp_min(0)
@@ -89,10 +100,31 @@ class Guidance:
         return step
 
 
+def without_twins(diverse_step: Callable[..., Expansions]) -> Callable[..., Expansions]:
+    """Groups may agree despite their penalty. Then only the first keeps the candidate."""
+
+    def step(
+        step: int, log_probs: Tensor, scores: Tensor, prefixes: Tensor, rows: Tensor
+    ) -> Expansions:
+        carried, tokens, parents = diverse_step(step, log_probs, scores, prefixes, rows)
+        before = prefixes.view(len(rows), -1, step + 1)
+        texts = torch.cat([before.take_along_dim(parents[..., None], 1), tokens[..., None]], 2)
+        same = (texts[:, :, None] == texts[:, None]).all(3) & carried[:, None].isfinite()
+        carried = carried.masked_fill(same.tril(-1).any(2), -math.inf)
+        order = carried.isinf().int().argsort(dim=1, stable=True)
+        return carried.gather(1, order), tokens.gather(1, order), parents.gather(1, order)
+
+    return step
+
+
 def beam_candidates(
     generator: Any, source: Sentences, guidance: Guidance, pure_scores: bool, **given: Any
 ) -> NBest:
     """`pure_scores` says that the search adds nothing to the model's log-probabilities."""
+    if isinstance(generator.search, DiverseBeamSearch):
+        # With one candidate for each place in the beam, a finished reply would have to go on.
+        generator.search.candidate_multiple, pure_scores = 2, False
+        generator.search.step = without_twins(generator.search.step)
     generator.search.step = guidance.around(generator.search.step)
     ended = source.with_eos()
     sample = {"net_input": {"src_tokens": ended.tokens, "src_lengths": ended.lengths}}
@@ -132,5 +164,21 @@ class BeamProposer(Proposer):
         banned = self.resources.banned[self.resources.banned != EOS].to(source.tokens.device)
         generator = self.resources.beam_search(ensemble.ar.forward, options)
         generator.max_len = min(generator.max_len, ensemble.longest + 1)
+        # As in fairseq, the limit follows the batch's longest source, with its </s>.
+        limit = length_limit(options, source.tokens.size(1) + 1, ensemble.longest)
+        lengths = source.lengths if options.match_source_len else None
+        generator.max_len_a, generator.max_len_b = 0, limit
+        shortest = 1 if options.match_source_len else options.min_len
+        generator.min_len = min(shortest, shortest_within(options, limit))
+        forced = 0 if (prefix := given.get("prefix_tokens")) is None else prefix.size(1)
+        guidance = Guidance(banned, bonus, lookahead, lengths, forced)
         pure = bonus is None and options.diversity_rate <= 0
-        return beam_candidates(generator, source, Guidance(banned, bonus, lookahead), pure, **given)
+        try:
+            return beam_candidates(generator, source, guidance, pure, **given)
+        except AssertionError as error:  # fairseq's, when a sentence's whole beam has died
+            if not (generator.repeat_ngram_blocker or forced or lengths is not None):
+                raise
+            raise UserError(
+                "no reply meets the lengths, --no-repeat-ngram-size and --prefix-size together: "
+                "loosen one of them"
+            ) from error

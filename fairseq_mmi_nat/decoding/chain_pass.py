@@ -1,6 +1,6 @@
 """Running fixed-length NAT models within the memory budget: a beam of lengths, and their states."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
-from fairseq_mmi_nat.decoding.paths import likeliest_lengths, shifted_lengths
+from fairseq_mmi_nat.decoding.paths import bounded_lengths, likeliest_lengths, shifted_lengths
 from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.nat import Encoded
 from fairseq_mmi_nat.models.nat_forward import NatForward
@@ -35,8 +35,12 @@ class ChainPass:
         lengths: int | Tensor,
         budget: int,
         shift: int = 0,
+        bounds: Sequence[tuple[int, int]] = (),
     ) -> None:
-        """`lengths` is the width of the beam of lengths, or each sentence's one length [B]."""
+        """`lengths` is the width of the beam of lengths, or each sentence's one length [B].
+
+        `bounds` are each sentence's shortest and longest length in that beam.
+        """
         self.models, self.source, self.budget = models, source, budget
         self.encoded = [self._encode(model) for model in models.forward]
         log_probs = mean_probability(
@@ -49,6 +53,7 @@ class ChainPass:
             raise NotFiniteError
         moved, device = shifted_lengths(log_probs.detach().cpu().numpy(), shift), log_probs.device
         if isinstance(lengths, int):
+            moved = bounded_lengths(moved, bounds) if bounds else moved
             chosen = likeliest_lengths(moved, lengths)
             self.sentence, self.lengths = (torch.from_numpy(x).to(device) for x in chosen)
         else:

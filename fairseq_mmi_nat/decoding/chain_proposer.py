@@ -10,7 +10,8 @@ from fairseq_mmi_nat.decoding import paths
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.chain_pass import NatModels
 from fairseq_mmi_nat.decoding.lattice import LatticeBuilder
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.lengths import chain_bounds
+from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS, DecodingOptions
 from fairseq_mmi_nat.decoding.paths import ChainLattice
 from fairseq_mmi_nat.decoding.proposer import Proposer, Resources
 from fairseq_mmi_nat.decoding.refine import refine
@@ -34,6 +35,7 @@ class ChainProposer(Proposer):
         # The k best paths use only each position's k best tokens, if nothing ties positions.
         independent = not o.ngram_lm and o.repeats == "allow" and (bounded or not weight)
         counts = (o.nbest, o.candidates_per_length, o.global_candidates, o.top_tokens, independent)
+        limits = tuple(getattr(o, name) for name in (*LENGTH_LIMITS, "match_source_len"))
 
         def build(builder: LatticeBuilder) -> tuple[LatticeBuilder, ChainLattice]:
             count = self._paths_per_length(builder, o)
@@ -45,7 +47,7 @@ class ChainProposer(Proposer):
         return [
             Stage(
                 lambda source: self._builder(source, o.length_beam, o),
-                (o.length_beam, o.length_shift, o.backward_choice),
+                (o.length_beam, o.length_shift, o.backward_choice, limits),
             ),
             # Without a bound the lattice holds the forward model's top tokens, whatever λ is.
             Stage(build, (counts, weight if bounded else None, weight > 0)),
@@ -65,7 +67,8 @@ class ChainProposer(Proposer):
         self, source: Sentences, lengths: int | torch.Tensor, options: DecodingOptions
     ) -> LatticeBuilder:
         models = chain_models(self.resources, options, source)
-        return LatticeBuilder(models, source, lengths, options.budget, options.length_shift)
+        bounds = [chain_bounds(options, size, models.longest) for size in source.lengths.tolist()]
+        return LatticeBuilder(models, source, lengths, options.budget, options.length_shift, bounds)
 
     def _paths_per_length(self, builder: LatticeBuilder, options: DecodingOptions) -> int:
         if not self.ensemble.ar.forward:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,10 +11,9 @@ from fairseq_mmi_nat.decoding.beam import BeamProposer
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.chain_pass import NatModels
 from fairseq_mmi_nat.decoding.chain_proposer import ChainProposer, chain_models
-from fairseq_mmi_nat.decoding.ensemble import Ensemble
 from fairseq_mmi_nat.decoding.graph_proposer import GraphProposer
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.proposer import BeamSearch, Proposer, Resources, Spell, is_special
+from fairseq_mmi_nat.decoding.proposer import Proposer, Resources, is_special
 from fairseq_mmi_nat.decoding.rerank import Rescorer, rerank
 from fairseq_mmi_nat.decoding.stages import RANKING_ONLY, Memo, Stage, remember, run_stages
 from fairseq_mmi_nat.tensors import Sentences, default_budget
@@ -28,15 +28,9 @@ PROPOSERS: dict[str, type[Proposer]] = {
 
 
 class Decoder(Resources):
-    def __init__(
-        self,
-        ensemble: Ensemble,
-        symbols: Sequence[str],
-        beam_search: BeamSearch,
-        spell: Spell = " ".join,
-    ) -> None:
-        super().__init__(ensemble, symbols, beam_search, spell)
-        self.proposer = PROPOSERS[ensemble.kind](self)
+    @cached_property
+    def proposer(self) -> Proposer:
+        return PROPOSERS[self.ensemble.kind](self)
 
     @torch.no_grad()
     def decode(

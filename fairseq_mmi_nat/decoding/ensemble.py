@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fairseq.models.nat import FairseqNATModel
 from fairseq.models.transformer import TransformerModelBase
 from torch import nn
 
@@ -16,6 +17,7 @@ from fairseq_mmi_nat.models.critic import Critic
 from fairseq_mmi_nat.models.dag_pair import DagPair
 from fairseq_mmi_nat.models.lexical import LexicalModel
 from fairseq_mmi_nat.models.nat_pair import NatPair, ParallelPair
+from fairseq_mmi_nat.models.stock import StockNat
 
 __all__ = ["DEFAULT_LAMBDA", "Ensemble"]
 
@@ -30,15 +32,15 @@ class Ensemble:
     ) -> None:
         """`counts_path` is the counted table that serves where no flag names one."""
         self.counts_path = counts_path
+        in_path = [StockNat(m) if isinstance(m, FairseqNATModel) else m for m in in_path]
         self.models: list[Any] = [*in_path, *in_backward_path, *in_lexical_path]
-        self.nat = [model for model in in_path if isinstance(model, NatPair)]
+        self.nat: list[Any] = [m for m in in_path if isinstance(m, NatPair | StockNat)]
         self.graphs = [model for model in in_path if isinstance(model, DagPair)]
         self.ar = ArDirections.of(in_path, in_backward_path)
         self.critics = [model for model in in_path if isinstance(model, Critic)]
         self.lexical = [_lexical_model(model) for model in in_lexical_path]
-        if not all(
-            isinstance(m, ParallelPair | ArPair | Critic | TransformerModelBase) for m in in_path
-        ):
+        known = (ParallelPair, ArPair, Critic, StockNat, TransformerModelBase)
+        if not all(isinstance(model, known) for model in in_path):
             raise UserError(
                 "--task mmi cannot decode this kind of model: give mmi_dag, mmi_nat, mmi_ar or "
                 "stock transformer checkpoints, or use the task that it was trained with"
@@ -66,6 +68,10 @@ class Ensemble:
     def kind(self) -> str:
         """Which proposer decodes."""
         return "graph" if self.graphs else "chain" if self.nat else "beam"
+
+    @property
+    def refines(self) -> bool:
+        return all(pair.forward_model.trained_to_refine for pair in self.nat)
 
     @property
     def backward_names(self) -> list[str]:

@@ -5,7 +5,6 @@
 where forward and lm include </s>, gain is summed over the tokens, and v is `length_weight`.
 """
 
-import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -14,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NotFiniteError
+from fairseq_mmi_nat.decoding.lengths import length_limit as length_limit  # its released place
+from fairseq_mmi_nat.decoding.lengths import shortest_within
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.paths import lm_weight
 from fairseq_mmi_nat.search import NgramModel, graph
 from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch
-
-logger = logging.getLogger(__name__)
 
 
 class Hypotheses(NamedTuple):
@@ -72,21 +71,13 @@ def gain_weight(options: DecodingOptions) -> float:
     return options.eq7_lambda / max(1 - options.eq7_lambda, 1e-6)
 
 
-def length_limit(options: DecodingOptions, source_length: int, longest: int) -> int:
-    return max(1, min(int(options.max_len_a * source_length + options.max_len_b), longest))
-
-
 def search_graph(
     lattice: GraphLattice, options: DecodingOptions, lm: NgramModel | None, limit: int
 ) -> Hypotheses:
     """`limit` is the most tokens that a text may have."""
     probs = graph.length_probs(lattice)
     limit = min(limit, int(np.flatnonzero(probs >= graph.TINY).max(initial=1)))
-    if options.min_len > limit:
-        logger.warning(
-            f"--min-len {options.min_len} is cut to {limit}, the most that a line allows"
-        )
-    shortest = max(1, min(options.min_len, limit))
+    shortest = shortest_within(options, limit)
     longest = min(limit, graph.longest_likely(probs, shortest))
     search = GraphSearch(
         beam=max(options.search_beam, options.nbest),

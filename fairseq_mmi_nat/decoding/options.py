@@ -1,8 +1,12 @@
 """The generation flags."""
 
 import math
-from dataclasses import dataclass, fields
-from typing import Optional
+import os
+from dataclasses import Field, dataclass, fields
+from numbers import Real
+from typing import Any, Optional, get_args
+
+import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag, flag_name
@@ -109,18 +113,11 @@ class DecodingOptions(GenerationFlags):
     min_len: int = 1
     max_len_a: float = 0.0
     max_len_b: int = 200
+    match_source_len: bool = False
 
     def __post_init__(self) -> None:
         for declared in fields(self):
-            name, value = declared.name, getattr(self, declared.name)
-            allowed = declared.metadata.get("allowed")
-            if allowed and value not in allowed:
-                raise UserError(f"{flag_name(name)} {value}: give one of {', '.join(allowed)}")
-            low, high = RANGES.get(name, (-1e6, 1e6))
-            if isinstance(value, int | float) and not (
-                math.isfinite(value) and low <= value <= high
-            ):
-                raise UserError(f"{flag_name(name)} {value}: give a value from {low} to {high}")
+            setattr(self, declared.name, _checked(declared, getattr(self, declared.name)))
 
     @property
     def eq7_lambda(self) -> float:
@@ -147,3 +144,28 @@ class DecodingOptions(GenerationFlags):
     def budget(self) -> int:
         """In bytes. `Decoder` fills in the default of another device than the CPU."""
         return (self.memory_budget or CPU_MEMORY_BUDGET) * 2**20
+
+
+def _checked(declared: Field[Any], value: Any) -> Any:
+    """Python callers may give anything. A number of another type is converted."""
+    kind: Any = next(iter(get_args(declared.type)), declared.type)
+    name, allowed = flag_name(declared.name), declared.metadata.get("allowed")
+    if value is None and (declared.default is None or kind is bool):
+        return value
+    if kind is str:
+        if allowed and not (isinstance(value, str) and value in allowed):
+            raise UserError(f"{name} {value}: give one of {', '.join(allowed)}")
+        if not isinstance(value, str | os.PathLike):
+            raise UserError(f"{name} {value!r}: give a string")
+        return value
+    number = value
+    if type(value) not in (int, float, bool) and np.ndim(value) == 0 and hasattr(value, "item"):
+        number = value.item()  # of NumPy or torch
+    if not isinstance(number, Real):
+        raise UserError(f"{name} {value!r}: give {'True or False' if kind is bool else 'a number'}")
+    low, high = RANGES.get(declared.name, (-1e6, 1e6))
+    if not low <= number <= high:  # type: ignore[operator]
+        raise UserError(f"{name} {value}: give a value from {low} to {high}")
+    if kind is int and number != math.floor(number):
+        raise UserError(f"{name} {value}: give a whole number")
+    return math.floor(number) if kind is int else number

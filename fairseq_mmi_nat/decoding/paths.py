@@ -1,6 +1,7 @@
 """Chain lattices without torch: their best paths by Eq. 7 and the LM, and comparing lengths."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -9,6 +10,9 @@ import numpy as np
 from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NBest, best_first
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, search
+
+# A length that Eq. 8 cannot reach is as unlikely as a float can say, not impossible.
+UNREACHED = math.log(np.finfo(np.float32).tiny)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,16 @@ def shifted_lengths(log_probs: np.ndarray, shift: int) -> np.ndarray:
     moved = np.full_like(log_probs, -np.inf)
     np.maximum.at(moved.T, (np.arange(longest) + shift).clip(0, longest - 1), log_probs.T)
     return moved
+
+
+def bounded_lengths(log_probs: np.ndarray, bounds: Sequence[tuple[int, int]]) -> np.ndarray:
+    """Without the lengths outside each sentence's bounds. If none is left, the nearest serves."""
+    kept = np.full_like(log_probs, -np.inf)
+    for row, own, (shortest, longest) in zip(kept, log_probs, bounds, strict=True):
+        row[shortest - 1 : longest] = own[shortest - 1 : longest]
+        if not np.isfinite(row).any():
+            row[np.clip(own.argmax(), shortest - 1, longest - 1)] = UNREACHED
+    return kept
 
 
 def likeliest_lengths(log_probs: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -111,9 +125,7 @@ def given_paths(
     lattice: ChainLattice, options: DecodingOptions, lm: NgramModel | None, threads: int = 1
 ) -> list[Candidate]:
     """Texts from elsewhere, each the one path of its sentence's one lattice."""
-    # A length that Eq. 8 cannot reach is as unlikely as a float can say, not impossible.
-    floor = math.log(np.finfo(np.float32).tiny)
-    lattice = replace(lattice, length_log_probs=lattice.length_log_probs.clip(floor))
+    lattice = replace(lattice, length_log_probs=lattice.length_log_probs.clip(UNREACHED))
     found = best_paths(lattice, replace(options, repeats="allow"), lm, 1, threads)
     groups = read_paths(lattice, found, lm is not None)
     return [compare_lengths(group, options)[0] for group in groups]

@@ -26,11 +26,20 @@ class Resources:
     """The models, the vocabulary, and the files that flags name, each of them read once."""
 
     def __init__(
-        self, ensemble: Ensemble, symbols: Sequence[str], beam_search: BeamSearch, spell: Spell
+        self,
+        ensemble: Ensemble,
+        symbols: Sequence[str],
+        beam_search: BeamSearch,
+        spell: Spell = " ".join,
+        target_size: int | None = None,
     ) -> None:
+        """The symbols past `target_size` stand only in sources."""
         self.ensemble, self.beam_search, self.spell = ensemble, beam_search, spell
         self.symbols = list(symbols)  # a copy: fairseq-generate adds words to its dictionary
-        self.banned = torch.tensor([i for i, s in enumerate(symbols) if is_special(i, s)])
+        size = target_size or len(symbols)
+        self.banned = torch.tensor(
+            [i for i, symbol in enumerate(symbols) if i >= size or is_special(i, symbol)]
+        )
         self._language_models: dict[str, NgramModel] = {}
         self._tables: dict[str, CountTable] = {}
 

@@ -1,18 +1,15 @@
 """Which flags a set of checkpoints can serve, and the defaults that depend on it."""
 
-import logging
 from dataclasses import replace
-from functools import cache
 from typing import TYPE_CHECKING
 
+from fairseq_mmi_nat.decoding.lengths import is_unlimited
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.flags import flag_name
 
 if TYPE_CHECKING:
     from fairseq_mmi_nat.decoding.ensemble import Ensemble
-
-logger = logging.getLogger(__name__)
 
 DEFAULT_LAMBDA = 0.5
 DEFAULTS = DecodingOptions()
@@ -26,7 +23,7 @@ FOREIGN_FLAGS = {
         "refine_passes": "a graph is decoded in one pass: drop the flag",
         "candidates_per_length": "use --global-candidates",
     },
-    "chain": {"length_weight": "use --length-reward", "min_len": "drop the flag"},
+    "chain": {"length_weight": "use --length-reward"},
     "beam": {"length_weight": "use --length-reward", "proposal_weight": "drop the flag"},
 }
 
@@ -57,18 +54,13 @@ def refuse_flags(options: DecodingOptions, remedies: dict[str, str], models: str
 
 
 def search_beam(kind: str, options: DecodingOptions) -> int:
-    takes_beam = kind == "graph" and options.beam != DEFAULTS.beam
+    takes_beam = kind != "beam" and options.beam != DEFAULTS.beam
     return options.beam if takes_beam else options.search_beam
 
 
 def check_echo_discount(options: DecodingOptions, counted: bool) -> None:
     if not counted and options.echo_discount:  # no refusal, since tuning may have stored it
-        _warn_once("--echo-discount acts only on --backward-model counts, and is left out")
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logger.warning(message)
+        warn_once("--echo-discount acts only on --backward-model counts, and is left out")
 
 
 def default_lambda(given: float | None, available: bool) -> float:
@@ -76,6 +68,7 @@ def default_lambda(given: float | None, available: bool) -> float:
 
 
 def _check_beam_search(ensemble: "Ensemble", options: DecodingOptions) -> None:
+    _check_lengths("beam", options)
     if options.mmi_lambda:
         raise UserError(
             "--mmi-lambda is the NAT model's weight and --path has none: "
@@ -103,8 +96,7 @@ def _check_lattice_search(ensemble: "Ensemble", options: DecodingOptions) -> Non
             "--critic-weight, --token-mmi-weight and --diversity-rate act on beam search: take "
             "the NAT checkpoint out of --path, or drop them"
         )
-    refines = all(pair.forward_model.trained_to_refine for pair in ensemble.nat)
-    check_lattice(ensemble.kind, refines, options)
+    check_lattice(ensemble.kind, ensemble.refines, options)
 
 
 def check_lattice(kind: str, refines: bool, options: DecodingOptions) -> None:
@@ -113,8 +105,12 @@ def check_lattice(kind: str, refines: bool, options: DecodingOptions) -> None:
             "--refine-passes needs a model that has seen target tokens: train it with "
             "--mask-predict, or drop the flag"
         )
+    _check_lengths(kind, options)
+
+
+def _check_lengths(kind: str, options: DecodingOptions) -> None:
     shortest = max(options.min_len, 1)
-    if kind == "graph" and options.max_len_a <= 0 and options.max_len_b < shortest:
+    if options.max_len_a <= 0 and options.max_len_b < shortest and not is_unlimited(kind, options):
         raise UserError(
             f"--max-len-b {options.max_len_b} allows no reply of {shortest} tokens: "
             "raise it, or lower --min-len"

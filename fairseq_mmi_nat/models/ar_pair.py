@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import torch
 from fairseq.data import Dictionary
 from fairseq.models import register_model
+from fairseq.models.nat import FairseqNATModel
 from fairseq.models.transformer import TransformerModel, TransformerModelBase, base_architecture
-from fairseq.modules import FairseqDropout
 from torch import nn
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models import teacher_forcing
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.models.config import ArConfig, register_sizes
-from fairseq_mmi_nat.models.layers import Dropout, expected_embedding, token_embedding
+from fairseq_mmi_nat.models.layers import expected_embedding, token_embedding
 from fairseq_mmi_nat.models.loss import LossTerm, padded_loss
 from fairseq_mmi_nat.tensors import Sentences
 
@@ -50,12 +50,7 @@ def build_direction(
     args = stock_arguments(cfg)
     encoder = TransformerModel.build_encoder(args, dictionary, embedding)
     decoder = TransformerModel.build_decoder(args, dictionary, embedding)
-    model = TransformerModel(args, encoder, decoder)
-    for module in list(model.modules()):
-        for name, child in module.named_children():
-            if isinstance(child, FairseqDropout):
-                setattr(module, name, Dropout(child.p))
-    return model
+    return TransformerModel(args, encoder, decoder)
 
 
 @register_model("mmi_ar", dataclass=ArConfig)
@@ -126,7 +121,7 @@ class ArDirections:
         backward = [m.backward_model for m in in_path if isinstance(m, ArPair) and m.backward_model]
         for given in in_backward_path:
             model = given.backward_model if isinstance(given, ArPair) else given
-            if not isinstance(model, TransformerModelBase):
+            if not isinstance(model, TransformerModelBase) or isinstance(model, FairseqNATModel):
                 raise UserError(
                     "--backward-path takes AR backward models: give a stock transformer trained "
                     "from target to source, or an mmi_ar checkpoint with that direction"

@@ -10,6 +10,7 @@ from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
+from fairseq_mmi_nat.dictionaries import joint_dictionary
 from fairseq_mmi_nat.errors import UserError
 
 FORMAT_VERSION = 1
@@ -42,15 +43,14 @@ class StampedModel(BaseFairseqModel):
 
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> "StampedModel":
-        if task.source_dictionary.symbols != task.target_dictionary.symbols:
-            raise UserError(
-                "forward and backward models share one dictionary: binarise the data with "
-                "`mmi-nat prepare`, or with fairseq-preprocess --joined-dictionary"
-            )
-        return cls(cls.config_type.from_namespace(cfg), task.target_dictionary)
+        dictionary = joint_dictionary(task.source_dictionary, task.target_dictionary)
+        return cls(cls.config_type.from_namespace(cfg), dictionary)
 
     def load_frozen_parts(self, task: Any) -> None:
         """Read the other checkpoints that training needs. Decoding never calls this."""
+
+    def ready_for_validation(self, task: Any) -> None:
+        """Read those that the loss needs, where fairseq-validate has loaded this one alone."""
 
     def set_num_updates(self, num_updates: int) -> None:
         self.updates = num_updates

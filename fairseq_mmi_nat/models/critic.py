@@ -46,17 +46,30 @@ class Critic(StampedModel):
         self.pair = ArDirections([], [])
 
     def load_frozen_parts(self, task: Any) -> None:
+        self.read_pair(task)
+        decoder = self.pair.forward[0].decoder
+        self.layers(torch.zeros(1, decoder.output_embed_dim))
+        self.decoder_trace.copy_(_trace(decoder))
+
+    def read_pair(self, task: Any) -> None:
         self.pair = ArDirections.of(
-            load_models(self.cfg.frozen_pair, task), load_models(task.cfg.backward_path, task)
+            load_models(self.cfg.frozen_pair, task),
+            load_models(task.cfg.backward_path, task, backward=True),
         )
         if len(self.pair.forward) != 1 or not self.pair.backward:
             raise UserError(
                 "the critic needs one AR forward model and a backward one: give an mmi_ar "
                 "checkpoint as --frozen-pair, or a stock one there and one in --backward-path"
             )
-        decoder = self.pair.forward[0].decoder
-        self.layers(torch.zeros(1, decoder.output_embed_dim))
-        self.decoder_trace.copy_(_trace(decoder))
+
+    def ready_for_validation(self, task: Any) -> None:
+        if not self.pair.forward:
+            self.read_pair(task)
+            if not self.fits(self.pair.forward[0].decoder):
+                raise UserError(
+                    f"the critic was fitted to another model than {self.cfg.frozen_pair}: name "
+                    "its own, as in --model-overrides \"{'frozen_pair': 'ar.pt'}\""
+                )
 
     def fits(self, decoder: Any) -> bool:
         return torch.allclose(self.decoder_trace.float(), _trace(decoder), atol=1e-3)

@@ -15,6 +15,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.hub import MmiHub
 from fairseq_mmi_nat.models.counted import CountedModel
 from fairseq_mmi_nat.models.lexical import LexicalModel
+from fairseq_mmi_nat.models.stock import StockNat
 from fairseq_mmi_nat.packing.networks import Exporter
 from fairseq_mmi_nat.pipeline import systems
 from fairseq_mmi_nat.pipeline.run import Run
@@ -71,6 +72,8 @@ def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
     options, ensemble = hub.settle(hub.options()), hub.generator.decoder.ensemble
     if len(ensemble.models) > 1 or hub.kind == "beam" or not options.ngram_lm:
         raise UserError("a packed model holds one graph or NAT checkpoint and an LM: give no other")
+    if isinstance(ensemble.models[0], StockNat):
+        raise UserError("a stock NAT checkpoint cannot be packed: decode from the run")
     if options.backward_model not in (None, COUNTS, "lexical"):
         if options.mmi_lambda:
             raise UserError(
@@ -79,10 +82,11 @@ def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
             )
         options = replace(options, backward_model=None)
     settle.refuse_flags(options, pack_flags.NEEDS_A_RUN, "a packed model")
-    # A graph's --beam has become its --search-beam by now.
-    beam = settle.DEFAULTS.beam if hub.kind == "graph" else options.beam
-    options = replace(options, beam=beam, ngram_lm=None, counts_path=None)
+    # --beam has become --search-beam by now.
+    options = replace(options, beam=settle.DEFAULTS.beam, ngram_lm=None, counts_path=None)
     stored = {name: value for name, value in vars(options).items() if name not in PATH_FLAGS}
+    if not options.match_source_len:  # a runtime from before that flag still opens the file
+        del stored["match_source_len"]
     refines = any(pair.forward_model.trained_to_refine for pair in ensemble.nat)
     about = About(system, hub.kind, precision, ensemble.longest, refines, stored, run.facts, 0)
     pack_flags.settled(about, options)
@@ -92,7 +96,8 @@ def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
 def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence[Example]) -> Pack:
     options, decoder = hub.settle(hub.options()), hub.generator.decoder
     model, symbols = hub.models[0].forward_model, decoder.symbols
-    outputs = model.output_layer()[0].cpu() if hub.kind == "graph" else torch.arange(len(symbols))
+    targets, inputs = torch.arange(hub.task.target_size), hub.task.source_ids
+    outputs = model.output_layer()[0].cpu() if hub.kind == "graph" else targets
     shortlist = _shortlist(hub, options, outputs.numpy(), wanted, examples)
     lm = _language_model(Path(str(options.ngram_lm)), symbols, wanted)
     exporter = Exporter(model, outputs, wanted.int8, shortlist is not None)
@@ -105,6 +110,7 @@ def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence
         outputs.numpy(),
         lm,
         shortlist,
+        inputs=None if inputs is None else inputs.cpu().numpy(),
     )
     backward = next(iter(decoder.backward_models(options)), None)
     if isinstance(backward, CountedModel):

@@ -24,10 +24,14 @@ def build_dictionary(counts: Mapping[str, int]) -> Any:
 
 
 def binarise(blocks: Iterable[Tokens], dictionary: Any, prefixes: list[Path]) -> float:
-    """Write each side's .bin and .idx, and return the share of unknown tokens."""
+    """Write each side's .bin and .idx, and return the share of unknown tokens.
+
+    `dictionary` serves every side, or is a list with one for each.
+    """
     from fairseq.data.indexed_dataset import best_fitting_int_dtype
 
-    dtype = best_fitting_int_dtype(len(dictionary))
+    dictionaries = dictionary if isinstance(dictionary, list) else [dictionary] * len(prefixes)
+    dtype = best_fitting_int_dtype(max(map(len, dictionaries)))
     unknown = total = 0
     with ExitStack() as stack:
         data, sizes = (
@@ -35,12 +39,11 @@ def binarise(blocks: Iterable[Tokens], dictionary: Any, prefixes: list[Path]) ->
             for kind in ("bin", "sizes")
         )
         for block in blocks:
-            index = np.array([dictionary.index(symbol) for symbol in block.symbols], dtype)
-            for side in range(len(prefixes)):
-                ids = index[block.ids[side]]
+            for side, own in enumerate(dictionaries):
+                ids = np.array(list(map(own.index, block.symbols)), dtype)[block.ids[side]]
                 data[side].write(ids.tobytes())
                 sizes[side].write(block.sizes[side].tobytes())
-                unknown += int(np.count_nonzero(ids == dictionary.unk()))
+                unknown += int(np.count_nonzero(ids == own.unk()))
                 total += len(ids) - len(block.sizes[side])
     for prefix in prefixes:
         _write_index(Path(f"{prefix}.sizes"), Path(f"{prefix}.idx"), dtype)

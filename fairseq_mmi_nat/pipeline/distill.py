@@ -24,7 +24,10 @@ logger = logging.getLogger(__name__)
 
 TEACHER_RECORD = "teacher.json"
 # Left out of a stamp while they are unused, so that stamps of earlier releases still match.
-LATER_FLAGS = ("echo_discount", "length_weight", "proposal_weight", *LENGTH_LIMITS)
+LATER_FLAGS = (
+    *("echo_discount", "length_weight", "proposal_weight", "match_source_len"),
+    *LENGTH_LIMITS,
+)
 
 
 class Distillation:

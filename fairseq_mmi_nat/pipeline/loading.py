@@ -13,10 +13,21 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.checkpoints import load_models
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.decoding import stock_flags
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.errors import UserError, warn_once
+from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.hub import MmiHub
 from fairseq_mmi_nat.pipeline import systems
 from fairseq_mmi_nat.pipeline.run import Run
+
+READ_HERE = {
+    *stock_flags.TABLE,
+    *DecodingOptions.__dataclass_fields__,
+    *("path", "user_dir", "task", "source_lang", "target_lang"),
+    *("cpu", "cpu_autocast", "fp16", "memory_efficient_fp16"),
+    *("batch_size", "max_sentences", "max_tokens", "max_source_positions", "max_target_positions"),
+}
 
 
 def _split_user_dir(flags: Sequence[str]) -> tuple[str | None, list[str]]:
@@ -69,6 +80,7 @@ def generation_arguments(
 
 def open_hub(run: Run, system: str | None, flags: Sequence[str] = (), tuned: bool = True) -> MmiHub:
     cfg = _parse(generation_arguments(run, system, flags, tuned))
+    _check_read(flags, cfg)
     systems.check_language_model(run, cfg.task.ngram_lm)
     run.dictionary  # noqa: B018 (names a damaged one before fairseq trips over it)
     task = tasks.setup_task(cfg.task)
@@ -76,6 +88,20 @@ def open_hub(run: Run, system: str | None, flags: Sequence[str] = (), tuned: boo
     if cfg.common.fp16:
         hub.half()
     return hub.cuda() if torch.cuda.is_available() and not cfg.common.cpu else hub
+
+
+def _check_read(flags: Sequence[str], cfg: Any) -> None:
+    """fairseq-generate's parser takes many flags that only that command reads."""
+    chosen = stock_flags.chosen(cfg.generation)
+    for name in dict.fromkeys(
+        x[2:].split("=")[0].replace("-", "_") for x in flags if x[:2] == "--"
+    ):
+        if name in stock_flags.NOT_FOR_TEXT and name in chosen:
+            stock_flags.NOT_FOR_TEXT[name].report("decoding plain text", name)
+        elif name == "seed":
+            utils.set_torch_seed(cfg.common.seed)
+        elif name not in READ_HERE:
+            warn_once(f"{flag_name(name)} is left out: it acts only in fairseq's own commands")
 
 
 def to_config(args: Namespace) -> Any:

@@ -117,18 +117,18 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
             counts.update(dict.fromkeys(characters, 0))
             encoder = replace(encoder, codec=TextCodec.of(data_bin))
         _encode(encoder, list(chain(*held_out.values())), workers=1)
-        dictionary = old.dictionary if old else build_dictionary(counts)
+        dictionaries = old.dictionaries if old else [build_dictionary(counts)] * 2
         for side, lang in enumerate(corpus.langs):
             path = data_bin / f"dict.{lang}.txt"
             if old:
                 shutil.copyfile(old.data_bin / f"dict.{old.langs[side]}.txt", path)
             else:
-                dictionary.save(str(path))
+                dictionaries[side].save(str(path))
 
         for split, blocks in {"train": train, **held_out}.items():
             prefixes = [data_bin / f"{split}.{'-'.join(corpus.langs)}.{x}" for x in corpus.langs]
             tokens = map(take_tokens, progress(blocks, f"writing {split}", "blocks"))
-            unknown = binarise(tokens, dictionary, prefixes)
+            unknown = binarise(tokens, dictionaries, prefixes)
             if old and split == "train" and unknown >= NOTABLY_UNKNOWN:
                 logger.warning(
                     f"{unknown:.1%} of the training tokens are unknown to {old.folder}: "
@@ -251,12 +251,6 @@ def adopt(source: Path, run_folder: Path, langs: tuple[str | None, str | None]) 
     dictionaries = [source / f"dict.{lang}.txt" for lang in langs]
     if not all(path.is_file() for path in dictionaries):
         raise UserError(f"{source} lacks dict.LANG.txt for a side: check the folder, -s and -t")
-    first, second = ([line.split(" ")[0] for line in read_lines(path)] for path in dictionaries)
-    if first != second:
-        raise UserError(
-            f"{source} has two dictionaries and MMI shares one: "
-            "binarise it again with fairseq-preprocess --joined-dictionary"
-        )
     with staged(Run(run_folder).data_bin) as data_bin:
         shutil.copytree(source, data_bin, copy_function=shutil.copyfile)
         data_bin.chmod(0o755)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_mmi_nat.dictionaries import joint_dictionary, renumbering
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.text import COUNTS_FILE, CorpusFacts, TextCodec
 from fairseq_mmi_nat.tokenizers import AUTO, choose_tokenizer
@@ -71,14 +72,19 @@ class Run:
         return infer_language_pair(str(self.data_bin))
 
     @cached_property
-    def dictionary(self) -> Any:
+    def dictionaries(self) -> list[Any]:
+        """The source's and the target's."""
         from fairseq.data import Dictionary
 
         try:
-            _, target = (Dictionary.load(str(self.data_bin / f"dict.{x}.txt")) for x in self.langs)
+            return [Dictionary.load(str(self.data_bin / f"dict.{x}.txt")) for x in self.langs]
         except (ValueError, RuntimeError) as error:
             raise UserError(f"a dictionary in {self.data_bin} is damaged: copy it again") from error
-        return target
+
+    @cached_property
+    def dictionary(self) -> Any:
+        """The joint one. All ids that a run gives out are its."""
+        return joint_dictionary(*self.dictionaries)
 
     def check_vocabulary(self) -> None:
         """Refuse a damaged dictionary or sub-word model now, and not after some work."""
@@ -100,8 +106,14 @@ class Run:
     def binarised(self, split: str, lang: str, data_bin: Path | None = None) -> Any:
         from fairseq.data.data_utils import load_indexed_dataset
 
+        from fairseq_mmi_nat.datasets import RenumberedDataset
+
         prefix = (data_bin or self.data_bin) / self.binarised_prefix(split, lang)
-        return load_indexed_dataset(str(prefix), self.dictionary)
+        source, target = self.dictionaries
+        if lang == self.langs[1] or source.symbols == target.symbols:
+            return load_indexed_dataset(str(prefix), target)
+        ids = renumbering(source.symbols, self.dictionary.symbols)
+        return RenumberedDataset(load_indexed_dataset(str(prefix), source), ids)
 
     def _token_ids(self, split: str, lang: str) -> list[list[int]]:
         dataset = self.binarised(split, lang)

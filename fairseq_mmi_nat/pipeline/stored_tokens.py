@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from fairseq_mmi_nat.dictionaries import joint_symbols, renumbering
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.search.model_one import Side
+from fairseq_mmi_nat.search.vocabulary import check_ids
 from fairseq_mmi_nat.text import SPECIAL_SYMBOLS
 
 _HEADER = struct.Struct("<9sQBQ")  # of an .idx file: mark, version, type of token, lines
@@ -28,6 +30,7 @@ class FileArray:
     dtype: np.dtype
     length: int
     offset: int = 0
+    ids: np.ndarray | None = None  # what each stored number stands for
 
     def __len__(self) -> int:
         return self.length
@@ -35,7 +38,11 @@ class FileArray:
     def __getitem__(self, rows: slice) -> np.ndarray:
         start, stop, _ = rows.indices(self.length)
         offset = self.offset + start * self.dtype.itemsize
-        return np.fromfile(self.path, self.dtype, stop - start, offset=offset)
+        stored = np.fromfile(self.path, self.dtype, stop - start, offset=offset)
+        if self.ids is None:
+            return stored
+        check_ids(stored, len(self.ids))
+        return self.ids[stored]
 
 
 def stored_side(run: Run, split: str, lang: str, data_bin: Path | None = None) -> Side:
@@ -53,12 +60,18 @@ def stored_side(run: Run, split: str, lang: str, data_bin: Path | None = None) -
         starts[-1:].sum() + sizes[-1:].sum() * dtype.itemsize
     ):
         raise UserError(f"{data} and its .idx do not match: copy or prepare the run again")
-    return Side(FileArray(data, dtype, size // dtype.itemsize), sizes)
+    own, joint = _own_symbols(run, lang), stored_symbols(run)
+    ids = None if own == joint[: len(own)] else renumbering(own, joint).astype(np.int32)
+    return Side(FileArray(data, dtype, size // dtype.itemsize, ids=ids), sizes)
 
 
 def stored_symbols(run: Run) -> list[str]:
     """The same as `run.dictionary.symbols`."""
-    path = run.data_bin / f"dict.{run.langs[1]}.txt"
+    return joint_symbols(*(_own_symbols(run, lang) for lang in run.langs))
+
+
+def _own_symbols(run: Run, lang: str) -> list[str]:
+    path = run.data_bin / f"dict.{lang}.txt"
     symbols = list(SPECIAL_SYMBOLS)
     try:
         with path.open(encoding="utf-8") as lines:

@@ -230,6 +230,8 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
         if not (able.is_graph if system.graph else able.is_nat):
             kind = "graph" if system.graph else "NAT"
             raise UserError(f"{paths[0]} is not a {kind} checkpoint: train --arch {arch} there")
+        if able.is_stock_nat and flags.get("backward_model") == "lexical":
+            flags["backward_model"] = COUNTS  # the one that needs no training
         check_backward(paths[0], flags.get("backward_model"))
         flags |= system.refining if able.refines else {}
     if system.lexical and flags["backward_model"] == COUNTS:

@@ -1,12 +1,13 @@
 """Tuning a system's weights on the valid set, by coordinate ascent over their grids."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
 from fairseq_mmi_nat.decoding.options import PATH_FLAGS, DecodingOptions
 from fairseq_mmi_nat.decoding.stages import RANKING_ONLY
+from fairseq_mmi_nat.decoding.stock_flags import BEAM_FLAGS
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.models.backward import COUNTS
@@ -123,6 +124,7 @@ def tune(
     hub = open_hub(run, name, [*as_arguments(start), *flags], tuned=False)
     options, given = hub.options(), {flag.split("=")[0] for flag in flags}
     given |= {flag_name(weight) for weight in start if weight not in GRIDS}
+    given |= set(map(flag_name, hub.generator.translated))
     fixed = {
         field.name: getattr(options, field.name)
         for field in fields(DecodingOptions)
@@ -143,7 +145,9 @@ def tune(
             names.append("echo_discount")
         fluency = Fluency(find_judge(run, hub), sources, pick(run.targets("valid")))
         more = partial(_reader_scores, fluency, scorer.score(references)["echo_rate"])
-    return tune_weights(Trials(hub, sources), scorer, metric, names, fixed, system.grids, more)
+    tuned = tune_weights(Trials(hub, sources), scorer, metric, names, fixed, system.grids, more)
+    of_beam = {x: value for x, value in hub.generator.stock_flags.items() if x in BEAM_FLAGS}
+    return replace(tuned, flags=tuned.flags | (of_beam if hub.kind == "beam" else {}))
 
 
 def pick_lines(lines: list[Any], count: int, spread: bool) -> list[Any]:

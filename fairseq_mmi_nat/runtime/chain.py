@@ -6,6 +6,7 @@ import numpy as np
 
 from fairseq_mmi_nat.decoding import paths
 from fairseq_mmi_nat.decoding.candidate import Candidate, NotFiniteError
+from fairseq_mmi_nat.decoding.lengths import chain_bounds
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.paths import ChainLattice
 from fairseq_mmi_nat.decoding.refine import refine
@@ -27,7 +28,10 @@ class ChainBuilder:
         if np.isnan(log_probs).any():
             raise NotFiniteError
         self.length_log_probs = paths.shifted_lengths(log_probs, options.length_shift)
-        self.lengths = paths.likeliest_lengths(self.length_log_probs, options.length_beam)[1]
+        bounds = chain_bounds(options, len(source), parts.about.longest)
+        allowed = paths.bounded_lengths(self.length_log_probs, [bounds])
+        self.lengths = paths.likeliest_lengths(allowed, options.length_beam)[1]
+        np.maximum(self.length_log_probs, allowed, out=self.length_log_probs)
         self.vocabulary = parts.vocabulary(source)
         self.bans = parts.bans[self.vocabulary]
 
@@ -52,7 +56,8 @@ class ChainBuilder:
         """The lattice whose one path is `reply`, to score text from elsewhere."""
         vocabulary = self.parts.vocabulary(self.source, reply)
         log_probs = self._log_probs(vocabulary, np.full(len(reply), PAD))
-        forward = np.take_along_axis(log_probs, vocabulary.searchsorted(reply)[:, None], 1)
+        columns = vocabulary.searchsorted(self.parts.known(reply))
+        forward = np.take_along_axis(log_probs, columns[:, None], 1)
         return self._lattice(np.array([len(reply)]), reply[None, :, None], forward[None], True)
 
     def _log_probs(self, vocabulary: np.ndarray, shown: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any, NoReturn, get_args
 
-from fairseq_mmi_nat.decoding import settle
-from fairseq_mmi_nat.decoding.options import COUNTS, LENGTH_LIMITS, DecodingOptions
+from fairseq_mmi_nat.decoding import settle, stock_flags
+from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.runtime.pack import About
@@ -18,9 +18,13 @@ NEEDS_A_RUN = dict.fromkeys(
     ),
     "it holds no AR model, so decode from the run",
 ) | dict.fromkeys(("source_orders", "order_weight"), "decode from the run")
-OWN_LIMITS = {
-    "graph": {},
-    "chain": {"beam": "use --search-beam"} | dict.fromkeys(LENGTH_LIMITS, "use --length-reward"),
+# fairseq's flags that stand for others of ours.
+SYNONYMS = {
+    "unnormalized": bool,
+    "print_step": bool,
+    "iter_decode_with_beam": int,
+    "iter_decode_max_iter": int,
+    "iter_decode_force_max_iter": bool,
 }
 
 
@@ -32,20 +36,33 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
 
     parser = ArgumentParser(add_help=False, allow_abbrev=False, argument_default=SUPPRESS)
     parser.error = refuse  # type: ignore[method-assign]
-    for field in fields(DecodingOptions):
-        kind: Any = next(iter(get_args(field.type)), field.type)
+    kinds = {f.name: next(iter(get_args(f.type)), f.type) for f in fields(DecodingOptions)}
+    for name, kind in (kinds | SYNONYMS).items():
         reading: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind}
-        parser.add_argument(flag_name(field.name), **reading)
+        parser.add_argument(flag_name(name), **reading)
     # A packed model runs on the CPU and a line at a time, which is within whatever these ask.
     parser.add_argument("--cpu", action="store_true", dest="met")
     parser.add_argument("--batch-size", "--max-sentences", "--max-tokens", type=int, dest="met")
+    for name in stock_flags.TABLE.keys() - kinds.keys() - SYNONYMS.keys():
+        parser.add_argument(flag_name(name), nargs="?")
     given = vars(parser.parse_args(arguments))
     given.pop("met", None)
     return given
 
 
+def as_options(about: About, given: dict[str, Any]) -> dict[str, Any]:
+    """What `parse` found, as fields of `DecodingOptions`."""
+    own = {name: x for name, x in given.items() if name in DecodingOptions.__dataclass_fields__}
+    for name in sorted(given.keys() - own.keys()):
+        unserved = getattr(stock_flags.TABLE[name], about.kind)
+        if unserved or name not in SYNONYMS:
+            remedy = unserved.remedy if unserved else "use fairseq-generate on the run"
+            stock_flags.Unserved(remedy, refused=True).report("this packed model", name)
+    return own | stock_flags.as_ours(given, about.kind, about.refines, False)
+
+
 def settled(about: About, options: DecodingOptions) -> DecodingOptions:
-    remedies = NEEDS_A_RUN | settle.FOREIGN_FLAGS[about.kind] | OWN_LIMITS[about.kind]
+    remedies = NEEDS_A_RUN | settle.FOREIGN_FLAGS[about.kind]
     if options.rerank_lambda:
         remedies["rerank_lambda"] = NEEDS_A_RUN["backward_path"]
     settle.refuse_flags(options, remedies, "this packed model")

@@ -15,7 +15,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.replies import Replier
 from fairseq_mmi_nat.runtime import chain, graph
 from fairseq_mmi_nat.runtime.archive import as_damage
-from fairseq_mmi_nat.runtime.flags import parse, settled
+from fairseq_mmi_nat.runtime.flags import as_options, parse, settled
 from fairseq_mmi_nat.runtime.pack import Pack
 from fairseq_mmi_nat.runtime.parts import Parts
 from fairseq_mmi_nat.search import NgramModel
@@ -49,6 +49,9 @@ class PackedModel(Replier):
             self.codec, self.symbols = self.parts.codec, pack.symbols
             self.kind, self.limit = pack.about.kind, pack.about.longest + 1
             self._ids = {symbol: index for index, symbol in enumerate(pack.symbols)}
+            self._source_ids = self._ids
+            if pack.inputs is not None:
+                self._source_ids = {pack.symbols[index]: index for index in pack.inputs.tolist()}
             self.codec.encode("")  # reads the sub-word model
             if not pack.networks.keys() >= self._proposer.NETWORKS:
                 raise ValueError("a network is missing")
@@ -56,10 +59,14 @@ class PackedModel(Replier):
             stored = DecodingOptions(
                 **{k: v for k, v in pack.about.flags.items() if k not in PATH_FLAGS}
             )
+        given = as_options(self.about, given)
         self.loaded_options = replace(replace(stored, backward_model=None), **given)
         self._settled = self.settle(self.loaded_options)
 
     def token_ids(self, text: str) -> list[int]:
+        return [self._source_ids.get(piece, UNK) for piece in self.codec.encode(text)]
+
+    def reply_ids(self, text: str) -> list[int]:
         return [self._ids.get(piece, UNK) for piece in self.codec.encode(text)]
 
     def settle(self, options: DecodingOptions) -> DecodingOptions:

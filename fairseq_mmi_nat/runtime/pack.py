@@ -42,6 +42,7 @@ class Pack:
     shortlist: Shortlist | None = None
     counts: CountTable | None = None
     lexical_unigram: np.ndarray | None = None  # [V]
+    inputs: np.ndarray | None = None  # the tokens of the source's dictionary, if it had its own
 
     def save(self, path: Path) -> None:
         members: dict[str, Any] = {name + NETWORK_SUFFIX: x for name, x in self.networks.items()}
@@ -49,6 +50,7 @@ class Pack:
             "symbols.json": json.dumps(self.symbols).encode(),
             SENTENCEPIECE_MODEL: self.sentencepiece,
             "outputs": self.outputs,
+            "inputs": self.inputs,
             "lexical/unigram": self.lexical_unigram,
             **lm_members(self.lm),
         }
@@ -89,6 +91,7 @@ class Pack:
                 group("shortlist", Shortlist),
                 counts,
                 members.get("lexical/unigram"),
+                members.get("inputs"),
             )
             pack._check()
         return pack
@@ -100,6 +103,8 @@ class Pack:
         for order, own in enumerate(self.lm, 1):
             fits.append(own.words.shape == (*own.logprobs.shape, order))
             fits.append(own.backoffs.shape == own.logprobs.shape)
+        if self.inputs is not None:
+            ids.append(self.inputs)
         if self.shortlist:
             ids += self.shortlist
             fits.append(len(self.shortlist.related) == size)

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.checkpoints import abilities
 from fairseq_mmi_nat.decoding.options import COUNTS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.pipeline.run import Run
@@ -80,7 +81,9 @@ class Choices:
 
     @cached_property
     def systems(self) -> list[System]:
-        names = self.recipe.systems or ["dag-mmi"]
+        names = self.recipe.systems or (
+            ["nat", "nat-fast"] if self.recipe.nat_checkpoint else ["dag-mmi"]
+        )
         if self.recipe.recipe and not self.recipe.systems:
             names = f"{TABLES[self.recipe.recipe]},{BESIDE_THE_TABLE[self.edition]}".split(",")
         return [find_system(name) for name in dict.fromkeys(names)]
@@ -107,13 +110,17 @@ class Choices:
     def needs_counts(self, system: System) -> bool:
         if system.lexical:
             return self.edition > 1
-        return system.counted or system.flags.get("backward_model") == COUNTS
+        model, adopted = system.flags.get("backward_model"), self.recipe.nat_checkpoint
+        stock = model == "lexical" and adopted is not None and abilities(adopted).is_stock_nat
+        return system.counted or model == COUNTS or stock
 
     @cached_property
     def models(self) -> list[str]:
         """The folders of the pairs to train, in order."""
         needed = {"nat-fast" if "nat-fast" in s.nat else s.nat[0] for s in self.systems if s.nat}
         needed |= {"ar" for system in self.all_systems if system.ar or self.recipe.ar_checkpoint}
+        if self.recipe.nat_checkpoint:
+            needed = needed - {"nat-fast"} | {"nat"}
         # Without the counted table ar-token-mmi needs a lexical model, and as a teacher its own.
         own_lexical = self.edition == 1 and self.teacher and self.teacher.lexical
         if own_lexical or (self.run.folder / "lexical").is_dir() and self.edition == 1:

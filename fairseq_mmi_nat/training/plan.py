@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_mmi_nat.checkpoints import abilities
+from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged, write_text
 from fairseq_mmi_nat.pipeline.average import numbered_checkpoints
 from fairseq_mmi_nat.pipeline.objectives import READER
@@ -62,7 +63,10 @@ class Plan:
                 yield self._adopt_ar(adopted) if adopted else self._pair(name)
         if choices.teacher:
             yield self._distill(choices.teacher)
-        yield from (self._pair(name) for name in choices.models if name in STUDENTS)
+        for name in choices.models:
+            if name in STUDENTS:
+                adopted = choices.recipe.nat_checkpoint if name == "nat" else None
+                yield self._adopt_nat(adopted) if adopted else self._pair(name)
         yield Stage("average", self._average, reads=MODELS)
         if any(system.critic for system in choices.systems):
             yield self._critic()
@@ -102,19 +106,51 @@ class Plan:
         reads = ("prepare", "distill") if taught else ("prepare",)
         return self._training(self.choices.pair(name), reads)
 
+    def _copy_in(self, checkpoint: Path, own: Path) -> None:
+        if self.launcher.dry:
+            print(Command(["mkdir", "-p", own.parent]), "&&", Command(["cp", checkpoint, own]))
+        else:
+            with staged(own) as scratch:
+                shutil.copyfile(checkpoint, scratch)
+            # With no input this only loads the model, and so refuses one of other data.
+            self.launcher.run(self._command("decode", "--system", own.parent.name))
+
+    def _adopt_nat(self, checkpoint: Path) -> Stage:
+        own, content = self.run.folder / "nat/checkpoint_best.pt", digest([checkpoint])
+        able = abilities(checkpoint)
+        if not able.is_nat:
+            raise UserError(
+                f"{checkpoint} is no fixed-length NAT model: give --nat-checkpoint an mmi_nat, "
+                "a nonautoregressive_transformer or a cmlm_transformer"
+            )
+        for system in self.choices.systems:
+            model = system.flags.get("backward_model") if "nat" in system.nat else None
+            if (
+                model
+                and model not in able.backward_models
+                and not self.choices.needs_counts(system)
+            ):
+                raise UserError(
+                    f"{system.name} needs the backward model {model!r}, which {checkpoint} lacks: "
+                    "choose nat-counts, or another system"
+                )
+
+        def work(_: Mark) -> None:
+            self._copy_in(checkpoint, own)
+
+        def objection() -> str | None:
+            return "--nat-checkpoint changed" if own.exists() and digest([own]) != content else None
+
+        settings = {"the NAT checkpoint": content}
+        return Stage("nat", work, settings, ("prepare",), WRITES["nat"], own, objection=objection)
+
     def _adopt_ar(self, checkpoint: Path) -> Stage:
         """Only what is missing is trained: for a stock checkpoint, a backward model."""
         own, backward = self.run.folder / "ar/checkpoint_best.pt", self.choices.pair("ar-backward")
         whole, content = abilities(checkpoint).has_ar_backward, digest([checkpoint])
 
         def work(mark: Mark) -> None:
-            if self.launcher.dry:
-                print(Command(["mkdir", "-p", own.parent]), "&&", Command(["cp", checkpoint, own]))
-            else:
-                with staged(own) as scratch:
-                    shutil.copyfile(checkpoint, scratch)
-                # With no input this only loads the model, and so refuses one of other data.
-                self.launcher.run(self._command("decode", "--system", "ar"))
+            self._copy_in(checkpoint, own)
             if not whole:
                 backward.train(self.launcher, mark.inherited)
 

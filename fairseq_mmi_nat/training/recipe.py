@@ -85,6 +85,7 @@ class Recipe:
     stages: list[str] | None
     force: bool
     dry_run: bool
+    nat_checkpoint: Path | None = None
 
     def wants(self, stage: str) -> bool:
         return not self.stages or stage in self.stages
@@ -92,9 +93,16 @@ class Recipe:
     def check(self) -> None:
         for name in set(self.stages or ()) - set(STAGES):
             raise UserError(f"there is no stage {name}: choose from {','.join(STAGES)}")
-        if self.ar_checkpoint and not self.data_bin:
-            raise UserError("--ar-checkpoint needs the --data-bin that it was trained on")
-        for path in (self.data_bin, self.ar_checkpoint):
+        for kind, checkpoint in (("ar", self.ar_checkpoint), ("nat", self.nat_checkpoint)):
+            if checkpoint and not self.data_bin:
+                raise UserError(f"--{kind}-checkpoint needs the --data-bin that it was trained on")
+        if self.nat_checkpoint and self.nat_flags:
+            raise UserError("--nat-checkpoint is adopted as it is: drop --nat-flags")
+        if self.nat_checkpoint and (self.out / "nat-fast").exists():
+            raise UserError(
+                f"{self.out} has a NAT model that would serve instead: give a new --out"
+            )
+        for path in (self.data_bin, self.ar_checkpoint, self.nat_checkpoint):
             if path and not path.exists() and self.wants("prepare"):
                 raise UserError(f"there is no {path}")
         if self.init and self.init.resolve() == self.out.resolve():

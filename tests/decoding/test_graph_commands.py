@@ -128,7 +128,6 @@ def test_the_report_measures_echo(graph_run):
         ("dag-mmi", ["--backward-model", "lexical", "--counts-path", "x"], "needs --backward"),
         ("dag-mmi", ["--counts-path", "absent.npz"], "there is no counted table"),
         ("nat-fast", ["--length-weight", 1], "use --length-reward"),
-        ("nat-fast", ["--min-len", 3], "cannot serve --min-len"),
     ],
 )
 def test_flags_that_the_checkpoints_cannot_serve_are_refused(frozen_graph, system, flags, cause):
