@@ -68,6 +68,7 @@ def test_in_fp32_it_gives_the_replies_of_its_run(frozen_graph, tmp_path, name):
     texts = ["hat rug", "", "cup drum", "☃ cat", "cup cup drum", "yarn " * 200]
     for source in ("cat dog", ""):
         found, expected = (model.rerank(source, texts) for model in (packed, hub))
+        assert sorted(reply.text for reply in found) == sorted(texts)
         by_text = {reply.text: reply for reply in expected}
         assert [r.score for r in found] == sorted((r.score for r in found), reverse=True)
         for reply in found:

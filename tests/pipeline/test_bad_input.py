@@ -44,7 +44,8 @@ def test_odd_lines_pass_through_prepare_and_fairseq_generate(run, tmp_path, capl
 
 
 def test_all_41_lengths_work_for_the_shortest_and_longest_source(frozen):
-    assert all(decode(frozen, "cat\n" + "cat dog " * 100, "--length-beam", 41))
+    short, long = decode(frozen, "cat\n" + "cat dog " * 100, "--length-beam", 41)
+    assert short and long
 
 
 @pytest.mark.parametrize(

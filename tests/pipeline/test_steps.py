@@ -43,7 +43,7 @@ def test_tune_runs_the_network_once_and_decode_uses_its_weights(run, monkeypatch
     assert tuned["score"] > tuned["untuned_score"] and "ar-mmi" in stored
     options = fairseq_mmi_nat.load(run, "nat-fast").options()
     assert (options.lenpen, options.length_beam) == (0.1, 2) and options.length_reward < 13
-    assert all(getattr(options, name) == value for name, value in tuned["flags"].items())
+    assert {name: getattr(options, name) for name in tuned["flags"]} == tuned["flags"] != {}
 
 
 def test_tuning_for_dialogue_stores_its_own_start_where_the_user_gives_none(run):

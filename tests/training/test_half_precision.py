@@ -65,7 +65,7 @@ def test_half_precision_stays_finite_at_the_shortest_and_longest_inputs(tmp_path
         for weight in (0.0, 1.0):
             reranking = {} if system == "nat-fast" else {"rerank_lambda": weight}
             found = hub.generate(["ant", longest], mmi_lambda=weight, **reranking)
-            assert all(best.text and abs(best.score) < 1e5 for (best,) in found)
+            assert len(found) == 2 and all(x.text and abs(x.score) < 1e5 for (x,) in found)
 
 
 def test_bfloat16_training_learns_as_single_precision_does(data, tmp_path):
@@ -95,4 +95,4 @@ def test_a_graph_trains_in_half_precision_with_muon_and_reports_long_pairs(tmp_p
     hub = fairseq_mmi_nat.load(tmp_path, "dag-mmi", fp16=True, cpu=True)
     for weight in (0.0, 1.0):
         found = hub.generate(["ant", longest], mmi_lambda=weight)
-        assert all(best.text and abs(best.score) < 1e5 for (best,) in found)
+        assert len(found) == 2 and all(x.text and abs(x.score) < 1e5 for (x,) in found)

@@ -96,7 +96,8 @@ def test_a_backward_model_from_outside_trains_against_a_frozen_forward_model(run
     before, after = (
         read_checkpoint(p)["model"] for p in (frozen, run / "nat-bag/checkpoint_best.pt")
     )
-    assert all(before[key].equal(after[key]) for key in before if key.startswith("forward_model"))
+    kept = [key for key in before if key.startswith("forward_model")]
+    assert kept and all(before[key].equal(after[key]) for key in kept)
     assert "nat-bag: bleu" in mmi_nat("tune", run, "--system", "nat-bag", *plugin)
     assert mmi_nat("decode", run, "--system", "nat-bag", *plugin, stdin="cat dog") == "cup drum\n"
     reply = fairseq_mmi_nat.load(run, "nat-bag").generate("cat dog", mmi_lambda=0.5)[0]
