@@ -38,7 +38,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = group.add_argument
     add("-s", "--source-lang", metavar="LANG", help="suffix of the sources (default: src)")
     add("-t", "--target-lang", metavar="LANG", help="suffix of the targets (default: tgt)")
-    add("--kind", choices=KINDS, help="(default: dialogue if both sides are in one language)")
+    add(
+        "--kind",
+        choices=KINDS,
+        help="sets the graph's size and tuning's aim (default: dialogue if the sides share a "
+        "language)",
+    )
     add("--encoding", default="utf-8", help="encoding of the text")
     add("--normalise", choices=NORMALISERS, help="normalise all text so, now and when decoding")
     add("--vocab-size", type=positive, metavar="N", help="most sub-words (default: by size)")

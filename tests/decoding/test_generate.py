@@ -28,7 +28,9 @@ def test_batching_padding_and_the_command_change_nothing(frozen, system):
 
 @pytest.mark.parametrize("system", ["nat", "nat-fast", "nat-best", "ar-mmi"])
 def test_nbest_gives_that_many_distinct_hypotheses_best_first(frozen, system):
-    for group in rows(generate(frozen, system, "--nbest", 20), "H"):
+    groups = rows(generate(frozen, system, "--nbest", 20), "H")
+    assert len(groups) == 13
+    for group in groups:
         scores = [float(score) for score, _ in group]
         assert len({text for _, text in group}) == 20 and scores == sorted(scores, reverse=True)
 

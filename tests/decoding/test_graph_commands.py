@@ -39,7 +39,9 @@ def test_batching_padding_and_the_command_change_nothing(frozen_graph, system):
 
 @pytest.mark.parametrize("system", ["dag", "dag-mmi", "dag-best"])
 def test_nbest_gives_that_many_distinct_hypotheses_best_first(frozen_graph, system):
-    for group in rows(generate(frozen_graph, system, "--nbest", 20), "D"):
+    groups = rows(generate(frozen_graph, system, "--nbest", 20), "D")
+    assert len(groups) == 13
+    for group in groups:
         scores = [float(score) for score, _ in group]
         assert len({text for _, text in group}) == 20 and scores == sorted(scores, reverse=True)
 
@@ -48,7 +50,9 @@ def test_nbest_gives_that_many_distinct_hypotheses_best_first(frozen_graph, syst
 def test_the_parts_add_up_to_the_score_and_the_tokens_to_the_parts(frozen_graph, model):
     weights = {"mmi_lambda": 0.4, "ngram_weight": 0.3, "length_reward": 0.1, "length_weight": 0.2}
     hub = fairseq_mmi_nat.load(frozen_graph, "dag-mmi", backward_model=model, **weights)
-    for reply in hub.generate("cat dog cat", nbest=10):
+    replies = hub.generate("cat dog cat", nbest=10)
+    assert len(replies) == 10
+    for reply in replies:
         part, size = reply.parts, len(reply.tokens)
         total = 0.6 * (part["forward"] + 0.3 * part["lm"]) + 0.4 * part["gain"]
         prior = 0.6 * (0.1 * size + 0.2 * part["length"])

@@ -60,7 +60,7 @@ def test_json_holds_systems_only_and_intervals_hold_their_estimates(scores):
     assert list(result) == ["nat", "lambda=0.5", "hyp", "other/hyp", "human"]
     assert (result["nat"]["runs"], result["hyp"]["baseline"]) == (2, "nat")
     for entry in result.values():
-        assert set(entry) >= KEYS
+        assert set(entry) >= KEYS and entry["intervals"]
         assert all(low <= entry[key] <= high for key, (low, high) in entry["intervals"].items())
 
 

@@ -60,6 +60,7 @@ def test_csv_holds_the_figures_of_the_json():
     evaluation = compared('длинный, "b"')
     base, row, human = csv.DictReader(io.StringIO(to_csv(evaluation)))
     entry = evaluation.to_dict()[row["system"]]
+    assert "bleu" in entry["intervals"]
     for key in entry["intervals"]:
         expected = [entry[key], entry["deviations"][key], *entry["intervals"][key]]
         found = [float(row[key + end]) for end in ("", "_sd", "_low", "_high", "_p")]

@@ -105,8 +105,9 @@ def test_a_missing_rating_drops_its_context_for_every_system(capsys, caplog):
     rows = filled()
     rows[1][3] = ""
     save(rows)
-    for entry in read(capsys).values():
-        assert (entry["coherence"]["contexts"], entry["content_richness"]["contexts"]) == (19, 20)
+    entries = read(capsys).values()
+    counts = {(x["coherence"]["contexts"], x["content_richness"]["contexts"]) for x in entries}
+    assert counts == {(19, 20)}
     assert "1 of 100 ratings are missing" in caplog.text
 
 
