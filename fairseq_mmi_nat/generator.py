@@ -37,25 +37,32 @@ class MmiGenerator:
         beam_search: Callable[[list[nn.Module], Any], Any],
     ) -> None:
         given = dict(vars(args) if isinstance(args, Namespace) else args)
-        self.task, self.stock_flags = task, stock_flags.chosen(given, task.cfg.typed_flags.split())
+        typed = f"{task.cfg.typed_flags} {given.get('typed_flags', '')}".split()
+        if task.cfg.eval_bleu and isinstance(args, Namespace):  # it holds --eval-bleu-args alone
+            typed += [name for name in given if name in stock_flags.WATCHED]
+        self.task, self.stock_flags = task, stock_flags.chosen(given, typed)
         ensemble = Ensemble(
             [on_joint_ids(model, task.dictionary) for model in models],
             load_models(task.cfg.backward_path, task, backward=True),
             load_models(task.cfg.lexical_path, task),
             task.counts_path,
         )
-        self.options = self._read_options(given, ensemble)
+        self.options = self._read_options(given, typed, ensemble)
         if self.options.print_score_parts:
             args.print_step = True  # the one field of a hypothesis that fairseq prints as it is
-        if "no_seed_provided" in task.cfg.typed_flags:
+        if "replace_unk" in self.stock_flags:
+            args.replace_unk = None  # or fairseq would go on to read a file for it
+        if "no_seed_provided" in typed:
             torch.seed()
 
         def fairseq_beam(forward: list[nn.Module], options: DecodingOptions) -> Any:
-            beam, groups = max(options.beam, options.nbest), given.get("diverse_beam_groups", 1)
+            size, groups = len(task.dictionary), given.get("diverse_beam_groups", 1)
+            beam = min(max(options.beam, options.nbest), size - 1)  # as fairseq cuts it
             if groups > 0 and beam % groups:
                 raise UserError(f"--diverse-beam-groups {groups} does not divide --beam {beam}")
             own = {"beam": beam, "diversity_rate": options.diversity_rate}
             stock_flags.check(stock_flags.chosen(given | own), "beam")
+            own["sampling_topk"] = min(given.get("sampling_topk", -1), size)
             if options.diversity_rate <= 0 and "constraints" in self.stock_flags:
                 own["diversity_rate"] = -1  # fairseq would take 0 for a search of its own
             return beam_search(forward, Namespace(**given | OUR_PART | own))
@@ -65,7 +72,9 @@ class MmiGenerator:
         self.decoder.language_model(settled)
         self.decoder.backward_models(settled)
 
-    def _read_options(self, given: dict[str, Any], ensemble: Ensemble) -> DecodingOptions:
+    def _read_options(
+        self, given: dict[str, Any], typed: list[str], ensemble: Ensemble
+    ) -> DecodingOptions:
         cfg, names = self.task.cfg, [field.name for field in fields(DecodingOptions)]
         values = {name: getattr(cfg, name) for name in names if hasattr(cfg, name)}
         if cfg.eval_bleu:  # validation watches the forward model, unless told otherwise
@@ -73,10 +82,12 @@ class MmiGenerator:
         values |= {name: given[name] for name in names if name in given}
         stock_flags.check(self.stock_flags, ensemble.kind)
         self.translated = stock_flags.as_ours(
-            self.stock_flags, ensemble.kind, ensemble.refines, bool(ensemble.ar.forward)
+            self.stock_flags, ensemble.kind, ensemble.refines, bool(ensemble.ar.forward), typed
         )
         options = DecodingOptions(**values | self.translated)
-        for name in ("sampling", "diverse_beam_groups", "constraints"):
+        if options.critic_weight and "constraints" in self.stock_flags:
+            raise UserError("the critic chooses the beam: for --constraints, use --system ar-mmi")
+        for name in ("sampling", "diverse_beam_groups"):
             if options.critic_weight and name in self.stock_flags:
                 warn_once(
                     f"the critic chooses the beam: for {flag_name(name)}, use --system ar-mmi"

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.stages import Memo
+from fairseq_mmi_nat.decoding.stock_flags import WATCHED
 from fairseq_mmi_nat.replies import Replier, Reply, Token
 from fairseq_mmi_nat.tensors import EOS, Sentences
 from fairseq_mmi_nat.text import warn_of_cuts
@@ -32,8 +33,9 @@ class MmiHub(Replier, GeneratorHubInterface):
     """Made by `fairseq_mmi_nat.load`."""
 
     def __init__(self, cfg: Any, task: Any, models: list[nn.Module]) -> None:
+        generator = task.build_generator(models, cfg.generation)  # first: it checks the flags
         super().__init__(cfg, task, models)
-        self.generator = task.build_generator(models, cfg.generation)
+        self.generator = generator
         self.codec, self.symbols, self.limit = task.codec, task.dictionary.symbols, task.limit
         self.kind = self.generator.decoder.ensemble.kind
 
@@ -55,6 +57,7 @@ class MmiHub(Replier, GeneratorHubInterface):
         sentences = list(sentences) if isinstance(sentences, Iterator) else sentences
         if not (isinstance(sentences, Iterable) and any(map(torch.is_tensor, sentences))):
             return super().generate(sentences, **flags)
+        flags.setdefault("typed_flags", " ".join(name for name in flags if name in WATCHED))
         return GeneratorHubInterface.generate(self, sentences, *args, **flags)
 
     def candidates(

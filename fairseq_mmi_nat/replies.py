@@ -138,7 +138,9 @@ class Replier(ABC):
         typed = {name: getattr(options, name) for name in flags}
         if typed.keys() & stock_flags.TABLE.keys():
             typed["max_len_a"] = options.max_len_a
-            options = replace(options, **stock_flags.as_ours(typed, self.kind, False, False))
+            options = replace(
+                options, **stock_flags.as_ours(typed, self.kind, False, False, [*flags])
+            )
         self.settle(options)
         return options
 

@@ -95,6 +95,12 @@ class MmiTask(TranslationTask):
         return torch.autocast("cpu", torch.bfloat16) if self.cfg.cpu_autocast else nullcontext()
 
     def build_model(self, cfg: Any, from_checkpoint: bool = False) -> nn.Module:
+        shares = getattr(cfg, "share_all_embeddings", False)
+        if shares and self.source_ids is not None:
+            raise UserError(
+                "this stock model shares all embeddings, and the data has two dictionaries: "
+                "give a data-bin made with --joined-dictionary"
+            )
         model = super().build_model(cfg, from_checkpoint)
         if isinstance(model, StampedModel) and not from_checkpoint:
             model.load_frozen_parts(self)
@@ -112,7 +118,10 @@ class MmiTask(TranslationTask):
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """fairseq-generate has --num-shards and --shard-id, but does not pass them on."""
         cfg = self.cfg
-        if cfg.generation_path and (cfg.generation_shards, cfg.generation_shard) != (1, 0):
+        generating = cfg.generation_path and isinstance(
+            cfg.generation_shards, int
+        )  # else unresolved
+        if generating and (cfg.generation_shards, cfg.generation_shard) != (1, 0):
             check_shard(cfg.generation_shard, cfg.generation_shards)
             if dataset is not self.datasets.get(cfg.generation_subset):
                 warn_once("--num-shards acts in fairseq-generate and `mmi-nat decode` alone")

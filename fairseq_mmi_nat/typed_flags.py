@@ -5,9 +5,10 @@ from typing import Any
 
 from fairseq.dataclass.configs import GenerationConfig
 
+from fairseq_mmi_nat.decoding.options import GenerationFlags
+from fairseq_mmi_nat.decoding.stock_flags import WATCHED
 from fairseq_mmi_nat.flags import flag_name
 
-WATCHED = ("beam", "max_len_b", "iter_decode_with_beam", "iter_decode_max_iter")
 WATCHED_SWITCHES = ("no_seed_provided", "sacrebleu")  # fairseq's commands pass over these
 
 
@@ -24,8 +25,9 @@ def watch(parser: ArgumentParser) -> None:
     if parser.get_default("beam") is None:
         return
     group = parser.add_argument_group("Generation", conflict_handler="resolve")
+    declared = GenerationConfig.__dataclass_fields__ | GenerationFlags.__dataclass_fields__
     for name in (*WATCHED, *WATCHED_SWITCHES):
         reading: dict[str, Any] = {"type": int} if name in WATCHED else {"nargs": 0}
-        text = GenerationConfig.__dataclass_fields__[name].metadata["help"]
+        text = declared[name].metadata["help"]
         default = parser.get_default(name)
         group.add_argument(flag_name(name), action=_Noted, default=default, help=text, **reading)

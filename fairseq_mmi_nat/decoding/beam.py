@@ -1,6 +1,7 @@
 """Candidates from fairseq's beam search, guided by a critic or by per-token backward gains."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +21,8 @@ from fairseq_mmi_nat.models.critic import Critic
 from fairseq_mmi_nat.tensors import EOS, Sentences, mean_if_all
 
 Expansions = tuple[Tensor, Tensor, Tensor]  # carried scores, tokens, parents: each [B, count]
+# How fairseq fails, in its search and in sampling, once no hypothesis of a sentence can go on.
+DEAD_BEAM = re.compile(r"^\d+ < \d+$|multinomial|probability tensor")
 
 
 class Lookahead:
@@ -72,7 +75,6 @@ class Guidance:
     banned: Tensor  # ids that no reply may hold
     bonus: Tensor | None = None  # [B, V] weighted backward gain of each token
     lookahead: Lookahead | None = None
-    lengths: Tensor | None = None  # [B] that the replies must have
     forced: int = 0  # steps whose tokens are given, and so may be any
 
     def around(self, plain_step: Callable[..., Expansions]) -> Callable[..., Expansions]:
@@ -83,11 +85,6 @@ class Guidance:
         ) -> Expansions:
             if step >= self.forced:
                 log_probs.index_fill_(2, self.banned, -math.inf)
-            if self.lengths is not None:
-                is_end = torch.arange(log_probs.size(2), device=rows.device) == EOS
-                log_probs.masked_fill_(
-                    is_end != (self.lengths[rows, None, None] == step), -math.inf
-                )
             if self.bonus is not None:
                 bonus, seen = self.bonus[rows, None], prefixes.view(len(rows), -1, step + 1)
                 paid = bonus.expand_as(log_probs).gather(2, seen).clamp_min(0)
@@ -142,7 +139,8 @@ def beam_candidates(
 
 class BeamProposer(Proposer):
     def stages(self, options: DecodingOptions, given: dict[str, Any]) -> list[Stage]:
-        return [Stage(lambda source: self._search(source, options, given), search_options(options))]
+        search = self._by_length if options.match_source_len else self._search
+        return [Stage(lambda source: search(source, options, given), search_options(options))]
 
     def score(
         self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
@@ -165,20 +163,33 @@ class BeamProposer(Proposer):
         generator = self.resources.beam_search(ensemble.ar.forward, options)
         generator.max_len = min(generator.max_len, ensemble.longest + 1)
         # As in fairseq, the limit follows the batch's longest source, with its </s>.
-        limit = length_limit(options, source.tokens.size(1) + 1, ensemble.longest)
-        lengths = source.lengths if options.match_source_len else None
+        width = source.tokens.size(1) + (not options.match_source_len)
+        limit = length_limit(options, width, ensemble.longest)
         generator.max_len_a, generator.max_len_b = 0, limit
-        shortest = 1 if options.match_source_len else options.min_len
-        generator.min_len = min(shortest, shortest_within(options, limit))
+        free = options.min_len < 1 and not options.match_source_len
+        generator.min_len = 0 if free else shortest_within(options, limit)
         forced = 0 if (prefix := given.get("prefix_tokens")) is None else prefix.size(1)
-        guidance = Guidance(banned, bonus, lookahead, lengths, forced)
+        guidance = Guidance(banned, bonus, lookahead, forced)
         pure = bonus is None and options.diversity_rate <= 0
         try:
             return beam_candidates(generator, source, guidance, pure, **given)
-        except AssertionError as error:  # fairseq's, when a sentence's whole beam has died
-            if not (generator.repeat_ngram_blocker or forced or lengths is not None):
+        except (AssertionError, RuntimeError) as error:
+            if not DEAD_BEAM.search(str(error)):
                 raise
             raise UserError(
-                "no reply meets the lengths, --no-repeat-ngram-size and --prefix-size together: "
-                "loosen one of them"
+                "no reply to a line meets all that is asked: loosen the lengths, "
+                "--no-repeat-ngram-size or --temperature, and give --constraints only words that "
+                "the target's dictionary has"
             ) from error
+
+    def _by_length(
+        self, source: Sentences, options: DecodingOptions, given: dict[str, Any]
+    ) -> NBest:
+        """fairseq has one limit for a batch, so sources of each length are searched apart."""
+        found: dict[int, list[Candidate]] = {}
+        for length in source.lengths.unique():
+            rows = source.lengths.eq(length).nonzero()[:, 0]
+            own = {name: x[rows] if torch.is_tensor(x) else x for name, x in given.items()}
+            groups = self._search(source.select(rows), options, own)
+            found.update(zip(rows.tolist(), groups, strict=True))
+        return [found[row] for row in range(len(source))]

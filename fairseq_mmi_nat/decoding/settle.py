@@ -26,6 +26,10 @@ FOREIGN_FLAGS = {
     "chain": {"length_weight": "use --length-reward"},
     "beam": {"length_weight": "use --length-reward", "proposal_weight": "drop the flag"},
 }
+LATTICE_FLAGS = (
+    *("length_beam", "length_shift", "top_tokens", "ngram_weight", "ngram_search", "search_beam"),
+    *("repeats", "candidates_per_length", "global_candidates"),
+)
 
 
 def settle(ensemble: "Ensemble", options: DecodingOptions) -> DecodingOptions:
@@ -54,7 +58,7 @@ def refuse_flags(options: DecodingOptions, remedies: dict[str, str], models: str
 
 
 def search_beam(kind: str, options: DecodingOptions) -> int:
-    takes_beam = kind != "beam" and options.beam != DEFAULTS.beam
+    takes_beam = kind == "graph" and options.beam != DEFAULTS.beam
     return options.beam if takes_beam else options.search_beam
 
 
@@ -69,6 +73,9 @@ def default_lambda(given: float | None, available: bool) -> float:
 
 def _check_beam_search(ensemble: "Ensemble", options: DecodingOptions) -> None:
     _check_lengths("beam", options)
+    for name in LATTICE_FLAGS:
+        if getattr(options, name) != getattr(DEFAULTS, name):
+            warn_once(f"{flag_name(name)} acts on a lattice, and beam search leaves it out")
     if options.mmi_lambda:
         raise UserError(
             "--mmi-lambda is the NAT model's weight and --path has none: "

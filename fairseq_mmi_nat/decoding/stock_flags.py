@@ -1,8 +1,9 @@
 """Every generation flag of fairseq's, and what each kind of system does with it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.flags import flag_name
 
@@ -109,6 +110,14 @@ BEAM_FLAGS = (
     *("no_repeat_ngram_size", "temperature", "sampling", "sampling_topk", "sampling_topp"),
     *("diverse_beam_groups", "diverse_beam_strength"),
 )
+# Ours by another name. Of two that are both given, the later wins.
+SYNONYMS = {
+    "beam": "search_beam",
+    "iter_decode_with_beam": "length_beam",
+    "iter_decode_max_iter": "refine_passes",
+}
+# For these it matters whether they were typed, even with the default, and in which order.
+WATCHED = (*SYNONYMS, *SYNONYMS.values(), "max_len_b")
 SEARCHES = ("sampling", "diverse_beam_groups", "diversity_rate", "constraints")
 
 
@@ -120,15 +129,31 @@ def chosen(values: Mapping[str, Any], typed: Collection[str] = ()) -> dict[str, 
     return {name: x for name, x in found.items() if x != TABLE[name].default or name in typed}
 
 
+def cell(name: str, value: Any, kind: str) -> Unserved | None:
+    if (name, value, kind) == ("iter_decode_max_iter", 0, "graph"):  # which asks for one pass
+        return None
+    return getattr(TABLE[name], kind)
+
+
 def check(flags: Mapping[str, Any], kind: str, models: str = "these checkpoints") -> None:
     """`flags` are the chosen ones."""
     for name in flags:
-        if unserved := getattr(TABLE[name], kind):
+        if unserved := cell(name, flags[name], kind):
             unserved.report(models, name)
         elif name in NEEDS and NEEDS[name] not in flags:
             warn_once(f"{flag_name(name)} does nothing without {flag_name(NEEDS[name])}")
+    if flags.get("match_source_len") and flags.keys() & LENGTH_LIMITS:
+        warn_once("--match-source-len overrides --min-len, --max-len-a and --max-len-b")
     if kind != "beam":
         return
+    if "score_reference" in flags and flags.keys() & {"lm_path", "temperature"}:
+        warn_once(
+            "--score-reference gives the models' own scores, without --lm-path or --temperature"
+        )
+    if "lm_path" in flags and flags.keys() & {"diverse_beam_groups", "diversity_rate"}:
+        warn_once(
+            "in a diverse search --lm-path only chooses candidates, and is not in their scores"
+        )
     if not flags.get("temperature", 1) > 0:
         raise UserError("--temperature must be above 0: for the likeliest tokens give --beam 1")
     for name in ("sampling_topk", "sampling_topp"):
@@ -138,26 +163,38 @@ def check(flags: Mapping[str, Any], kind: str, models: str = "these checkpoints"
         raise UserError(f"{' and '.join(searches)} each choose the beam: give one of them")
 
 
-def as_ours(flags: Mapping[str, Any], kind: str, refines: bool, reranks: bool) -> dict[str, Any]:
+def as_ours(
+    flags: Mapping[str, Any], kind: str, refines: bool, reranks: bool, typed: Sequence[str] = ()
+) -> dict[str, Any]:
     """The fields of `DecodingOptions` that the chosen flags stand for, beside their namesakes."""
     ours: dict[str, Any] = {}
     if flags.get("unnormalized"):
         ours |= {"lenpen": 0.0} | ({"rerank_sums": True} if reranks else {})
     if flags.get("print_step") or flags.get("score_reference"):
         ours["print_score_parts"] = True
-    if kind != "beam" and flags.get("beam") == TABLE["beam"].default:
-        ours["search_beam"] = flags["beam"]  # settling takes care of any other value
     if not reranks and "iter_decode_with_external_reranker" in flags:
         warn_once("--iter-decode-with-external-reranker needs an AR checkpoint in --path")
     if not reranks and "print_alignment" in flags:
         raise UserError("--print-alignment reads an AR model's attention: add one to --path")
-    if kind != "chain":
-        return ours
+    if kind != "beam" and "beam" in flags:
+        ours |= {"search_beam": flags["beam"], "beam": TABLE["beam"].default}
+    if kind == "chain":
+        ours |= _of_a_chain(flags, refines)
+    place = {name: index for index, name in enumerate(typed)}
+    for theirs, own in SYNONYMS.items():
+        if place.get(own, -1) > place.get(theirs, len(typed)):
+            ours.pop(own, None)
+    return ours
+
+
+def _of_a_chain(flags: Mapping[str, Any], refines: bool) -> dict[str, Any]:
+    ours: dict[str, Any] = {}
     if flags.get("max_len_b") == TABLE["max_len_b"].default and not flags.get("max_len_a"):
         ours["max_len_a"] = 1e-6  # adds no token, but a chain has no limit under the defaults
     if "iter_decode_with_beam" in flags:
         ours["length_beam"] = flags["iter_decode_with_beam"]
-    if (more := flags.get("iter_decode_max_iter")) and not refines:
+    usual = TABLE["iter_decode_max_iter"].default if "iter_decode_force_max_iter" in flags else None
+    if (more := flags.get("iter_decode_max_iter", usual)) and not refines:
         remedy = "like --refine-passes, it needs a model trained with --mask-predict, or a CMLM"
         Unserved(remedy).report("a model that has not learned to refine", "iter_decode_max_iter")
     elif more is not None:

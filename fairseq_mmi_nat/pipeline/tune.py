@@ -125,6 +125,8 @@ def tune(
     options, given = hub.options(), {flag.split("=")[0] for flag in flags}
     given |= {flag_name(weight) for weight in start if weight not in GRIDS}
     given |= set(map(flag_name, hub.generator.translated))
+    # A lattice's --beam has become its --search-beam, and printing is no part of a system.
+    given -= {"--print-score-parts", *["--beam"] * (hub.kind != "beam")}
     fixed = {
         field.name: getattr(options, field.name)
         for field in fields(DecodingOptions)

@@ -18,8 +18,8 @@ NEEDS_A_RUN = dict.fromkeys(
     ),
     "it holds no AR model, so decode from the run",
 ) | dict.fromkeys(("source_orders", "order_weight"), "decode from the run")
-# fairseq's flags that stand for others of ours.
-SYNONYMS = {
+# Those of fairseq's flags that are served by setting others of ours.
+STOCK_FLAGS = {
     "unnormalized": bool,
     "print_step": bool,
     "iter_decode_with_beam": int,
@@ -37,13 +37,13 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     parser = ArgumentParser(add_help=False, allow_abbrev=False, argument_default=SUPPRESS)
     parser.error = refuse  # type: ignore[method-assign]
     kinds = {f.name: next(iter(get_args(f.type)), f.type) for f in fields(DecodingOptions)}
-    for name, kind in (kinds | SYNONYMS).items():
+    for name, kind in (kinds | STOCK_FLAGS).items():
         reading: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind}
         parser.add_argument(flag_name(name), **reading)
     # A packed model runs on the CPU and a line at a time, which is within whatever these ask.
     parser.add_argument("--cpu", action="store_true", dest="met")
     parser.add_argument("--batch-size", "--max-sentences", "--max-tokens", type=int, dest="met")
-    for name in stock_flags.TABLE.keys() - kinds.keys() - SYNONYMS.keys():
+    for name in stock_flags.TABLE.keys() - kinds.keys() - STOCK_FLAGS.keys():
         parser.add_argument(flag_name(name), nargs="?")
     given = vars(parser.parse_args(arguments))
     given.pop("met", None)
@@ -54,11 +54,11 @@ def as_options(about: About, given: dict[str, Any]) -> dict[str, Any]:
     """What `parse` found, as fields of `DecodingOptions`."""
     own = {name: x for name, x in given.items() if name in DecodingOptions.__dataclass_fields__}
     for name in sorted(given.keys() - own.keys()):
-        unserved = getattr(stock_flags.TABLE[name], about.kind)
-        if unserved or name not in SYNONYMS:
+        unserved = stock_flags.cell(name, given[name], about.kind)
+        if unserved or name not in STOCK_FLAGS:
             remedy = unserved.remedy if unserved else "use fairseq-generate on the run"
             stock_flags.Unserved(remedy, refused=True).report("this packed model", name)
-    return own | stock_flags.as_ours(given, about.kind, about.refines, False)
+    return own | stock_flags.as_ours(given, about.kind, about.refines, False, [*given])
 
 
 def settled(about: About, options: DecodingOptions) -> DecodingOptions:

@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from argparse import Namespace
 from dataclasses import fields
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from fairseq_mmi_nat.decoding.paths import bounded_lengths, likeliest_lengths, s
 from fairseq_mmi_nat.decoding.stock_flags import TABLE
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.task import MmiTask, MmiTaskConfig
 
 from commands import (
     PLUGIN,
@@ -80,7 +83,7 @@ def test_a_flag_that_a_kind_cannot_serve_is_named(frozen_graph, kind, caplog):
             if cell.refused:
                 with pytest.raises(UserError, match=flag_name(name)):
                     load(frozen_graph, SYSTEMS[kind], **{name: value})
-            elif name != "replace_unk":  # for which fairseq itself wants a file
+            else:
                 warned[name] = value
     assert len(warned) > 8
     model = load(frozen_graph, SYSTEMS[kind], **warned)
@@ -162,8 +165,10 @@ def test_iterations_warn_where_a_model_cannot_refine(data, tmp_path, caplog):
 
 @pytest.mark.parametrize("system", ["dag", "nat", "ar", "ar-mmi", "graph.mmi"])
 def test_unnormalized_scores_are_sums(frozen_graph, system):
-    plain = {"length_reward": 0, "lenpen": 1} | ({} if "ar" in system else {"mmi_lambda": 0})
-    model = load(frozen_graph, system, unnormalized=True, ngram_weight=0, **plain)
+    plain = {"length_reward": 0, "lenpen": 1} | (
+        {} if "ar" in system else {"mmi_lambda": 0, "ngram_weight": 0}
+    )
+    model = load(frozen_graph, system, unnormalized=True, **plain)
     options = model.options()
     for (reply,) in model.generate(SOURCES):
         part, weight = reply.parts, options.eq3_lambda
@@ -226,7 +231,9 @@ def test_diverse_groups_give_distinct_whole_replies_with_their_own_scores(frozen
         ("--sampling-topk 5", "needs --sampling"),
         ("--sampling --diverse-beam-groups 2", "give one of them"),
         ("--diverse-beam-groups 3", "does not divide --beam 10"),
-        ("--no-repeat-ngram-size 1 --min-len 120", "loosen one"),
+        ("--no-repeat-ngram-size 1 --min-len 120", "loosen the lengths"),
+        ("--sampling --no-repeat-ngram-size 1 --min-len 120", "loosen the lengths"),
+        ("--beam 900 --diverse-beam-groups 450", "does not divide"),
         ("--score-reference", "use fairseq-generate"),
         ("--lm-path absent.pt --lm-weight 1", "no checkpoint absent.pt"),
         ("--num-shards 2 --shard-id 2", "give 0 to 1"),
@@ -392,7 +399,15 @@ def test_a_pack_refuses_with_the_tables_remedy(flag, cause):
 
 def test_tuning_keeps_fairseqs_flags(run):
     mmi_nat(
-        "tune", run, "--system", "ar", "--lines", 3, "--unnormalized", "--no-repeat-ngram-size=2"
+        "tune",
+        run,
+        "--system",
+        "ar",
+        "--lines",
+        3,
+        "--unnormalized",
+        "--print-step",
+        "--no-repeat-ngram-size=2",
     )
     flags = json.loads((run / "tuned.json").read_text())["systems"]["ar"]["flags"]
     assert flags == {"lenpen": 0, "rerank_sums": True, "no_repeat_ngram_size": 2}
@@ -409,3 +424,52 @@ def test_a_critic_can_be_validated(frozen, caplog):
         assert "critic_error" in validate(next((frozen / "ar").glob("*.pt"))) + caplog.text
     with pytest.raises(UserError, match="no checkpoint moved.pt"):
         validate("moved.pt")
+
+
+@pytest.mark.parametrize("system", ["nat-fast", "dag-mmi", *PACKS])
+def test_the_later_of_two_names_wins(frozen_graph, system):
+    def beam(model, **flags):
+        return model.settle(model.options(**flags)).search_beam
+
+    for given in (4, 5):
+        assert beam(load(frozen_graph, system, beam=given, search_beam=32)) == 32
+        model = load(frozen_graph, system, search_beam=32, beam=given)
+        assert (beam(model), beam(model, search_beam=32), beam(model, beam=3)) == (given, 32, 3)
+
+
+def test_tuning_stores_a_lattices_beam_under_our_name(run):
+    mmi_nat("tune", run, "--system", "nat", "--lines", 2, "--beam", 4)
+    flags = json.loads((run / "tuned.json").read_text())["systems"]["nat"]["flags"]
+    assert flags["search_beam"] == 4 and "beam" not in flags
+
+
+def test_validation_takes_its_arguments_as_typed_and_needs_no_hydra_config(frozen):
+    cfg = MmiTaskConfig(data=str(frozen / "data-bin"), dataset_impl="mmap", eval_bleu=True)
+    task = MmiTask.setup_task(cfg)
+    task.load_dataset("test")
+    assert len(task.get_batch_iterator(task.dataset("test"), max_sentences=99)) == 1
+    typed = Namespace(iter_decode_max_iter=10, iter_decode_with_beam=1)
+    options = task.build_generator(load(frozen, "nat").models, typed).options
+    assert (options.refine_passes, options.length_beam) == (11, 1)
+
+
+@pytest.mark.parametrize(
+    "flags", ["--beam 30", "--prefix-size 2", "--diverse-beam-groups 10", "--min-len 0"]
+)
+def test_the_sources_length_is_matched_in_any_beam_search(frozen, flags):
+    found = rows(generate(frozen, "ar", "--match-source-len", *flags.split()), "P")
+    sizes = list(map(len, Run.open(frozen).sources("test")))
+    assert [len(group[0][0].split()) - 1 for group in found] == sizes
+
+
+def test_constraints_that_cannot_be_met_get_a_sentence(frozen):
+    with pytest.raises(UserError, match="no reply to a line"):
+        interactive(frozen, "ar", ["cat\tcup\tegg\that"], "--constraints", "--max-len-b", 2)
+    with pytest.raises(UserError, match="the critic chooses"):
+        interactive(frozen, "ar-mmi-rl", ["cat\tcup"], "--constraints")
+
+
+def test_flags_that_meet_no_use_draw_a_warning(frozen, caplog):
+    load(frozen, "ar", repeats="block", match_source_len=True, min_len=3)
+    assert "--repeats acts on a lattice" in caplog.text and "overrides --min-len" in caplog.text
+    assert load(frozen, "ar", sampling=True, sampling_topk=1000).translate("cat")
