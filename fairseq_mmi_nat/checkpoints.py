@@ -30,8 +30,8 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError) as error:
         if unsafe := re.search(r"GLOBAL ([\w.]+)", str(error)):
             raise UserError(
-                f"{path} holds {unsafe[1]}, which could run code on loading: if you trust the "
-                "file, load it with weights_only=False and save it without that"
+                f"{path} is not a fairseq checkpoint of plain data, since it holds {unsafe[1]}, "
+                "which could run code: if you trust the file, save it again without that"
             ) from error
         raise UserError(
             f"{path} is cut short or is not a fairseq checkpoint: copy or train it again"

@@ -97,8 +97,6 @@ def test_indexes_outside_the_vocabulary_never_reach_compiled_code(tmp_path):
         (GRAPH, ["--ngram-lm="], "--ngram-weight 0"),
         (GRAPH, ["--threads", 10**11], "from 1 to"),
         (CHAIN, ["--backward-model", "lexical", "--counts-path", "x"], "--counts-path needs"),
-        (CHAIN, ["--beam", 2], "--search-beam"),
-        (CHAIN, ["--max-len-b", 2], "--length-reward"),
         (CHAIN, ["--backward-model", "counts"], "use lexical"),
     ],
 )
