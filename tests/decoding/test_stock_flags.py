@@ -50,6 +50,12 @@ def load(run, system, **flags):
     return fairseq_mmi_nat.load(run, system, cpu=True, **flags)
 
 
+def our_warnings(caplog):
+    """An earlier test may have left the loggers at a level that also reports progress."""
+    ours = (record for record in caplog.records if record.name.startswith("fairseq_mmi_nat"))
+    return [record.message for record in ours if record.levelname == "WARNING"]
+
+
 def lengths(model, **flags):
     return [len(reply.tokens) for group in model.generate(SOURCES, **flags) for reply in group]
 
@@ -95,7 +101,7 @@ def test_a_flag_that_a_kind_cannot_serve_is_named(frozen_graph, kind, caplog):
 def test_the_usual_commands_draw_no_warning(frozen_graph, system, caplog):
     generate(frozen_graph, system)
     mmi_nat("decode", frozen_graph, "--system", system, stdin="cat\n")
-    assert [r.message for r in caplog.records if r.name.startswith("fairseq_mmi_nat")] == []
+    assert our_warnings(caplog) == []
 
 
 @pytest.mark.parametrize("system", [*SYSTEMS.values(), "nat-best", *PACKS])
@@ -156,7 +162,7 @@ def test_fairseqs_nat_flags_are_ours_by_another_name(frozen, system, theirs, our
 def test_iterations_warn_where_a_model_cannot_refine(data, tmp_path, caplog):
     path = train(data, tmp_path, 1, "--arch", "mmi_nat_tiny", *SMALL, "--backward-models", "none")
     fairseq_mmi_nat.load(path, data=data, iter_decode_max_iter=0)
-    assert "refine" not in caplog.text
+    assert our_warnings(caplog) == []
     assert (
         fairseq_mmi_nat.load(path, data=data, iter_decode_max_iter=9).options().refine_passes == 1
     )
