@@ -14,7 +14,6 @@ from fairseq import checkpoint_utils, utils
 from omegaconf import OmegaConf
 from torch import nn
 
-from fairseq_mmi_nat.dictionaries import joint_dictionary
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import staged
 from fairseq_mmi_nat.models.stock import on_joint_ids
@@ -93,8 +92,9 @@ def load_models(paths: str | None, task: Any, backward: bool = False) -> list[nn
         for name, module in model.named_modules():
             if name.endswith("output_projection"):
                 module.register_forward_pre_hook(_plain_strides)
-        joint = joint_dictionary(task.source_dictionary, task.target_dictionary)
-        models.append(on_joint_ids(model.eval().requires_grad_(False), joint))
+        model.eval().requires_grad_(False)
+        separate = getattr(task, "source_ids", None) is not None
+        models.append(on_joint_ids(model, task.dictionary) if separate else model)
     return models
 
 

@@ -146,9 +146,14 @@ class DecodingOptions(GenerationFlags):
         return (self.memory_budget or CPU_MEMORY_BUDGET) * 2**20
 
 
+def value_type(declared: Field[Any]) -> Any:
+    """A field's type without its `Optional`."""
+    return next(iter(get_args(declared.type)), declared.type)
+
+
 def _checked(declared: Field[Any], value: Any) -> Any:
     """Python callers may give anything. A number of another type is converted."""
-    kind: Any = next(iter(get_args(declared.type)), declared.type)
+    kind = value_type(declared)
     name, allowed = flag_name(declared.name), declared.metadata.get("allowed")
     if value is None and (declared.default is None or kind is bool):
         return value

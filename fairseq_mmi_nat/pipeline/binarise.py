@@ -40,7 +40,9 @@ def binarise(blocks: Iterable[Tokens], dictionary: Any, prefixes: list[Path]) ->
         )
         for block in blocks:
             for side, own in enumerate(dictionaries):
-                ids = np.array(list(map(own.index, block.symbols)), dtype)[block.ids[side]]
+                if side == 0 or own is not dictionaries[side - 1]:
+                    index = np.array(list(map(own.index, block.symbols)), dtype)
+                ids = index[block.ids[side]]
                 data[side].write(ids.tobytes())
                 sizes[side].write(block.sizes[side].tobytes())
                 unknown += int(np.count_nonzero(ids == own.unk()))

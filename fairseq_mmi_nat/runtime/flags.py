@@ -3,10 +3,10 @@
 from argparse import SUPPRESS, ArgumentParser
 from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn
 
 from fairseq_mmi_nat.decoding import settle, stock_flags
-from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
+from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions, value_type
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.runtime.pack import About
@@ -36,7 +36,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
 
     parser = ArgumentParser(add_help=False, allow_abbrev=False, argument_default=SUPPRESS)
     parser.error = refuse  # type: ignore[method-assign]
-    kinds = {f.name: next(iter(get_args(f.type)), f.type) for f in fields(DecodingOptions)}
+    kinds = {field.name: value_type(field) for field in fields(DecodingOptions)}
     for name, kind in (kinds | STOCK_FLAGS).items():
         reading: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind}
         parser.add_argument(flag_name(name), **reading)
