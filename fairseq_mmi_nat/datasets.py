@@ -1,5 +1,7 @@
 """Reading binarised lines, and cutting overlong ones, which fairseq would refuse or drop."""
 
+import logging
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,10 @@ from fairseq.data import BaseWrapperDataset, LanguagePairDataset
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 from torch import Tensor
 
+from fairseq_mmi_nat.history import newest_turns
 from fairseq_mmi_nat.text import warn_of_cuts
+
+logger = logging.getLogger(__name__)
 
 
 def flat_tokens(dataset: Any) -> np.ndarray:
@@ -21,6 +26,25 @@ def flat_tokens(dataset: Any) -> np.ndarray:
 def cut(tokens: Tensor, limit: int) -> Tensor:
     """At most `limit` tokens, of which the last is still </s>."""
     return tokens if len(tokens) <= limit else torch.cat([tokens[: limit - 1], tokens[-1:]])
+
+
+class NewestTurnsDataset(BaseWrapperDataset):
+    """Overlong sources without their oldest turns. `marks` stand between turns."""
+
+    def __init__(self, dataset: Any, limit: int, marks: Collection[int]) -> None:
+        super().__init__(dataset)
+        self._sizes = np.array(dataset.sizes)
+        for index in np.flatnonzero(self._sizes > limit).tolist():
+            self._sizes[index] = (
+                len(newest_turns(dataset[index][:-1].tolist(), limit - 1, marks)) + 1
+            )
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.dataset[index][-self._sizes[index] :]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self._sizes
 
 
 class CutDataset(BaseWrapperDataset):
@@ -58,10 +82,18 @@ class ThinnedDataset(BaseWrapperDataset):
         return ordered[(2 * np.arange(count) + 1) * len(ordered) // (2 * count)]
 
 
-def cut_pairs(pairs: LanguagePairDataset, limit: int, split: str) -> LanguagePairDataset:
+def cut_pairs(
+    pairs: LanguagePairDataset, limit: int, split: str, marks: Collection[int] = ()
+) -> LanguagePairDataset:
     sides = {"source": pairs.src, "target": pairs.tgt}
     if all(side is None or side.sizes.max(initial=0) <= limit for side in sides.values()):
         return pairs
+    if marks:
+        sides["source"] = shorter = NewestTurnsDataset(pairs.src, limit, marks)
+        if count := (shorter.sizes < pairs.src.sizes).sum():
+            logger.warning(
+                f"{split}: {count} histories lose their oldest turns, to fit {limit - 1} tokens"
+            )
     for name, side in sides.items():
         if side is not None:
             warn_of_cuts(side.sizes, limit, f"{split} {name}")

@@ -6,15 +6,17 @@ from dataclasses import fields
 from typing import Any
 
 import torch
+from fairseq.token_generation_constraints import unpack_constraints
 from torch import nn
 
 from fairseq_mmi_nat.checkpoints import load_models
 from fairseq_mmi_nat.decoding import stock_flags
 from fairseq_mmi_nat.decoding.alignment import alignment
+from fairseq_mmi_nat.decoding.answers import warn_of_unmet
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.ensemble import Ensemble
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import SAMPLING_FLAGS, DecodingOptions
 from fairseq_mmi_nat.decoding.orders import decode_orders
 from fairseq_mmi_nat.decoding.stages import Memo
 from fairseq_mmi_nat.errors import UserError, warn_once
@@ -23,7 +25,12 @@ from fairseq_mmi_nat.models.stock import on_joint_ids
 from fairseq_mmi_nat.tensors import EOS, Sentences
 
 # The plugin serves these itself, for every kind of system, so fairseq's beam search must not.
-OUR_PART = {"score_reference": False, "print_alignment": None, "match_source_len": False}
+OUR_PART = {
+    "score_reference": False,
+    "print_alignment": None,
+    "match_source_len": False,
+    "constraints": None,
+}
 
 
 class MmiGenerator:
@@ -61,14 +68,15 @@ class MmiGenerator:
             if groups > 0 and beam % groups:
                 raise UserError(f"--diverse-beam-groups {groups} does not divide --beam {beam}")
             own = {"beam": beam, "diversity_rate": options.diversity_rate}
+            own |= {name: getattr(options, name) for name in SAMPLING_FLAGS}
             stock_flags.check(stock_flags.chosen(given | own), "beam")
-            own["sampling_topk"] = min(given.get("sampling_topk", -1), size)
-            if options.diversity_rate <= 0 and "constraints" in self.stock_flags:
-                own["diversity_rate"] = -1  # fairseq would take 0 for a search of its own
+            own["sampling_topk"] = min(options.sampling_topk, size)
             return beam_search(forward, Namespace(**given | OUR_PART | own))
 
         symbols, settled = task.dictionary.symbols, ensemble.settle(self.options)
-        self.decoder = Decoder(ensemble, symbols, fairseq_beam, task.codec.decode, task.target_size)
+        self.decoder = Decoder(
+            ensemble, symbols, fairseq_beam, task.codec.decode, task.target_size, task.codec
+        )
         self.decoder.language_model(settled)
         self.decoder.backward_models(settled)
 
@@ -85,8 +93,12 @@ class MmiGenerator:
             self.stock_flags, ensemble.kind, ensemble.refines, bool(ensemble.ar.forward), typed
         )
         options = DecodingOptions(**values | self.translated)
-        if options.critic_weight and "constraints" in self.stock_flags:
-            raise UserError("the critic chooses the beam: for --constraints, use --system ar-mmi")
+        if options.prefix and "prefix_size" in self.stock_flags:
+            raise UserError("--prefix and --prefix-size both give the opening: drop one of them")
+        if options.source_orders and self.stock_flags.keys() & {"prefix_size", "constraints"}:
+            raise UserError(
+                "--source-orders decodes clauses apart: drop --prefix-size and --constraints"
+            )
         for name in ("sampling", "diverse_beam_groups"):
             if options.critic_weight and name in self.stock_flags:
                 warn_once(
@@ -129,7 +141,12 @@ class MmiGenerator:
             found = self._references(source, sample.get("target"))
         else:
             lines = sample["id"].tolist() if "id" in sample else None
-            found = self.candidates(source, lines, self.options, **given)
+            found = self._line_by_line(source, given) or self.candidates(
+                source, lines, self.options, **given
+            )
+            # fairseq-interactive does not say which line is which.
+            names = [line + 1 for line in lines or ()] or map(self.decoder.text, source.to_lists())
+            warn_of_unmet(found, names)
         hypotheses = [[as_hypothesis(candidate) for candidate in group] for group in found]
         if form := self.stock_flags.get("print_alignment"):
             forward, soft = self.decoder.ensemble.ar.forward, str(form) == "soft"
@@ -138,6 +155,25 @@ class MmiGenerator:
                     reply = hypothesis["tokens"][:-1].tolist()
                     hypothesis["alignment"] = alignment(forward, row, reply, soft)
         return hypotheses
+
+    def _line_by_line(self, source: Sentences, given: dict[str, Any]) -> NBest | None:
+        """Where each line has an opening or constraints of its own, and so its own rules."""
+        openings, packed = given.get("prefix_tokens"), given.pop("constraints", None)
+        beam = self.decoder.ensemble.kind == "beam"  # whose search takes the openings as they are
+        if packed is None and (openings is None or beam):
+            return None
+        ordered, found = str(self.stock_flags.get("constraints", "ordered")) == "ordered", []
+        for row in range(len(source)):
+            own = slice(row, row + 1)
+            constraints = [] if packed is None else unpack_constraints(packed[row])
+            phrases = [self.decoder.text(tokens.tolist()) for tokens in constraints if len(tokens)]
+            opening = [] if openings is None or beam else openings[row].tolist()
+            control = self.decoder.controller.control(self.options, opening, phrases, ordered)
+            stock = given | {"prefix_tokens": None if openings is None else openings[own]}
+            found += self.candidates(
+                source.select(own), None, self.options, control=control, **stock
+            )
+        return found
 
     def _references(self, source: Sentences, target: torch.Tensor | None) -> NBest:
         if target is None:

@@ -1,18 +1,22 @@
 """A run's Python interface, which is also a fairseq hub model."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 from fairseq.hub_utils import GeneratorHubInterface
+from fairseq.utils import set_torch_seed
 from torch import Tensor, nn
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import WORDING_FLAGS, DecodingOptions
 from fairseq_mmi_nat.decoding.stages import Memo
 from fairseq_mmi_nat.decoding.stock_flags import WATCHED
+from fairseq_mmi_nat.history import newest_turns, turn_marks
 from fairseq_mmi_nat.replies import Replier, Reply, Token
 from fairseq_mmi_nat.tensors import EOS, Sentences
 from fairseq_mmi_nat.text import warn_of_cuts
@@ -38,10 +42,15 @@ class MmiHub(Replier, GeneratorHubInterface):
         self.generator = generator
         self.codec, self.symbols, self.limit = task.codec, task.dictionary.symbols, task.limit
         self.kind = self.generator.decoder.ensemble.kind
+        self.context_turns, self._marks = task.context_turns, turn_marks(self.symbols)
 
     @property
-    def loaded_options(self) -> DecodingOptions:  # type: ignore[override]
+    def loaded_options(self) -> DecodingOptions:
         return self.generator.options
+
+    @loaded_options.setter
+    def loaded_options(self, options: DecodingOptions) -> None:
+        self.generator.options = options
 
     def token_ids(self, text: str) -> list[int]:
         return self.task.token_ids(text)
@@ -58,35 +67,52 @@ class MmiHub(Replier, GeneratorHubInterface):
         if not (isinstance(sentences, Iterable) and any(map(torch.is_tensor, sentences))):
             return super().generate(sentences, **flags)
         flags.setdefault("typed_flags", " ".join(name for name in flags if name in WATCHED))
+        # fairseq makes a new generator from its config, which lacks these.
+        for name in WORDING_FLAGS:
+            if value := getattr(self.loaded_options, name):
+                flags.setdefault(name, value if isinstance(value, str) else list(value))
         return GeneratorHubInterface.generate(self, sentences, *args, **flags)
 
     def candidates(
-        self, sources: Sequence[Sequence[int]], first_line: int = 1, **flags: Any
+        self,
+        sources: Sequence[Sequence[int]],
+        first_line: int = 1,
+        *,
+        specific: bool = False,
+        seed: int | None = None,
+        **flags: Any,
     ) -> NBest:
         options = self.options(**flags)
         found: NBest = [[Candidate(())] for _ in sources]
-        for batch in self.batches(sources, first_line, blanks=bool(options.source_orders)):
-            groups = self.search(batch, options, first_line=first_line)
-            for row, group in zip(batch.rows, groups, strict=True):
-                found[row] = group
+        with nullcontext() if seed is None else set_torch_seed(seed + first_line - 1):
+            for batch in self.batches(sources, first_line, blanks=bool(options.source_orders)):
+                groups = self.search(batch, options, None, first_line, specific)
+                for row, group in zip(batch.rows, groups, strict=True):
+                    found[row] = group
         return found
 
-    def rescore(
-        self, source: Sequence[int], replies: Sequence[Sequence[int]], options: DecodingOptions
-    ) -> list[Candidate]:
+    def rescore_all(
+        self,
+        sources: Sequence[Sequence[int]],
+        groups: Sequence[Sequence[Sequence[int]]],
+        options: DecodingOptions,
+    ) -> NBest:
+        fitted = [self._fit(source) for source in sources]
+        pairs = [(row, reply) for row, group in enumerate(groups) for reply in group]
+        sizes = [max(len(fitted[row]), *map(len, groups[row])) + 1 for row, _ in pairs]
         scored: dict[int, Candidate] = {}
-        for batch in self.batches(replies):
-            sources = Sentences.from_lists([source] * len(batch.rows), self.device)
+        for places in self._batched(np.array(sizes, int), range(len(pairs))):
+            rows, replies = zip(*(pairs[place] for place in places), strict=True)
+            source = Sentences.from_lists([fitted[row] for row in rows], self.device)
             with self.task.precision():
-                found = self.generator.decoder.rescore(
-                    sources, [replies[row] for row in batch.rows], options
-                )
-            scored.update(zip(batch.rows, found, strict=True))
-        return [scored[row] for row in range(len(replies))]
+                found = self.generator.decoder.rescore(source, replies, options, specific=True)
+            scored.update(zip(places, found, strict=True))
+        ordered = (scored[place] for place in range(len(pairs)))
+        return [list(islice(ordered, len(group))) for group in groups]
 
     def encode(self, sentence: str) -> Tensor:
         """In the ids of the source's dictionary, as fairseq's own batches are."""
-        pieces = self.codec.encode(sentence)[: self.limit - 1]
+        pieces = self.task.newest_pieces(self.codec.encode(sentence))[: self.limit - 1]
         return torch.tensor([*map(self.src_dict.index, pieces), EOS])
 
     def decode(self, tokens: Tensor) -> str:
@@ -96,20 +122,34 @@ class MmiHub(Replier, GeneratorHubInterface):
         self, sources: Sequence[Sequence[int]], first_line: int = 1, blanks: bool = True
     ) -> Iterator[Batch]:
         """Sources of like length together, cut to the models' limit."""
-        limit, sizes = self.limit, np.array([len(source) + 1 for source in sources], int)
-        warn_of_cuts(sizes, limit, "input", first_line)
-        most = self.cfg.dataset.batch_size or DEFAULT_BATCH_SIZE
-        tokens = self.cfg.dataset.max_tokens or max(DEFAULT_BATCH_TOKENS, 32 * most)
-        order, start = np.argsort(-sizes, kind="stable").tolist(), 0
-        order = [row for row in order if blanks or len(sources[row])]
-        while start < len(order):
-            count = max(1, min(most, tokens // min(limit, sizes[order[start]])))
-            rows, start = order[start : start + count], start + count
-            cut = [sources[row][: limit - 1] for row in rows]
+        sources = [newest_turns(x, self.limit - 1, self._marks) for x in sources]
+        sizes = np.array([len(source) + 1 for source in sources], int)
+        warn_of_cuts(sizes, self.limit, "input", first_line)
+        for rows in self._batched(
+            sizes, (row for row, x in enumerate(sources) if blanks or len(x))
+        ):
+            cut = [self._fit(sources[row]) for row in rows]
             yield Batch(rows, Sentences.from_lists(cut, self.device))
 
     def search(
-        self, batch: Batch, options: DecodingOptions, memo: Memo | None = None, first_line: int = 1
+        self,
+        batch: Batch,
+        options: DecodingOptions,
+        memo: Memo | None = None,
+        first_line: int = 1,
+        specific: bool = False,
     ) -> list[list[Candidate]]:
         lines = [first_line - 1 + row for row in batch.rows]
-        return self.generator.candidates(batch.source, lines, options, memo)
+        return self.generator.candidates(batch.source, lines, options, memo, specific=specific)
+
+    def _fit(self, source: Sequence[int]) -> Sequence[int]:
+        return newest_turns(source, self.limit - 1, self._marks)[: self.limit - 1]
+
+    def _batched(self, sizes: np.ndarray, rows: Iterable[int]) -> Iterator[list[int]]:
+        most = self.cfg.dataset.batch_size or DEFAULT_BATCH_SIZE
+        tokens = self.cfg.dataset.max_tokens or max(DEFAULT_BATCH_TOKENS, 32 * most)
+        order, start = sorted(rows, key=lambda row: -sizes[row]), 0
+        while start < len(order):
+            count = max(1, min(most, tokens // min(self.limit, sizes[order[start]])))
+            yield order[start : start + count]
+            start += count

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from fairseq_mmi_nat.decoding.options import WORDING_FLAGS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.pipeline.systems import as_arguments
@@ -43,6 +44,14 @@ def open_model(
 
 def load(path: Path | None, system: str | None, flags: dict[str, Any]) -> Any:
     flags = dict(flags)
+    wording = {name: flags.pop(name) for name in WORDING_FLAGS if name in flags}
+    model = _load(path, system, flags)
+    if wording:  # a list has no form as an argument
+        model.keep(**wording)
+    return model
+
+
+def _load(path: Path | None, system: str | None, flags: dict[str, Any]) -> Replier:
     threads = flags.pop("threads", None)
     if path is None and "path" in flags:
         path = Path(flags.pop("path"))

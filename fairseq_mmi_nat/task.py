@@ -29,11 +29,12 @@ from fairseq_mmi_nat.decoding.options import GenerationFlags
 from fairseq_mmi_nat.dictionaries import joint_dictionary, renumbering
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.flags import check_shard, flag
+from fairseq_mmi_nat.history import newest_pieces, turn_marks
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.models.stock import on_joint_ids
 from fairseq_mmi_nat.syntax.orders import Plan, read_orders
 from fairseq_mmi_nat.tensors import UNK, Sentences
-from fairseq_mmi_nat.text import COUNTS_FILE, TextCodec, warn_of_cuts
+from fairseq_mmi_nat.text import COUNTS_FILE, CorpusFacts, TextCodec, warn_of_cuts
 
 
 def _at_plain_spaces(line: str) -> list[str]:
@@ -133,7 +134,8 @@ class MmiTask(TranslationTask):
         self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
     ) -> None:
         super().load_dataset(split, epoch, combine, **kwargs)
-        self.datasets[split] = cut_pairs(self.datasets[split], self.limit, split)
+        marks = turn_marks(self.source_dictionary.symbols)
+        self.datasets[split] = cut_pairs(self.datasets[split], self.limit, split, marks)
         if self.cfg.source_orders:
             self.orders(self.cfg.source_orders, len(self.datasets[split]))
         if self.cfg.valid_tokens > 0 and split.startswith("valid"):
@@ -164,7 +166,8 @@ class MmiTask(TranslationTask):
         # fairseq would also split at no-break spaces, which SentencePiece's pieces may hold.
         split = _at_plain_spaces if self.codec.keeps_text else str.split
         encode = self.source_dictionary.encode_line
-        tokens = [encode(encode_fn(line), split, add_if_not_exist=False).long() for line in lines]
+        newest = (" ".join(self.newest_pieces(split(encode_fn(line)))) for line in lines)
+        tokens = [encode(line, split, add_if_not_exist=False).long() for line in newest]
         warn_of_cuts(np.array(list(map(len, tokens))), self.limit, "input", self._lines_read + 1)
         self._lines_read += len(lines)
         for line in tokens:
@@ -186,8 +189,19 @@ class MmiTask(TranslationTask):
 
     def token_ids(self, text: str) -> list[int]:
         """A raw source as the data was encoded, in the joint dictionary and without </s>."""
-        pieces, known = self.codec.encode(text), self.source_dictionary
+        pieces, known = self.newest_pieces(self.codec.encode(text)), self.source_dictionary
         return [self.dictionary.index(piece) if piece in known else UNK for piece in pieces]
+
+    def newest_pieces(self, pieces: Sequence[str]) -> Sequence[str]:
+        return newest_pieces(pieces, self.limit - 1) if self.context_turns else pieces
+
+    @cached_property
+    def context_turns(self) -> int:
+        """The most before a turn in training. A stock data-bin shows only that some stood there."""
+        recorded = CorpusFacts.of(Path(utils.split_paths(self.cfg.data)[0]))
+        if recorded.source_lang is not None:
+            return recorded.context_turns
+        return self.limit * bool(turn_marks(self.source_dictionary.symbols))
 
     @cached_property
     def codec(self) -> TextCodec:

@@ -42,12 +42,16 @@ def with_stand_ins(text: str) -> str:
     return text
 
 
-def join_pieces(pieces: str) -> str:
-    """From SentencePiece's pieces in a row to text. A model may put a bare ▁ before a word."""
-    text = single_spaced(pieces.replace(WORD_START, " "))
+def _with_spaces(pieces: str) -> str:
+    text = pieces.replace(WORD_START, " ")
     for character, stand_in in STAND_INS.items():
         text = text.replace(stand_in, character)
-    return composed(text)
+    return text
+
+
+def join_pieces(pieces: str) -> str:
+    """From SentencePiece's pieces in a row to text. A model may put a bare ▁ before a word."""
+    return composed(single_spaced(_with_spaces(pieces)))
 
 
 def is_special(index: int, symbol: str) -> bool:
@@ -155,6 +159,13 @@ class TextCodec:
             )
             pieces += [UNKNOWN_SYMBOL if piece in SPECIAL_SYMBOLS else piece for piece in found]
         return pieces
+
+    def spaced(self, piece: str) -> str:
+        """A piece's text, with the space that `decode` puts before or after it."""
+        if self.sentencepiece:
+            return f" {UNKNOWN_WORD}" if piece == UNKNOWN_SYMBOL else _with_spaces(piece)
+        word = UNKNOWN_WORD if piece == UNKNOWN_SYMBOL else piece
+        return f"{word} ".removesuffix(f"{BPE_JOINT} ")
 
     def decode(self, pieces: list[str]) -> str:
         if self.sentencepiece:

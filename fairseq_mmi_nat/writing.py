@@ -1,10 +1,13 @@
 """What scripts differ in: how words are told apart, and which text is in which."""
 
+import reprlib
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import regex
+
+from fairseq_mmi_nat.errors import UserError
 
 UNSPACED = (
     r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Bopomofo}\u30fc\uff70\uff9e\uff9f"
@@ -30,6 +33,21 @@ _GAP = regex.compile(rf"(?<={UNSPACED})( ?)(?={UNSPACED})\P{{M}}")
 _PLAIN_SPACES = regex.compile(r"[\t-\r\x1c-\x20\x85\u2028\u2029]+")
 _WIDE_PUNCTUATION = r"[\u3001-\u303f\uff01-\uff0f\uff1a-\uff20\uff5b-\uff65]"
 _TIGHT = regex.compile(rf"{_WIDE_PUNCTUATION}.|.{_WIDE_PUNCTUATION}|{UNSPACED}{{2}}")
+
+
+def checked_text(text: object, where: str = "") -> str:
+    """What a Python caller gave for a text."""
+    if not isinstance(text, str):
+        raise UserError(
+            f"{where}{reprlib.repr(text)} is not a string: give text, or a list of texts"
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise UserError(
+            f"{where}{reprlib.repr(text)} holds half a character: decode it again"
+        ) from error
+    return text
 
 
 def join_text(parts: Iterable[str]) -> str:

@@ -1,32 +1,38 @@
 """`mmi-nat decode`."""
 
-import json
-import sys
+import re
 from argparse import ArgumentParser, Namespace
-from contextlib import nullcontext
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.cli.arguments import add_model, add_shards, add_system, positive
-from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import feed_blocks, open_bytes
+from fairseq_mmi_nat.cli import streams
+from fairseq_mmi_nat.cli.arguments import add_model, add_shards, add_system
+from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
+from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.flags import check_shard
 from fairseq_mmi_nat.opening import locate, open_model
-from fairseq_mmi_nat.progress import progress
+from fairseq_mmi_nat.requests import Request, as_request
 
 TAKES_FAIRSEQ_FLAGS = True
-BATCHES_READ_AHEAD = 16
+_JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+_JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add_model(parser)
     add_system(parser)
     add_shards(parser)
+    streams.add_input(parser)
     add = parser.add_argument
-    add("--batch-size", type=positive, default=32, help="the most lines that a run decodes at once")
-    add("--input", type=Path, help="read this file, gzipped or not (default: standard input)")
-    add("--encoding", default="utf-8", help="encoding of the input; the output is UTF-8")
+    add(
+        "--jsonl",
+        action="store_true",
+        help="each input line is JSON: a list of turns or of role/content messages, or a record "
+        "with one as 'messages' (default: on if --input ends in .jsonl)",
+    )
     add("--json", action="store_true", help="one JSON line per input: the N-best, with score parts")
     add(
         "--print-flags",
@@ -47,29 +53,62 @@ def run(args: Namespace) -> None:
         flags = [*args.flags, *(shard if args.num_shards > 1 else ())]
         print(*generation_arguments(located, args.system, flags), sep="\n")
         return
-    flags = [f"--batch-size={args.batch_size}", *args.flags]
+    read, flags = _reader(args)
+    flags = [f"--batch-size={args.batch_size}", *flags]
     model: Any = open_model(located, args.system, flags, args.threads)
-    options, done = model.options(), 0
+    options, faults = model.options(), streams.Faults(streams.input_name(args))
 
-    def answer(block: list[str]) -> None:
-        nonlocal done
-        rows, own = [], slice((args.shard_id - done) % args.num_shards, None, args.num_shards)
-        lines = [""] * len(block)  # other shards' lines stay as blanks, so that numbers hold
-        lines[own] = block[own]
-        for group in model.replies(lines, done + 1)[own]:
-            if args.json or options.print_score_parts:
-                rows.append(json.dumps([asdict(reply) for reply in group], ensure_ascii=False))
-            else:
-                rows.append("\t".join(reply.text for reply in group))
-        sys.stdout.buffer.write("".join(f"{row}\n" for row in rows).encode())
-        sys.stdout.buffer.flush()
-        done += len(block)
-        if len(block) > 1:  # single lines are a conversation, which a bar would interrupt
-            bar.update(done - bar.n)
+    def answer(block: list[str], first: int) -> None:
+        own = slice((args.shard_id + 1 - first) % args.num_shards, None, args.num_shards)
+        # Other shards' lines stay as blanks, so that numbers hold.
+        requests, unread = [Request("")] * len(block), set()
+        for place in range(len(block))[own]:
+            try:
+                requests[place] = read(block[place])
+            except UserError as error:
+                faults.add(first + place, error)
+                unread.add(place)
+        if args.json or options.print_score_parts:
+            rows = [
+                streams.as_json([] if place in unread else list(map(asdict, group)))
+                for place, group in enumerate(model.replies(requests, first))
+            ]
+        else:
+            rows = list(map("\t".join, model.texts(requests, first)))
+        streams.write_rows(rows[own])
 
-    most = 1 if args.batch_size == 1 else args.batch_size * BATCHES_READ_AHEAD
-    opened = open_bytes(args.input) if args.input else nullcontext(sys.stdin.buffer)
-    with opened as stream, progress(None, "decoding", "lines") as bar:
-        feed_blocks(stream, str(args.input or "standard input"), args.encoding, most, answer)
+    done = streams.feed(args, "decoding", answer)
+    faults.check()
     if options.source_orders:
         model.task.orders(options.source_orders, done)
+
+
+def _reader(args: Namespace) -> tuple[Callable[[str], Request], list[str]]:
+    """What reads a line, and the flags without fairseq's --constraints, which tell of that."""
+    parser = ArgumentParser("mmi-nat decode", add_help=False, allow_abbrev=False)
+    parser.add_argument(
+        "--constraints", nargs="?", const="ordered", choices=("ordered", "unordered")
+    )
+    given, flags = parser.parse_known_args(args.flags)
+    is_json = args.jsonl or _JSON_NAME.search(str(args.input))
+    if is_json and given.constraints:
+        raise UserError('--constraints reads tabs: in JSON lines, give a record "require_words"')
+    if given.constraints:
+        return partial(_with_constraints, given.constraints == "ordered"), flags
+    return _from_json if is_json else _from_text, flags
+
+
+def _from_text(line: str) -> Request:
+    if _JSON_START.match(line):
+        warn_once("a line looks like JSON, and is read as text: for conversations give --jsonl")
+    return Request(line)
+
+
+def _from_json(line: str) -> Request:
+    return as_request(streams.from_json(line) if line.strip() else "")
+
+
+def _with_constraints(ordered: bool, line: str) -> Request:
+    source, *phrases = line.split("\t")
+    words = [IN_ORDER.join(phrases)] if ordered else phrases
+    return as_request({"source": source, "require_words": words if phrases else None})

@@ -32,6 +32,7 @@ COMMANDS = {
     "tune": "tune each system's weights on the valid set",
     "pack": "write a system as one small file that answers without torch",
     "decode": "text in, text out, in order",
+    "rerank": "rank candidates from anywhere, with the parts of their scores",
     "chat": "talk to a model",
     "evaluate": "measure text files against references",
     "report": "decode the test set with each system, and report on a run or on several seeds",
@@ -42,6 +43,7 @@ COMMANDS = {
 }
 STEPS = ("prepare", "lm", "counts", "distill", "average", "tune", "report")  # they write the run
 WITH_VALUES = {flag_name(field.name) for field in fields(DecodingOptions) if field.type is not bool}
+WITH_VALUES.add("--seed")
 
 
 class HelpFormatter(argparse.HelpFormatter):

@@ -1,28 +1,32 @@
 """Candidates from fairseq's beam search, guided by a critic or by per-token backward gains."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
-from fairseq.search import DiverseBeamSearch
+from fairseq.search import DiverseBeamSearch, Sampling
 from torch import Tensor
 
+from fairseq_mmi_nat.decoding.beam_rules import (
+    GIVEN_UP,
+    BeamRules,
+    Expansions,
+    giving_up,
+    sampling_what_is_left,
+)
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
+from fairseq_mmi_nat.decoding.controls import FREE
+from fairseq_mmi_nat.decoding.course import Course, memo_key, shared_control
 from fairseq_mmi_nat.decoding.lengths import length_limit, shortest_within
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.proposer import Proposer
 from fairseq_mmi_nat.decoding.stages import Stage, search_options
-from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models import teacher_forcing
 from fairseq_mmi_nat.models.critic import Critic
 from fairseq_mmi_nat.tensors import EOS, Sentences, mean_if_all
-
-Expansions = tuple[Tensor, Tensor, Tensor]  # carried scores, tokens, parents: each [B, count]
-# How fairseq fails, in its search and in sampling, once no hypothesis of a sentence can go on.
-DEAD_BEAM = re.compile(r"^\d+ < \d+$|multinomial|probability tensor")
 
 
 class Lookahead:
@@ -76,9 +80,13 @@ class Guidance:
     bonus: Tensor | None = None  # [B, V] weighted backward gain of each token
     lookahead: Lookahead | None = None
     forced: int = 0  # steps whose tokens are given, and so may be any
+    rules: BeamRules | None = None
+    penalties: Tensor | None = None  # [B, V]
 
     def around(self, plain_step: Callable[..., Expansions]) -> Callable[..., Expansions]:
         """A step of fairseq's search, with the guidance applied."""
+        choose = plain_step if self.lookahead is None else self.lookahead.step
+        choose = giving_up(choose if self.rules is None else self.rules.around(choose))
 
         def step(
             step: int, log_probs: Tensor, scores: Tensor, prefixes: Tensor, rows: Tensor
@@ -91,7 +99,8 @@ class Guidance:
                 log_probs = log_probs + bonus
                 # A gain is paid once; a token's later copies keep only a loss.
                 log_probs.scatter_(2, seen, log_probs.gather(2, seen) - paid)
-            choose = plain_step if self.lookahead is None else self.lookahead.step
+            if self.penalties is not None:
+                log_probs = log_probs - self.penalties[rows, None]
             return choose(step, log_probs, scores, prefixes, rows)
 
         return step
@@ -122,6 +131,9 @@ def beam_candidates(
         # With one candidate for each place in the beam, a finished reply would have to go on.
         generator.search.candidate_multiple, pure_scores = 2, False
         generator.search.step = without_twins(generator.search.step)
+    if isinstance(generator.search, Sampling):
+        ruled = guidance.rules is not None or guidance.penalties is not None
+        generator.search.step = sampling_what_is_left(generator.search.step, ruled)
     generator.search.step = guidance.around(generator.search.step)
     ended = source.with_eos()
     sample = {"net_input": {"src_tokens": ended.tokens, "src_lengths": ended.lengths}}
@@ -132,15 +144,19 @@ def beam_candidates(
                 ar_forward=found["positional_scores"].cpu().numpy() if pure_scores else None,
             )
             for found in hypotheses
+            if found["positional_scores"][-1] > GIVEN_UP / 2
         ]
         for hypotheses in generator.generate(None, sample, **given)
     ]
 
 
 class BeamProposer(Proposer):
-    def stages(self, options: DecodingOptions, given: dict[str, Any]) -> list[Stage]:
+    def stages(
+        self, options: DecodingOptions, given: dict[str, Any], courses: Sequence[Course] = ()
+    ) -> list[Stage]:
         search = self._by_length if options.match_source_len else self._search
-        return [Stage(lambda source: search(source, options, given), search_options(options))]
+        key = memo_key(courses, search_options(options))
+        return [Stage(lambda source: search(source, options, given, courses), key)]
 
     def score(
         self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
@@ -148,7 +164,13 @@ class BeamProposer(Proposer):
         """The reranker, which is the same model, gives them their scores."""
         return [Candidate(tuple(reply)) for reply in replies]
 
-    def _search(self, source: Sentences, options: DecodingOptions, given: dict[str, Any]) -> NBest:
+    def _search(
+        self,
+        source: Sentences,
+        options: DecodingOptions,
+        given: dict[str, Any],
+        courses: Sequence[Course],
+    ) -> NBest:
         ensemble, bonus, lookahead = self.ensemble, None, None
         if options.token_mmi_weight:
             models = self.resources.backward_models(options)
@@ -169,27 +191,29 @@ class BeamProposer(Proposer):
         free = options.min_len < 1 and not options.match_source_len
         generator.min_len = 0 if free else shortest_within(options, limit)
         forced = 0 if (prefix := given.get("prefix_tokens")) is None else prefix.size(1)
-        guidance = Guidance(banned, bonus, lookahead, forced)
-        pure = bonus is None and options.diversity_rate <= 0
-        try:
-            return beam_candidates(generator, source, guidance, pure, **given)
-        except (AssertionError, RuntimeError) as error:
-            if not DEAD_BEAM.search(str(error)):
-                raise
-            raise UserError(
-                "no reply to a line meets all that is asked: loosen the lengths, "
-                "--no-repeat-ngram-size or --temperature, and give --constraints only words that "
-                "the target's dictionary has"
-            ) from error
+        control, rules, penalties = shared_control(courses), None, None
+        if control is not FREE:
+            rules = BeamRules(control, limit, options.sampling or generator.beam_size == 1)
+            forced = max(forced, len(control.rules.forced))
+        if costs := [course.penalties for course in courses if course.penalties is not None]:
+            penalties = torch.from_numpy(np.stack(costs)).float().to(banned.device)
+        guidance = Guidance(banned, bonus, lookahead, forced, rules, penalties)
+        pure = bonus is None and penalties is None and options.diversity_rate <= 0
+        return beam_candidates(generator, source, guidance, pure, **given)
 
     def _by_length(
-        self, source: Sentences, options: DecodingOptions, given: dict[str, Any]
+        self,
+        source: Sentences,
+        options: DecodingOptions,
+        given: dict[str, Any],
+        courses: Sequence[Course],
     ) -> NBest:
         """fairseq has one limit for a batch, so sources of each length are searched apart."""
         found: dict[int, list[Candidate]] = {}
         for length in source.lengths.unique():
             rows = source.lengths.eq(length).nonzero()[:, 0]
             own = {name: x[rows] if torch.is_tensor(x) else x for name, x in given.items()}
-            groups = self._search(source.select(rows), options, own)
+            picked = [courses[row] for row in rows.tolist() if courses]
+            groups = self._search(source.select(rows), options, own, picked)
             found.update(zip(rows.tolist(), groups, strict=True))
         return [found[row] for row in range(len(source))]

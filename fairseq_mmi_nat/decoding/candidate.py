@@ -33,6 +33,8 @@ class Candidate:
     nat: NatScores | None = None
     ar_forward: np.ndarray | None = None  # [T + 1], with </s>
     ar_backward: np.ndarray | None = None  # [S + 1]
+    specificity: float | None = None
+    withheld: str = ""  # why this empty one stands in for a reply
 
     def parts(self) -> dict[str, float]:
         """Each term of the score before weighting, where it was computed."""

@@ -7,15 +7,21 @@ from typing import Any
 
 import torch
 
+from fairseq_mmi_nat.decoding.answers import answer
+from fairseq_mmi_nat.decoding.backward_terms import specificity_by_sentence, specificity_by_tokens
 from fairseq_mmi_nat.decoding.beam import BeamProposer
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.chain_pass import NatModels
 from fairseq_mmi_nat.decoding.chain_proposer import ChainProposer, chain_models
+from fairseq_mmi_nat.decoding.controls import Control
+from fairseq_mmi_nat.decoding.course import Course
 from fairseq_mmi_nat.decoding.graph_proposer import GraphProposer
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.proposer import Proposer, Resources, is_special
 from fairseq_mmi_nat.decoding.rerank import Rescorer, rerank
 from fairseq_mmi_nat.decoding.stages import RANKING_ONLY, Memo, Stage, remember, run_stages
+from fairseq_mmi_nat.decoding.varied import varied
+from fairseq_mmi_nat.models.counted import CountedModel
 from fairseq_mmi_nat.tensors import Sentences, default_budget
 
 __all__ = ["PROPOSERS", "RANKING_ONLY", "Decoder", "Memo", "is_special", "remember"]
@@ -34,34 +40,88 @@ class Decoder(Resources):
 
     @torch.no_grad()
     def decode(
-        self, source: Sentences, options: DecodingOptions, memo: Memo | None = None, **given: Any
+        self,
+        source: Sentences,
+        options: DecodingOptions,
+        memo: Memo | None = None,
+        *,
+        control: Control | None = None,
+        specific: bool = False,
+        **given: Any,
     ) -> NBest:
-        """The `nbest` best of each source. `given` goes to fairseq's beam search."""
+        """The `nbest` best of each source. `given` goes to fairseq's beam search.
+
+        `control` replaces that of the options, and `specific` asks for the specificity.
+        """
         options, source = self._settle(options, source), self._fit(source)
-        found = run_stages(self.proposer.stages(options, given), source, memo)
-        if self.ensemble.ar.forward:
-            found = self._rerank(source, found, options, memo)
+        control = control or self.controller.control(options)
+        found: NBest = [[] for _ in range(len(source))]
+        if not control.problem:
+            found = [
+                x[: options.nbest] for x in self._search(source, options, control, memo, given)
+            ]
+        if specific or options.min_specificity is not None:
+            found = self._with_specificity(source, found, options)
         return [
-            [Candidate(())] if blank else group[: options.nbest]
+            [Candidate(())] if blank else answer(group, control, options)
             for blank, group in zip(source.blank.tolist(), found, strict=True)
         ]
 
     @torch.no_grad()
     def rescore(
-        self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
+        self,
+        source: Sentences,
+        replies: Sequence[Sequence[int]],
+        options: DecodingOptions,
+        specific: bool = False,
     ) -> list[Candidate]:
         """Score one given reply per source: by Eq. 3 with an AR model, otherwise by Eq. 7."""
         options, source = self._settle(options, source), self._fit(source)
         replies = [tuple(reply[: self.ensemble.longest]) for reply in replies]
-        if not self.ensemble.ar.forward:
-            return self.proposer.score(source, replies, options)
-        found = [Candidate(tuple(reply)) for reply in replies]
-        if options.proposal_weight:
-            found = self.proposer.score(source, replies, options)
-        return [group[0] for group in self._rerank(source, [[c] for c in found], options)]
+        found = [[Candidate(tuple(reply))] for reply in replies]
+        if options.proposal_weight or not self.ensemble.ar.forward:
+            found = [[scored] for scored in self.proposer.score(source, replies, options)]
+        if self.ensemble.ar.forward:
+            found = self._rerank(source, found, options)
+        if specific:
+            found = self._with_specificity(source, found, options)
+        return [group[0] for group in found]
 
     def nat_models(self, options: DecodingOptions, source: Sentences) -> NatModels:
         return chain_models(self, options, source)
+
+    def _search(
+        self,
+        source: Sentences,
+        options: DecodingOptions,
+        control: Control,
+        memo: Memo | None,
+        given: dict[str, Any],
+    ) -> NBest:
+        draws = options.sampling and self.ensemble.kind != "beam"  # fairseq draws its own
+        seeds = torch.randint(2**62, [len(source)]).tolist() if draws else [None] * len(source)
+        courses = [Course.of(control, options, seed) for seed in seeds]
+        memo = {} if options.varied and memo is None else memo
+
+        def search(options: DecodingOptions, courses: Sequence[Course]) -> NBest:
+            found = run_stages(self.proposer.stages(options, given, courses), source, memo)
+            return self._rerank(source, found, options, memo) if self.ensemble.ar.forward else found
+
+        if options.varied:
+            return varied(search, options, courses, self.text, len(self.symbols))
+        return search(options, courses)
+
+    def _with_specificity(self, source: Sentences, found: NBest, options: DecodingOptions) -> NBest:
+        """By the system's own backward model of tokens, the counted table, or the AR one."""
+        table = options.counts_path or self.ensemble.counts_path
+        models = self.ensemble.trained_backward_models(options.backward_model)
+        if models := models or ([CountedModel(self.table(str(table)))] if table else []):
+            return specificity_by_tokens(models, source, found, options.budget)
+        if self.ensemble.ar.backward:
+            return specificity_by_sentence(
+                Rescorer(self.ensemble.ar, source, options.budget), found
+            )
+        return found
 
     def _settle(self, options: DecodingOptions, source: Sentences) -> DecodingOptions:
         megabytes = options.memory_budget or default_budget(source.tokens.device) // 2**20

@@ -7,12 +7,12 @@ where forward and lm include </s>, gain is summed over the tokens, and v is `len
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NotFiniteError
+from fairseq_mmi_nat.decoding.course import PLAIN, Course
 from fairseq_mmi_nat.decoding.lengths import length_limit as length_limit  # its released place
 from fairseq_mmi_nat.decoding.lengths import shortest_within
 from fairseq_mmi_nat.decoding.options import DecodingOptions
@@ -28,6 +28,7 @@ class Hypotheses(NamedTuple):
     tokens: np.ndarray  # [C] what its choices stand for
     length_log_probs: np.ndarray
     with_lm: bool
+    course: Course = PLAIN
 
 
 class Texts(NamedTuple):
@@ -71,26 +72,32 @@ def gain_weight(options: DecodingOptions) -> float:
     return options.eq7_lambda / max(1 - options.eq7_lambda, 1e-6)
 
 
-def search_graph(
-    lattice: GraphLattice, options: DecodingOptions, lm: NgramModel | None, limit: int
-) -> Hypotheses:
-    """`limit` is the most tokens that a text may have."""
-    probs = graph.length_probs(lattice)
-    limit = min(limit, int(np.flatnonzero(probs >= graph.TINY).max(initial=1)))
-    shortest = shortest_within(options, limit)
-    longest = min(limit, graph.longest_likely(probs, shortest))
-    search = GraphSearch(
-        beam=max(options.search_beam, options.nbest),
+def graph_search(options: DecodingOptions, lm: NgramModel | None, count: int) -> GraphSearch:
+    return GraphSearch(
+        beam=max(options.search_beam, count),
         forward_weight=1 - options.eq7_lambda,
         lm_weight=lm_weight(options, lm),
         gain_weight=options.eq7_lambda,
         once=options.pays_once,
         block=options.blocks_repeats,
     )
-    tree = search.run(lattice, lm, shortest, longest)
-    if not np.isfinite(tree["total"]).any():  # too few tokens to get this far without a repeat
-        tree = replace(search, block=False).run(lattice, lm, shortest, longest)
-    return Hypotheses(tree, lattice.tokens, np.log(probs.clip(graph.TINY)), lm is not None)
+
+
+def search_graph(
+    lattice: GraphLattice,
+    options: DecodingOptions,
+    lm: NgramModel | None,
+    limit: int,
+    course: Course = PLAIN,
+) -> Hypotheses:
+    """`limit` is the most tokens that a text may have."""
+    probs = graph.length_probs(lattice)
+    limit = min(limit, int(np.flatnonzero(probs >= graph.TINY).max(initial=1)))
+    shortest = shortest_within(options, limit)
+    longest = min(limit, graph.longest_likely(probs, max(shortest, course.control.least)))
+    search = graph_search(options, lm, options.nbest)
+    tree = course.run(search, lattice, lm, (shortest, longest), options.nbest)
+    return Hypotheses(tree, lattice.tokens, np.log(probs.clip(graph.TINY)), lm is not None, course)
 
 
 def finalists(
@@ -111,9 +118,8 @@ def finalists(
             break
     nodes = np.array([*kept.values()][:wanted], np.int64)
     tokens, lengths, forward, lm = graph.read_texts(tree, found.tokens, nodes)
-    return Texts(
-        tokens, lengths, forward, lm if found.with_lm else None, priors[nodes], tree["total"][nodes]
-    )
+    totals = tree["total"][nodes] + (1 - options.eq7_lambda) * found.course.penalty(tokens)
+    return Texts(tokens, lengths, forward, lm if found.with_lm else None, priors[nodes], totals)
 
 
 def given_texts(

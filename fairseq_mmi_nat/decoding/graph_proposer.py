@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,10 @@ import torch
 from torch import Tensor
 
 from fairseq_mmi_nat.decoding import graph_paths
+from fairseq_mmi_nat.decoding.backward_terms import token_terms
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
+from fairseq_mmi_nat.decoding.controls import Control
+from fairseq_mmi_nat.decoding.course import PLAIN, Course, memo_key, shared_control
 from fairseq_mmi_nat.decoding.graph_paths import Hypotheses, Texts
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.proposer import Proposer
@@ -18,11 +22,8 @@ from fairseq_mmi_nat.models.dag_forward import DagForward, Vertices
 from fairseq_mmi_nat.search.graph import GraphLattice, mixture
 from fairseq_mmi_nat.tensors import (
     EOS,
-    PLACEHOLDER,
     Sentences,
-    Slots,
     chunks,
-    mean,
     mean_if_all,
     top_k,
 )
@@ -58,29 +59,42 @@ class Emitter(NamedTuple):
 
 
 class GraphProposer(Proposer):
-    def stages(self, options: DecodingOptions, given: dict[str, Any]) -> list[Stage]:
-        o = options
+    def stages(
+        self, options: DecodingOptions, given: dict[str, Any], courses: Sequence[Course] = ()
+    ) -> list[Stage]:
+        o, control = options, shared_control(courses)
+
+        def search(parts: Iterable[tuple[Sentences, list[GraphLattice]]]) -> Iterator[Any]:
+            each = chain(courses, repeat(PLAIN))
+            return ((x, self._search(x, own, o, each)) for x, own in parts)
+
         return [
             Stage(lambda source: self._passes(source, o.budget), "networks"),
             Stage(
-                lambda passes: ((part.source, self._lattices(part, o)) for part in passes),
-                (o.top_tokens, o.eq7_lambda, o.backward_choice),
+                lambda passes: ((x.source, self._lattices(x, o, control)) for x in passes),
+                (control, control.width(o), o.eq7_lambda, o.backward_choice),
             ),
-            Stage(
-                lambda parts: ((x, self._search(x, own, o)) for x, own in parts), search_options(o)
-            ),
+            Stage(search, memo_key(courses, search_options(o))),
             Stage(lambda parts: [group for x, own in parts for group in self._rank(x, own, o)]),
         ]
 
     def score(
         self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
     ) -> list[Candidate]:
-        lm, found = self.resources.language_model(options), []
-        graphs = (row for part in self._passes(source, options.budget) for row in self._rows(part))
-        for emitters, reply in zip(graphs, replies, strict=True):
-            tokens = np.unique(np.array(reply, np.int64))
-            lattice = mixture([e.lattice(tokens, np.zeros(len(tokens))) for e in emitters])
-            found.append(graph_paths.given_texts(lattice, reply, options, lm))
+        lm, texts = self.resources.language_model(options), {}
+        # Rival replies share their source, and so its pass.
+        rows_of: dict[tuple[int, ...], list[int]] = {}
+        for row, ids in enumerate(source.to_lists()):
+            rows_of.setdefault(tuple(ids), []).append(row)
+        firsts = torch.tensor([rows[0] for rows in rows_of.values()], device=source.tokens.device)
+        passes = self._passes(source.select(firsts), options.budget)
+        graphs = (emitters for part in passes for emitters in self._rows(part))
+        for emitters, rows in zip(graphs, rows_of.values(), strict=True):
+            for row in rows:
+                tokens = np.unique(np.array(replies[row], np.int64))
+                lattice = mixture([e.lattice(tokens, np.zeros(len(tokens))) for e in emitters])
+                texts[row] = graph_paths.given_texts(lattice, replies[row], options, lm)
+        found = [texts[row] for row in range(len(source))]
         return [group[0] for group in self._with_backward(source, found, options)]
 
     @property
@@ -104,7 +118,9 @@ class GraphProposer(Proposer):
                 for model, graph, g in zip(self._models, part.graphs, own, strict=True)
             ]
 
-    def _lattices(self, part: Pass, options: DecodingOptions) -> list[GraphLattice]:
+    def _lattices(
+        self, part: Pass, options: DecodingOptions, control: Control
+    ) -> list[GraphLattice]:
         """The candidates are the union of each vertex's best tokens, gains included."""
         size, device = len(self.resources.symbols), part.source.tokens.device
         gains = None
@@ -117,19 +133,23 @@ class GraphProposer(Proposer):
         biases.index_fill_(1, self.resources.banned.to(device), -math.inf)
         lattices = []
         for emitters, bias, gain in zip(self._rows(part), biases, gains.cpu().numpy(), strict=True):
-            best = [e.best_tokens(bias, options.top_tokens or size) for e in emitters]
-            tokens = np.unique(torch.cat(best).cpu().numpy())
+            best = [e.best_tokens(bias, control.width(options) or size) for e in emitters]
+            tokens = np.union1d(torch.cat(best).cpu().numpy(), control.needed)
             own = gain[tokens].astype(np.float64)
             lattices.append(mixture([emitter.lattice(tokens, own) for emitter in emitters]))
         return lattices
 
     def _search(
-        self, source: Sentences, lattices: Iterable[GraphLattice], options: DecodingOptions
+        self,
+        source: Sentences,
+        lattices: Iterable[GraphLattice],
+        options: DecodingOptions,
+        courses: Iterator[Course],
     ) -> list[Hypotheses]:
         lm, found = self.resources.language_model(options), []
         for lattice, length in zip(lattices, source.lengths.tolist(), strict=True):
             limit = graph_paths.length_limit(options, length, self.ensemble.longest)
-            found.append(graph_paths.search_graph(lattice, options, lm, limit))
+            found.append(graph_paths.search_graph(lattice, options, lm, limit, next(courses)))
         return found
 
     def _rank(self, source: Sentences, found: list[Hypotheses], options: DecodingOptions) -> NBest:
@@ -140,20 +160,11 @@ class GraphProposer(Proposer):
         self, source: Sentences, found: list[Texts], options: DecodingOptions
     ) -> NBest:
         """Score every text's tokens where they stand, and sort again."""
-        counts = [int(texts.lengths.sum()) for texts in found]
-        if not options.eq7_lambda or not any(counts):
+        if not options.eq7_lambda or not any(texts.lengths.any() for texts in found):
             return [graph_paths.ranked(texts, options) for texts in found]
-        placed = np.concatenate([texts.placed() for texts in found], 1)
-        rows = np.arange(len(found)).repeat(counts)
-        columns = torch.from_numpy(np.vstack([rows, placed])).to(source.tokens.device)
-        slots, tokens = Slots(columns[0], *columns[2:]), columns[1, :, None]
-        models = self.resources.backward_models(options)
-
-        def score(tokens: Tensor) -> Tensor:
-            return mean([m.score(source, slots, tokens, options.budget) for m in models])[:, 0]
-
-        backward, neutral = score(tokens), mean_if_all([m.neutral_score(source) for m in models])
-        silent = score(tokens * 0 + PLACEHOLDER) if neutral is None else neutral[slots.sentence]
-        values = torch.stack([backward, backward - silent]).cpu().double().numpy()
-        pieces = zip(found, np.split(values, np.cumsum(counts)[:-1], 1), strict=True)
-        return [graph_paths.ranked(texts, options, own[0], own[1]) for texts, own in pieces]
+        models, placed = (
+            self.resources.backward_models(options),
+            [np.stack(x.placed()) for x in found],
+        )
+        terms = zip(found, token_terms(models, source, placed, options.budget), strict=True)
+        return [graph_paths.ranked(texts, options, own[0], own[1]) for texts, own in terms]

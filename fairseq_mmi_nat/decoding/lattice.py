@@ -9,6 +9,7 @@ from torch import Tensor
 
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
 from fairseq_mmi_nat.decoding.chain_pass import ChainPass, NatModels
+from fairseq_mmi_nat.decoding.controls import FREE
 from fairseq_mmi_nat.decoding.paths import ChainLattice
 from fairseq_mmi_nat.tensors import PAD, Sentences, Slots, joined, mean, mean_if_all, top_k
 
@@ -20,6 +21,9 @@ SHORTLIST_SHARE = 1 / 16  # of the vocabulary; a longer shortlist costs more tha
 
 class LatticeBuilder(ChainPass):
     """Applies the backward models to a pass, for any λ."""
+
+    needed = FREE.needed
+    """Tokens that every slot offers, after its best."""
 
     @property
     def threads(self) -> int:
@@ -45,18 +49,23 @@ class LatticeBuilder(ChainPass):
         slots = self.slots(wanted)
         states = self.first_states if revealed is None else self.states(revealed, wanted)
         exact = mmi_lambda > 0 and self.upper_bound is not None
-        tokens = slots.sentence.new_empty(len(slots), width)
+        tokens = slots.sentence.new_empty(len(slots), width + len(self.needed))
         forward, backward = torch.empty(2, *tokens.shape, device=tokens.device)
+        needed = torch.from_numpy(self.needed).to(tokens.device)
+        tokens[:, width:] = needed
         for part in self.slot_chunks(len(slots)):
             scores = self.log_probs(states, part)
+            forward[part, width:], top = scores[:, needed], (part, slice(width))
             if exact:
                 best = self._best_by_mmi(scores, slots.select(part), mmi_lambda, width)
-                forward[part], tokens[part], backward[part] = best
+                forward[top], tokens[top], backward[top] = best
             else:
                 scores.index_fill_(1, self.models.banned, -math.inf)
-                forward[part], tokens[part] = top_k(scores, width)
+                forward[top], tokens[top] = top_k(scores, width)
         if mmi_lambda and not exact:
             backward = self._backward(slots, tokens)
+        elif mmi_lambda and len(needed):
+            backward[:, width:] = self._backward(slots, tokens[:, width:].contiguous())
         return self._padded(wanted, slots, tokens, forward, backward if mmi_lambda else None)
 
     def _best_by_mmi(

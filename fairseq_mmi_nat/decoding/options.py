@@ -8,9 +8,11 @@ from typing import Any, Optional, get_args
 
 import numpy as np
 
+from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.flags import flag, flag_name
 from fairseq_mmi_nat.search_modes import BLOCKING, METHODS, PAYING_ONCE, REPEATS
+from fairseq_mmi_nat.writing import checked_text
 
 COUNTS = "counts"
 """The name of the counted table, which is a file of the run and no part of a checkpoint."""
@@ -18,6 +20,11 @@ MAX_HYPOTHESES = 1000
 CPU_MEMORY_BUDGET = 512  # megabytes
 PATH_FLAGS = ("ngram_lm", "backward_path", "lexical_path", "source_orders", "counts_path")
 LENGTH_LIMITS = ("min_len", "max_len_a", "max_len_b")
+PHRASE_FLAGS = ("ban_words", "require_words")
+WORDING_FLAGS = (*PHRASE_FLAGS, "prefix")
+"""They hold users' text, which is kept out of fairseq's config: that would interpret it."""
+SAMPLING_FLAGS = ("sampling", "temperature", "sampling_topk", "sampling_topp")
+APPLICATION_FLAGS = (*WORDING_FLAGS, "varied", "min_specificity")
 RANGES: dict[str, tuple[float, float]] = {
     "mmi_lambda": (0, 1),
     "rerank_lambda": (0, 1),
@@ -100,6 +107,18 @@ class GenerationFlags:
     )
     length_weight: float = flag(0.0, "graph: weight of log p(length | x), to compare lengths")
     proposal_weight: float = flag(0.0, "NPD: weight of the lattice search's own score in Eq. 3")
+    # `DecodingOptions` turns these two into tuples of phrases.
+    ban_words: Optional[str] = flag(
+        None, "file of words and phrases, one a line, that no reply holds"
+    )
+    require_words: Optional[str] = flag(
+        None, "words and phrases, with commas between them, that every reply holds"
+    )
+    prefix: Optional[str] = flag(None, "the text with which every reply begins")
+    varied: bool = flag(False, "make the --nbest replies say different things")
+    min_specificity: Optional[float] = flag(
+        None, "give no reply that tells less about its input, in nats for each token of that"
+    )
 
 
 @dataclass
@@ -114,6 +133,10 @@ class DecodingOptions(GenerationFlags):
     max_len_a: float = 0.0
     max_len_b: int = 200
     match_source_len: bool = False
+    sampling: bool = False
+    temperature: float = 1.0
+    sampling_topk: int = -1
+    sampling_topp: float = -1.0
 
     def __post_init__(self) -> None:
         for declared in fields(self):
@@ -157,6 +180,10 @@ def _checked(declared: Field[Any], value: Any) -> Any:
     name, allowed = flag_name(declared.name), declared.metadata.get("allowed")
     if value is None and (declared.default is None or kind is bool):
         return value
+    if declared.name in PHRASE_FLAGS:
+        return as_phrases(declared.name, value)
+    if declared.name == "prefix":
+        return checked_text(value, f"{name} ")
     if kind is str:
         if allowed and not (isinstance(value, str) and value in allowed):
             raise UserError(f"{name} {value}: give one of {', '.join(allowed)}")

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 
 from fairseq_mmi_nat.decoding.candidate import Candidate
+from fairseq_mmi_nat.decoding.controls import Controller
+from fairseq_mmi_nat.decoding.course import Course
 from fairseq_mmi_nat.decoding.ensemble import Ensemble
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.decoding.stages import Stage
@@ -15,7 +17,7 @@ from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.counted import CountedModel
 from fairseq_mmi_nat.search import CountTable, NgramModel
 from fairseq_mmi_nat.tensors import Sentences
-from fairseq_mmi_nat.text import is_special
+from fairseq_mmi_nat.text import TextCodec, is_special
 
 BeamSearch = Callable[[list[Any], DecodingOptions], Any]
 """Makes fairseq's generator for the given AR forward models."""
@@ -32,6 +34,7 @@ class Resources:
         beam_search: BeamSearch,
         spell: Spell = " ".join,
         target_size: int | None = None,
+        codec: TextCodec | None = None,
     ) -> None:
         """The symbols past `target_size` stand only in sources."""
         self.ensemble, self.beam_search, self.spell = ensemble, beam_search, spell
@@ -40,6 +43,7 @@ class Resources:
         self.banned = torch.tensor(
             [i for i, symbol in enumerate(symbols) if i >= size or is_special(i, symbol)]
         )
+        self.controller = Controller(self.symbols, codec or TextCodec(), target_size)
         self._language_models: dict[str, NgramModel] = {}
         self._tables: dict[str, CountTable] = {}
 
@@ -71,10 +75,13 @@ class Proposer(ABC):
         self.resources, self.ensemble = resources, resources.ensemble
 
     @abstractmethod
-    def stages(self, options: DecodingOptions, given: dict[str, Any]) -> list[Stage]:
+    def stages(
+        self, options: DecodingOptions, given: dict[str, Any], courses: Sequence[Course] = ()
+    ) -> list[Stage]:
         """From `Sentences` to an `NBest`: the final one, or what the reranker is to weigh.
 
-        `given` holds the keywords of fairseq's call to the generator.
+        `given` holds the keywords of fairseq's call to the generator. `courses`, if any, are one
+        for each source.
         """
 
     @abstractmethod

@@ -1,17 +1,23 @@
 """Mask-predict (Ghazvininejad et al. 2019), with Eq. 7 and the language model in every pass."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
+from fairseq_mmi_nat.decoding.course import Course
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.paths import ChainLattice, along, best_paths
+from fairseq_mmi_nat.decoding.paths import ChainLattice, along
+from fairseq_mmi_nat.decoding.steered_paths import steered_paths
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.arpa import PAD
 
 
 class Builder(Protocol):
+    needed: np.ndarray
+    """Tokens that every slot offers, after its best."""
+
     @property
     def threads(self) -> int: ...
 
@@ -48,17 +54,21 @@ def with_kept(
 
 
 def refine(
-    builder: Builder, lattice: ChainLattice, options: DecodingOptions, lm: NgramModel | None
+    builder: Builder,
+    lattice: ChainLattice,
+    options: DecodingOptions,
+    lm: NgramModel | None,
+    courses: Sequence[Course] = (),
 ) -> ChainLattice:
     """The lattice of the last pass. Each pass predicts again a shrinking, least sure part."""
     passes, lengths = options.refine_passes, lattice.lengths[:, None]
+    width = lattice.tokens.shape[2] - len(builder.needed)
     for done in range(1, passes):
-        choices = best_paths(lattice, options, lm, 1, builder.threads).choices
+        choices = steered_paths(lattice, options, lm, 1, builder.threads, courses).choices
         order = confidence(lattice, choices, options.eq7_lambda).argsort(1, kind="stable")
         masked = np.ceil(lengths * (passes - done) / passes)
         kept = (order.argsort(1) >= masked) & (np.arange(order.shape[1]) < lengths)
         revealed = np.where(kept, along(lattice.tokens, choices)[:, 0], PAD)
-        width = lattice.tokens.shape[2]
         fresh = builder.build(options.eq7_lambda, width, revealed)
         lattice = with_kept(fresh, lattice, choices, kept)
     return lattice

@@ -40,6 +40,7 @@ def settle(ensemble: "Ensemble", options: DecodingOptions) -> DecodingOptions:
         _check_lattice_search(ensemble, options)
     _check_reranking(ensemble, options)
     name, counts_path = _backward_model(ensemble, options)
+    check_choice(options, bool(name or ensemble.counts_path or ensemble.ar.backward))
     has_eq7 = name is not None and ensemble.kind != "beam"
     return replace(
         options,
@@ -65,6 +66,22 @@ def search_beam(kind: str, options: DecodingOptions) -> int:
 def check_echo_discount(options: DecodingOptions, counted: bool) -> None:
     if not counted and options.echo_discount:  # no refusal, since tuning may have stored it
         warn_once("--echo-discount acts only on --backward-model counts, and is left out")
+
+
+def check_choice(options: DecodingOptions, has_backward: bool) -> None:
+    """The flags that choose among replies."""
+    if options.min_specificity is not None and not has_backward:
+        raise UserError(
+            "--min-specificity needs a backward model: run `mmi-nat counts` on the run, "
+            "before you pack it"
+        )
+    if not options.temperature > 0:
+        raise UserError("--temperature must be above 0: for the likeliest tokens give --beam 1")
+    for name in ("sampling_topk", "sampling_topp"):
+        if getattr(options, name) > 0 and not options.sampling:
+            warn_once(f"{flag_name(name)} does nothing without --sampling")
+    if options.sampling and options.sampling_topp > 1:
+        warn_once("--sampling-topp is a share of 1, so this value keeps every token")
 
 
 def default_lambda(given: float | None, available: bool) -> float:
@@ -107,6 +124,8 @@ def _check_lattice_search(ensemble: "Ensemble", options: DecodingOptions) -> Non
 
 
 def check_lattice(kind: str, refines: bool, options: DecodingOptions) -> None:
+    if options.temperature != 1 and not options.sampling:
+        raise UserError("in a lattice --temperature acts only on --sampling: give both")
     if options.refine_passes > 1 and not refines:
         raise UserError(
             "--refine-passes needs a model that has seen target tokens: train it with "
@@ -134,6 +153,9 @@ def _check_reranking(ensemble: "Ensemble", options: DecodingOptions) -> None:
         raise UserError("--proposal-weight acts on reranking: add an AR checkpoint to --path")
     if options.source_orders and options.nbest > 1:
         raise UserError("--source-orders gives one output per line: drop --nbest")
+    if options.source_orders:
+        whole = dict.fromkeys(("prefix", "require_words", "min_specificity"), "drop one of them")
+        refuse_flags(options, whole, "--source-orders decodes clauses apart, and so")
 
 
 def _backward_model(

@@ -57,6 +57,12 @@ TABLE = {
     "no_seed_provided": Row(False),
     "no_beamable_mm": Row(False),
     "print_alignment": Row(None),
+    "prefix_size": Row(0),
+    "constraints": Row(None),
+    "sampling": Row(False),
+    "temperature": Row(1),
+    "sampling_topk": Row(-1),
+    "sampling_topp": Row(-1),
     "iter_decode_with_external_reranker": Row(False, beam=_NO_LATTICE),
     "iter_decode_with_beam": Row(
         1,
@@ -68,15 +74,9 @@ TABLE = {
     "no_repeat_ngram_size": _beam_only(0, "use --repeats block", True),
     "lm_path": _beam_only(None, "use --ngram-lm", True),
     "lm_weight": _beam_only(0, "use --ngram-weight"),
-    "prefix_size": _beam_only(0, refused=True),
-    "constraints": _beam_only(None, refused=True),
-    "sampling": _beam_only(False, refused=True),
-    "temperature": _beam_only(1, refused=True),
-    "sampling_topk": _beam_only(-1),
-    "sampling_topp": _beam_only(-1),
-    "diversity_rate": _beam_only(-1, "use --nbest, or --system ar-mmi-diverse", True),
-    "diverse_beam_groups": _beam_only(-1, "use --nbest, or --system ar-mmi", True),
-    "diverse_beam_strength": _beam_only(0.5, "use --nbest, or --system ar-mmi"),
+    "diversity_rate": _beam_only(-1, "use --varied, or --system ar-mmi-diverse", True),
+    "diverse_beam_groups": _beam_only(-1, "use --varied, or --system ar-mmi", True),
+    "diverse_beam_strength": _beam_only(0.5, "use --varied, or --system ar-mmi"),
     "retain_dropout_modules": _beam_only(None, "give --retain-dropout alone"),
     "retain_iter_history": _nowhere(False, "decode once for each --refine-passes", True),
     "iter_decode_eos_penalty": _nowhere(0, "use --length-reward"),
@@ -94,8 +94,10 @@ TABLE = {
 NOT_FOR_TEXT = {
     "score_reference": Unserved("use fairseq-generate, or rerank() in Python", True),
     "print_alignment": Unserved("use fairseq-generate or fairseq-interactive", True),
-    "prefix_size": Unserved("it reads the references, so use fairseq-generate"),
-    "constraints": Unserved("use fairseq-interactive, which reads them after tabs"),
+    "prefix_size": Unserved("it reads the references, so use --prefix or fairseq-generate"),
+    "constraints": Unserved(
+        "use --require-words, or give them after tabs to mmi-nat decode or fairseq-interactive"
+    ),
     "sacrebleu": Unserved("use `mmi-nat evaluate`"),
 }
 # A flag that does nothing without another.
@@ -106,10 +108,7 @@ NEEDS = {
     "retain_dropout_modules": "retain_dropout",
 }
 # What only fairseq's beam search reads, and `tune` stores beside the weights that it was used for.
-BEAM_FLAGS = (
-    *("no_repeat_ngram_size", "temperature", "sampling", "sampling_topk", "sampling_topp"),
-    *("diverse_beam_groups", "diverse_beam_strength"),
-)
+BEAM_FLAGS = ("no_repeat_ngram_size", "diverse_beam_groups", "diverse_beam_strength")
 # Ours by another name. Of two that are both given, the later wins.
 SYNONYMS = {
     "beam": "search_beam",
@@ -118,7 +117,7 @@ SYNONYMS = {
 }
 # For these it matters whether they were typed, even with the default, and in which order.
 WATCHED = (*SYNONYMS, *SYNONYMS.values(), "max_len_b")
-SEARCHES = ("sampling", "diverse_beam_groups", "diversity_rate", "constraints")
+SEARCHES = ("sampling", "diverse_beam_groups", "diversity_rate")
 
 
 def chosen(values: Mapping[str, Any], typed: Collection[str] = ()) -> dict[str, Any]:
@@ -154,8 +153,6 @@ def check(flags: Mapping[str, Any], kind: str, models: str = "these checkpoints"
         warn_once(
             "in a diverse search --lm-path only chooses candidates, and is not in their scores"
         )
-    if not flags.get("temperature", 1) > 0:
-        raise UserError("--temperature must be above 0: for the likeliest tokens give --beam 1")
     for name in ("sampling_topk", "sampling_topp"):
         if name in flags and "sampling" not in flags:
             raise UserError(f"{flag_name(name)} needs --sampling")

@@ -10,7 +10,13 @@ import numpy as np
 import torch
 
 from fairseq_mmi_nat.decoding import settle
-from fairseq_mmi_nat.decoding.options import COUNTS, PATH_FLAGS, DecodingOptions
+from fairseq_mmi_nat.decoding.options import (
+    APPLICATION_FLAGS,
+    COUNTS,
+    PATH_FLAGS,
+    SAMPLING_FLAGS,
+    DecodingOptions,
+)
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.hub import MmiHub
 from fairseq_mmi_nat.models.counted import CountedModel
@@ -85,8 +91,9 @@ def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
     # --beam has become --search-beam by now.
     options = replace(options, beam=settle.DEFAULTS.beam, ngram_lm=None, counts_path=None)
     stored = {name: value for name, value in vars(options).items() if name not in PATH_FLAGS}
-    if not options.match_source_len:  # a runtime from before that flag still opens the file
-        del stored["match_source_len"]
+    for name in ("match_source_len", *SAMPLING_FLAGS, *APPLICATION_FLAGS):
+        if stored[name] == getattr(settle.DEFAULTS, name):  # older runtimes still open the file
+            del stored[name]
     refines = any(pair.forward_model.trained_to_refine for pair in ensemble.nat)
     about = About(system, hub.kind, precision, ensemble.longest, refines, stored, run.facts, 0)
     pack_flags.settled(about, options)

@@ -1,22 +1,28 @@
 """A conversation with a model: its turns, the chosen system, and the commands that steer it."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.decoding.graph_paths import kept_candidates
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.opening import open_model
 from fairseq_mmi_nat.pipeline.run import Run
 from fairseq_mmi_nat.pipeline.systems import Flags, available_systems, default_system
-from fairseq_mmi_nat.replies import Reply
+from fairseq_mmi_nat.replies import NoReplies, Reply
 from fairseq_mmi_nat.tables import align
 
 RIVALS = 5
 HELP = """\
 /system [NAME]  list the run's systems, or switch to one
 /lambda [X]     show or set the weight of the backward model, from 0 to 1
+/ban [A, B]     keep these words out of the replies; alone, allow them again
+/require [A, B] put these words into the replies; alone, stop
+/prefix [TEXT]  begin the replies with this; alone, stop
+/pick N         go on from the Nth of the replies that --nbest showed
 /why            show why the last reply won
 /reset          forget the earlier turns
 /quit           leave, as Ctrl-C and Ctrl-D do
@@ -31,6 +37,8 @@ class Conversation:
         self.run, self.flags, self.threads = run, flags, threads
         self.turns: list[str] = []
         self.last: list[Reply] = []
+        self.shown: list[Reply] = []
+        self.wording: dict[str, Any] = {}
         if isinstance(run, Run):
             from fairseq_mmi_nat.pipeline.loading import import_plugins
 
@@ -54,6 +62,10 @@ class Conversation:
         actions = {
             "system": self.switch,
             "lambda": self.weigh,
+            "ban": partial(self.word, "ban_words"),
+            "require": partial(self.word, "require_words"),
+            "prefix": partial(self.word, "prefix"),
+            "pick": self.pick,
             "why": self.explain,
             "reset": self.reset,
         }
@@ -61,21 +73,41 @@ class Conversation:
         return action(value.strip()) if action else HELP
 
     def say(self, line: str) -> str:
-        self.turns.append(line.replace(TURN_SEPARATOR, "|"))
-        turns, join = self.turns[-1 - self.facts.context_turns :], f" {TURN_SEPARATOR} ".join
-        # A cut would take the newest words, so the oldest turns go first.
-        while len(turns) > 1 and len(self.hub.token_ids(join(turns))) >= self.hub.limit:
-            del turns[0]
-        # No more than the system weighs anyway, so that the winner is the one `decode` gives.
         options = self.hub.settle(self.hub.options())
+        asked = {"messages": [*self.turns, line], **self.wording}
+        self.last = self.hub.generate(asked, nbest=self._with_rivals(options), **self.weights)
+        self.shown = self.last[: options.nbest]
+        self.turns += [line, *(reply.text for reply in self.shown[:1])]
+        if isinstance(self.last, NoReplies):
+            return "(no reply)"
+        if options.nbest == 1:
+            return self.shown[0].text
+        return "\n".join(f"{number}. {reply.text}" for number, reply in enumerate(self.shown, 1))
+
+    def _with_rivals(self, options: DecodingOptions) -> int:
+        """More replies for /why, as long as the first stay those that `decode` gives."""
+        if options.sampling or options.varied or options.min_specificity is not None:
+            return options.nbest
         most = {
             "graph": min(options.search_beam, kept_candidates(options)),
             "chain": options.candidates_per_length,
             "beam": options.beam,
         }[self.hub.kind]
-        self.last = self.hub.generate(join(turns), nbest=min(RIVALS, most), **self.weights)
-        self.turns.append(self.last[0].text)
-        return self.last[0].text
+        return max(options.nbest, min(RIVALS, most))
+
+    def word(self, name: str, value: str) -> str:
+        """Beside the words of the command line, which stay."""
+        self.wording[name] = value
+        if name != "prefix":
+            value = ", ".join(as_phrases(name, value, from_file=False))
+        return f"{name.replace('_', ' ')}: {value or 'none but those of the command line'}"
+
+    def pick(self, number: str) -> str:
+        replies = {str(place): reply for place, reply in enumerate(self.shown, 1)}
+        if number not in replies:
+            raise UserError(f"give /pick the number of a reply; the last turn had {len(replies)}")
+        self.turns[-1] = replies[number].text
+        return self.turns[-1]
 
     def switch(self, name: str) -> str:
         if name:
@@ -97,14 +129,18 @@ class Conversation:
 
     def reset(self, _: str) -> str:
         self.turns.clear()
+        self.shown = []
         return "the earlier turns are forgotten"
 
     def explain(self, _: str) -> str:
         if not self.last:
             return "there is no reply to explain yet"
         best = self.last[0]
-        rivals = [["reply", "score", *best.parts]]
-        rivals += [[r.text, *_shown(r.score, *map(r.parts.get, best.parts))] for r in self.last]
+        rivals = [["reply", "score", *best.parts, "specificity"]]
+        rivals += [
+            [r.text, *_shown(r.score, *map(r.parts.get, best.parts), r.specificity)]
+            for r in self.last
+        ]
         tokens = [["token", "forward", "backward gain", "lm"]]
         tokens += [[t.piece, *_shown(t.forward, t.backward_gain, t.lm)] for t in best.tokens]
         return f"{align(rivals)}\n\n{align(tokens)}"

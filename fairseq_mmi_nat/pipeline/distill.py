@@ -11,7 +11,13 @@ from pathlib import Path
 import torch
 from fairseq.data import indexed_dataset
 
-from fairseq_mmi_nat.decoding.options import CPU_MEMORY_BUDGET, LENGTH_LIMITS, PATH_FLAGS
+from fairseq_mmi_nat.decoding.options import (
+    APPLICATION_FLAGS,
+    CPU_MEMORY_BUDGET,
+    LENGTH_LIMITS,
+    PATH_FLAGS,
+    SAMPLING_FLAGS,
+)
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.files import read_lines, refuse_overwrite, staged, write_lines
 from fairseq_mmi_nat.hub import MmiHub
@@ -23,10 +29,12 @@ from fairseq_mmi_nat.tensors import EOS
 logger = logging.getLogger(__name__)
 
 TEACHER_RECORD = "teacher.json"
+IN_FAIRSEQS_CONFIG = (*LENGTH_LIMITS, *SAMPLING_FLAGS)
 # Left out of a stamp while they are unused, so that stamps of earlier releases still match.
 LATER_FLAGS = (
     *("echo_discount", "length_weight", "proposal_weight", "match_source_len"),
-    *LENGTH_LIMITS,
+    *APPLICATION_FLAGS,
+    *IN_FAIRSEQS_CONFIG,
 )
 
 
@@ -46,7 +54,7 @@ class Distillation:
         # The same on every device, so that unlike machines can share the work.
         options["memory_budget"] = options["memory_budget"] or CPU_MEMORY_BUDGET
         for name in LATER_FLAGS:
-            if name in LENGTH_LIMITS or not options[name]:  # the limits stand in cfg.generation
+            if name in IN_FAIRSEQS_CONFIG or not options[name]:
                 del options[name]
         lists = [cfg.common_eval.path, *(options.pop(name) for name in PATH_FLAGS)]
         source = self.run.binarised_prefix("train", self.run.langs[0])

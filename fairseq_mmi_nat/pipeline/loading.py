@@ -14,7 +14,7 @@ from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 import fairseq_mmi_nat
 from fairseq_mmi_nat.checkpoints import load_models
 from fairseq_mmi_nat.decoding import stock_flags
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import WORDING_FLAGS, DecodingOptions
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.hub import MmiHub
@@ -79,12 +79,13 @@ def generation_arguments(
 
 
 def open_hub(run: Run, system: str | None, flags: Sequence[str] = (), tuned: bool = True) -> MmiHub:
-    cfg = _parse(generation_arguments(run, system, flags, tuned))
+    cfg, wording = _parse(generation_arguments(run, system, flags, tuned))
     _check_read(flags, cfg)
     systems.check_language_model(run, cfg.task.ngram_lm)
     run.dictionary  # noqa: B018 (names a damaged one before fairseq trips over it)
     task = tasks.setup_task(cfg.task)
     hub = MmiHub(cfg, task, load_models(cfg.common_eval.path, task))
+    hub.keep(**wording)
     if cfg.common.fp16:
         hub.half()
     return hub.cuda() if torch.cuda.is_available() and not cfg.common.cpu else hub
@@ -110,7 +111,9 @@ def to_config(args: Namespace) -> Any:
         return convert_namespace_to_omegaconf(args)
 
 
-def _parse(arguments: list[str]) -> Any:
+def _parse(arguments: list[str]) -> tuple[Any, dict[str, Any]]:
+    """fairseq's config, and the flags that are kept out of it."""
+
     def refuse(message: str) -> NoReturn:
         raise UserError(f"{message}; fairseq-generate --task mmi --help lists the flags")
 
@@ -118,7 +121,9 @@ def _parse(arguments: list[str]) -> Any:
     parser.error = refuse
     # The packages are imported already, and fairseq would refuse another spelling of their path.
     args = options.parse_args_and_arch(parser, _split_user_dir(arguments)[1])
-    return to_config(args)
+    wording = {name: getattr(args, name) for name in WORDING_FLAGS}
+    vars(args).update(dict.fromkeys(wording))
+    return to_config(args), wording
 
 
 def load(path: Path, system: str | None, flags: dict[str, Any]) -> MmiHub:

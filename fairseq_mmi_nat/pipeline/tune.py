@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
 
-from fairseq_mmi_nat.decoding.options import PATH_FLAGS, DecodingOptions
+from fairseq_mmi_nat.decoding.options import PATH_FLAGS, WORDING_FLAGS, DecodingOptions
 from fairseq_mmi_nat.decoding.stages import RANKING_ONLY
 from fairseq_mmi_nat.decoding.stock_flags import BEAM_FLAGS
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
@@ -130,7 +130,8 @@ def tune(
     fixed = {
         field.name: getattr(options, field.name)
         for field in fields(DecodingOptions)
-        if flag_name(field.name) in given and field.name in hub.changeable - set(PATH_FLAGS)
+        if flag_name(field.name) in given
+        and field.name in hub.changeable - {*PATH_FLAGS, *WORDING_FLAGS}
     }
     backward_model = hub.generator.decoder.ensemble.settle(options).backward_model
     if system.counted and backward_model:

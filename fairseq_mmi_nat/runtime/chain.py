@@ -6,11 +6,14 @@ import numpy as np
 
 from fairseq_mmi_nat.decoding import paths
 from fairseq_mmi_nat.decoding.candidate import Candidate, NotFiniteError
+from fairseq_mmi_nat.decoding.controls import FREE, Control
+from fairseq_mmi_nat.decoding.course import PLAIN, Course
 from fairseq_mmi_nat.decoding.lengths import chain_bounds
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.paths import ChainLattice
 from fairseq_mmi_nat.decoding.refine import refine
-from fairseq_mmi_nat.runtime.parts import Parts
+from fairseq_mmi_nat.decoding.steered_paths import steered_paths
+from fairseq_mmi_nat.runtime.parts import Parts, Search
 from fairseq_mmi_nat.runtime.top_tokens import best_columns
 from fairseq_mmi_nat.search.arpa import EOS, PAD
 
@@ -22,17 +25,19 @@ class ChainBuilder:
 
     threads = 1  # of the search; a packed model spreads its lines over the cores instead
 
-    def __init__(self, parts: Parts, source: np.ndarray, options: DecodingOptions) -> None:
+    def __init__(
+        self, parts: Parts, source: np.ndarray, options: DecodingOptions, control: Control = FREE
+    ) -> None:
         self.parts, self.source, self.backward = parts, source, parts.gains(source, options)
         self.states, log_probs = parts.networks["encoder"].run(None, {"source": source})
         if np.isnan(log_probs).any():
             raise NotFiniteError
         self.length_log_probs = paths.shifted_lengths(log_probs, options.length_shift)
-        bounds = chain_bounds(options, len(source), parts.about.longest)
+        bounds = control.lengths(*chain_bounds(options, len(source), parts.about.longest))
         allowed = paths.bounded_lengths(self.length_log_probs, [bounds])
         self.lengths = paths.likeliest_lengths(allowed, options.length_beam)[1]
         np.maximum(self.length_log_probs, allowed, out=self.length_log_probs)
-        self.vocabulary = parts.vocabulary(source)
+        self.needed, self.vocabulary = control.needed, parts.vocabulary(source, control.needed)
         self.bans = parts.bans[self.vocabulary]
 
     def build(
@@ -41,15 +46,20 @@ class ChainBuilder:
         """`width` tokens for each slot that `revealed` [N, T] leaves as padding."""
         if revealed is None:
             revealed = np.full((len(self.lengths), self.lengths.max()), PAD)
-        tokens = np.full((*revealed.shape, width), PAD)
+        tokens = np.full((*revealed.shape, width + len(self.needed)), PAD)
+        needed = self.vocabulary.searchsorted(self.parts.known(self.needed))
         forward = np.full(tokens.shape, -np.inf, np.float32)
         for row, length in enumerate(self.lengths.tolist()):
             shown = revealed[row, :length]
             slots = np.flatnonzero(shown == PAD)
             log_probs = self._log_probs(self.vocabulary, shown)[slots]
             columns = self._best_by_mmi(log_probs, slots, length, mmi_lambda, width)
-            tokens[row, slots] = self.vocabulary[columns]
-            forward[row, slots] = np.take_along_axis(log_probs, columns, 1)
+            tokens[row, slots, :width] = self.vocabulary[columns]
+            forward[row, slots, :width] = np.take_along_axis(log_probs, columns, 1)
+            tokens[row, slots, width:], forward[row, slots, width:] = (
+                self.needed,
+                log_probs[:, needed],
+            )
         return self._lattice(self.lengths, tokens, forward, mmi_lambda > 0)
 
     def build_for(self, reply: np.ndarray) -> ChainLattice:
@@ -101,15 +111,25 @@ class ChainBuilder:
         return ChainLattice(lengths * 0, lengths, log_probs, tokens, forward, backward, gain)
 
 
-def propose(parts: Parts, source: np.ndarray, options: DecodingOptions) -> list[Candidate]:
-    builder, lm = ChainBuilder(parts, source, options), parts.language_model(options)
+def searcher(
+    parts: Parts, source: np.ndarray, options: DecodingOptions, control: Control
+) -> Search:
+    """Makes the first pass once, for any number of searches."""
+    builder, lm = ChainBuilder(parts, source, options, control), parts.language_model(options)
     allowed = int(np.isfinite(builder.bans).sum())
-    width = min(max(options.top_tokens or allowed, options.nbest), allowed)
-    lattice = refine(builder, builder.build(options.eq7_lambda, width), options, lm)
-    (found,) = paths.read_paths(
-        lattice, paths.best_paths(lattice, options, lm, options.nbest), True
-    )
-    return paths.compare_lengths(found, options)
+    width = min(max(control.width(options) or allowed, options.nbest), allowed)
+    first = builder.build(options.eq7_lambda, width)
+
+    def search(options: DecodingOptions, course: Course) -> list[Candidate]:
+        lattice = refine(builder, first, options, lm, [course])
+        best = steered_paths(lattice, options, lm, options.nbest, courses=[course])
+        return paths.compare_lengths(paths.read_paths(lattice, best, True)[0], options)
+
+    return search
+
+
+def propose(parts: Parts, source: np.ndarray, options: DecodingOptions) -> list[Candidate]:
+    return searcher(parts, source, options, FREE)(options, PLAIN)
 
 
 def score(

@@ -40,6 +40,7 @@ def parse(arguments: Sequence[str]) -> dict[str, Any]:
     for name, kind in (kinds | STOCK_FLAGS).items():
         reading: dict[str, Any] = {"action": "store_true"} if kind is bool else {"type": kind}
         parser.add_argument(flag_name(name), **reading)
+    parser.add_argument("--seed", type=int)
     # A packed model runs on the CPU and a line at a time, which is within whatever these ask.
     parser.add_argument("--cpu", action="store_true", dest="met")
     parser.add_argument("--batch-size", "--max-sentences", "--max-tokens", type=int, dest="met")
@@ -55,6 +56,8 @@ def as_options(about: About, given: dict[str, Any]) -> dict[str, Any]:
     own = {name: x for name, x in given.items() if name in DecodingOptions.__dataclass_fields__}
     for name in sorted(given.keys() - own.keys()):
         unserved = stock_flags.cell(name, given[name], about.kind)
+        if name in ("prefix_size", "constraints"):
+            unserved = stock_flags.NOT_FOR_TEXT[name]
         if unserved or name not in STOCK_FLAGS:
             remedy = unserved.remedy if unserved else "use fairseq-generate on the run"
             stock_flags.Unserved(remedy, refused=True).report("this packed model", name)
@@ -82,6 +85,7 @@ def settled(about: About, options: DecodingOptions) -> DecodingOptions:
         raise UserError(
             "this packed model has no backward model: give --mmi-lambda 0, or pack dag-mmi"
         )
+    settle.check_choice(options, name is not None)
     settle.check_echo_discount(options, name == COUNTS)
     return replace(
         options,

@@ -6,9 +6,11 @@ import numpy as np
 
 from fairseq_mmi_nat.decoding import graph_paths
 from fairseq_mmi_nat.decoding.candidate import Candidate
+from fairseq_mmi_nat.decoding.controls import FREE, Control
+from fairseq_mmi_nat.decoding.course import PLAIN, Course
 from fairseq_mmi_nat.decoding.graph_paths import Texts
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.runtime.parts import Gains, Parts
+from fairseq_mmi_nat.runtime.parts import Gains, Parts, Search
 from fairseq_mmi_nat.runtime.top_tokens import best_columns
 from fairseq_mmi_nat.search import GraphLattice
 from fairseq_mmi_nat.search.arpa import EOS
@@ -23,16 +25,23 @@ class GraphPass:
         self.parts, self.vocabulary = parts, parts.vocabulary(source, needed)
         self.log_links, self.log_probs = parts.emit("graph", self.vocabulary, source=source)
 
-    def best_lattice(self, backward: Gains | None, options: DecodingOptions) -> GraphLattice:
+    def best_lattice(
+        self, backward: Gains | None, options: DecodingOptions, control: Control = FREE
+    ) -> GraphLattice:
         """The candidates are the union of each vertex's best tokens, gains included."""
         vocabulary = self.vocabulary
         gains = backward.unplaced(vocabulary) if backward else np.zeros(len(vocabulary))
         bias = graph_paths.gain_weight(options) * gains + self.parts.bans[vocabulary]
-        chosen = np.isfinite(bias)
-        if 0 < options.top_tokens < len(vocabulary):
-            best = best_columns(self.log_probs[1:], bias.astype(np.float32), options.top_tokens)
+        chosen, width = np.isfinite(bias), control.width(options)
+        if 0 < width < len(vocabulary):
+            best = best_columns(self.log_probs[1:], bias.astype(np.float32), width)
             chosen = np.bincount(best[best >= 0], minlength=len(vocabulary)) > 0
-        return self.lattice(vocabulary[chosen], gains[chosen])
+        if not len(control.needed):
+            return self.lattice(vocabulary[chosen], gains[chosen])
+        tokens = np.union1d(vocabulary[chosen], control.needed)
+        return self.lattice(
+            tokens, backward.unplaced(tokens) if backward else np.zeros(len(tokens))
+        )
 
     def lattice(self, tokens: np.ndarray, gains: np.ndarray) -> GraphLattice:
         columns = self.vocabulary.searchsorted(self.parts.known(np.append(tokens, EOS)))
@@ -41,12 +50,25 @@ class GraphPass:
         )
 
 
-def propose(parts: Parts, source: np.ndarray, options: DecodingOptions) -> list[Candidate]:
+def searcher(
+    parts: Parts, source: np.ndarray, options: DecodingOptions, control: Control
+) -> Search:
+    """Runs the network once, for any number of searches."""
     backward = parts.gains(source, options) if options.eq7_lambda else None
-    lattice = GraphPass(parts, source).best_lattice(backward, options)
+    needed = control.needed if len(control.needed) else None
+    lattice = GraphPass(parts, source, needed).best_lattice(backward, options, control)
     limit = graph_paths.length_limit(options, len(source), parts.about.longest)
-    found = graph_paths.search_graph(lattice, options, parts.language_model(options), limit)
-    return _ranked(graph_paths.finalists(found, options, parts.text), backward, options)
+
+    def search(options: DecodingOptions, course: Course) -> list[Candidate]:
+        lm = parts.language_model(options)
+        found = graph_paths.search_graph(lattice, options, lm, limit, course)
+        return _ranked(graph_paths.finalists(found, options, parts.text), backward, options)
+
+    return search
+
+
+def propose(parts: Parts, source: np.ndarray, options: DecodingOptions) -> list[Candidate]:
+    return searcher(parts, source, options, FREE)(options, PLAIN)
 
 
 def score(

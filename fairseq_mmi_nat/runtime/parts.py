@@ -1,12 +1,14 @@
 """A pack's networks and tables, ready to run. They never change, so threads share them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
+from fairseq_mmi_nat.decoding.candidate import Candidate
+from fairseq_mmi_nat.decoding.course import Course
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.runtime.lexical import LexicalGains
 from fairseq_mmi_nat.runtime.pack import Pack
@@ -16,6 +18,8 @@ from fairseq_mmi_nat.search.count_table import CountedGains
 from fairseq_mmi_nat.text import TextCodec, is_special
 
 Gains = CountedGains | LexicalGains
+Search = Callable[[DecodingOptions, Course], list[Candidate]]
+"""Of one source's lattice."""
 
 
 def open_network(onnx: bytes, threads: int) -> onnxruntime.InferenceSession:

@@ -15,6 +15,7 @@ from fairseq_mmi_nat.compiler import compiled
 from fairseq_mmi_nat.search.automaton import Automaton, advance, start_state
 from fairseq_mmi_nat.search.batch import flat_automaton
 from fairseq_mmi_nat.search.ngram_model import NgramModel
+from fairseq_mmi_nat.search.rules import DEAD, NO_RULES, Rules, follow, need_of
 from fairseq_mmi_nat.symbols import EOS
 
 TINY = 1e-300
@@ -42,6 +43,29 @@ class GraphLattice(NamedTuple):
     ends: np.ndarray  # [G] of </s>, which ends a path
     tokens: np.ndarray  # int64 [C], distinct
     gains: np.ndarray  # [C] in nats: what a token tells about the source, wherever it stands
+
+
+class Steering(NamedTuple):
+    """What a caller adds to the search of one lattice."""
+
+    rules: Rules = NO_RULES
+    penalties: np.ndarray | None = None  # [C] taken from the total at every use of a candidate
+    placed_gains: np.ndarray | None = None  # [T, C] for each position, in place of the lattice's
+
+    def arrays(self, lattice: GraphLattice) -> tuple[np.ndarray, np.ndarray]:
+        """The gains, whose last row serves all later positions, and the penalties."""
+        gains = lattice.gains[None] if self.placed_gains is None else self.placed_gains
+        return gains, np.zeros(len(lattice.tokens)) if self.penalties is None else self.penalties
+
+
+UNSTEERED = Steering()
+
+
+def language_of(tokens: np.ndarray, lm: NgramModel | None) -> Automaton:
+    if lm is None:
+        return flat_automaton(tokens)
+    lm.check_tokens(tokens)
+    return lm.automaton
 
 
 def mixture(lattices: Sequence[GraphLattice]) -> GraphLattice:
@@ -74,21 +98,25 @@ class GraphSearch:
     """No token follows itself, and no three tokens stand twice."""
 
     def run(
-        self, lattice: GraphLattice, lm: NgramModel | None, shortest: int, longest: int
+        self,
+        lattice: GraphLattice,
+        lm: NgramModel | None,
+        shortest: int,
+        longest: int,
+        steering: Steering = UNSTEERED,
     ) -> np.ndarray:
         """PREFIX [H]: all that was ever in the beam, as a tree whose root, the empty text, is 0.
 
         Each is also a finished text, whose `total` is -inf where it may not or cannot end.
         """
-        tokens = lattice.tokens
-        if lm is None:
-            automaton, ceilings = flat_automaton(tokens), np.zeros(len(tokens), np.float32)
-        else:
-            lm.check_tokens(tokens)
-            automaton, ceilings = lm.automaton, lm.ceilings[tokens].astype(np.float32)
+        tokens, automaton = lattice.tokens, language_of(lattice.tokens, lm)
+        ceilings = (np.zeros(len(tokens)) if lm is None else lm.ceilings[tokens]).astype(np.float32)
         weights = (float(self.forward_weight), float(self.lm_weight), float(self.gain_weight))
         limits = (int(self.beam), int(shortest), int(longest))
-        return _search(lattice, automaton, ceilings, weights, limits, self.once, self.block)
+        steered = (steering.rules, *steering.arrays(lattice))
+        return _search(
+            lattice, automaton, ceilings, weights, limits, self.once, self.block, *steered
+        )
 
 
 @compiled(nogil=True, fastmath=_VECTORISED, forceinline=True)
@@ -103,7 +131,10 @@ def _spread(weights: np.ndarray, matrix: np.ndarray, first: int, out: np.ndarray
 
 @compiled(nogil=True)
 def _boosts(
-    lattice: GraphLattice, ceilings: np.ndarray, weights: tuple[float, float, float]
+    gains: np.ndarray,
+    penalties: np.ndarray,
+    ceilings: np.ndarray,
+    weights: tuple[float, float, float],
 ) -> tuple[np.ndarray, bool]:
     """[C] the most that its gain and the LM can do for a candidate, as a factor on its probability.
 
@@ -111,7 +142,10 @@ def _boosts(
     """
     (forward_weight, lm_weight, gain_weight), boosts = weights, np.ones(len(ceilings))
     for choice in range(len(boosts)):
-        most = gain_weight * lattice.gains[choice] + lm_weight * ceilings[choice]
+        gain = gains[0, choice]
+        for position in range(1, len(gains)):
+            gain = max(gain, gains[position, choice])
+        most = gain_weight * gain + lm_weight * ceilings[choice] - penalties[choice]
         if not abs(most) < _MOST_NATS * forward_weight:
             return boosts, False
         boosts[choice] = np.exp(most / forward_weight)
@@ -128,7 +162,7 @@ def _favourite(probs: np.ndarray, boosts: np.ndarray) -> int:
 
 
 @compiled(nogil=True, forceinline=True)
-def _history(
+def mark_history(
     tree: np.ndarray, node: int, paid: np.ndarray, probs: np.ndarray, once: bool, block: bool
 ) -> None:
     """Mark the choices whose gain this hypothesis has had, and zero those that may not follow."""
@@ -153,30 +187,43 @@ def _search(
     limits: tuple[int, int, int],
     once: bool,
     block: bool,
+    rules: Rules,
+    placed_gains: np.ndarray,
+    penalties: np.ndarray,
 ) -> np.ndarray:
-    links, emissions, ends, tokens, gains = lattice
+    links, emissions, ends, tokens, _ = lattice
     (forward_weight, lm_weight, gain_weight), (beam, shortest, longest) = weights, limits
     size, width = emissions.shape
     capacity, widest = 1, 1
     for _ in range(longest):
-        widest = min(beam, widest * width)
+        widest = min(beam * rules.banks, widest * width)
         capacity += widest
     tree = np.zeros(capacity, PREFIX)
     tree[0].choice, tree[0].state = -1, start_state(lm)
     places, reached = np.zeros((max(widest, 1), size)), np.zeros((max(widest, 1), size))
     places[0, 0] = 1
     probs, paid = np.empty((_GROUP, width)), np.empty((_GROUP, width), np.bool_)
-    boosts, bounded = _boosts(lattice, ceilings, weights)
+    boosts, bounded = _boosts(placed_gains, penalties, ceilings, weights)
+    ruled = len(rules.automata.starts) + len(rules.forced) > 0
+    states = np.empty((capacity, len(rules.automata.starts)), np.int32)  # in the rules
+    needs, after = np.zeros(capacity, np.int64), rules.automata.starts.copy()
+    for index, state in enumerate(after):
+        states[0, index] = state
+    needs[0] = need_of(rules, after)
+    # A heap for each need, the worst on top.
+    banks = [[(0.0, 0, 0, 0, 0.0, 0.0) for _ in range(0)] for _ in range(rules.banks)]
+    free = banks[0]
     first, used = 0, 1  # the beam is tree[first:used]
     for length in range(longest + 1):
-        best = [(0.0, 0, 0, 0, 0.0, 0.0) for _ in range(0)]  # a heap, the worst on top
+        gains = placed_gains[min(length, len(placed_gains) - 1)]
         for node in range(first, used):
             _spread(places[node - first], links, length, reached[node - first])
         for start in range(first, used if length < longest else first, _GROUP):
             count = min(_GROUP, used - start)
             for row in range(count):
                 _spread(reached[start + row - first], emissions, length + 1, probs[row])
-                _history(tree, start + row, paid[row], probs[row], once, block)
+                blocks = block and length >= len(rules.forced)
+                mark_history(tree, start + row, paid[row], probs[row], once, blocks)
             # Logs and the LM are the cost. So each hypothesis first offers its favourite, which
             # fills the beam well, and then the others that could enter it at best.
             for turn in range(2 * count):
@@ -186,17 +233,23 @@ def _search(
                     low = _favourite(own, boosts)
                     high = low + 1
                 needed = 0.0
-                if bounded and len(best) == beam:
-                    needed = np.exp((best[0][0] - prefix.total) / forward_weight - _ROUNDING)
+                if bounded and len(free) == beam and not needs[start + row]:
+                    needed = np.exp((free[0][0] - prefix.total) / forward_weight - _ROUNDING)
                 for choice in range(low, high):
                     if own[choice] * boosts[choice] < needed or own[choice] < TINY:
                         continue
+                    need = 0
+                    if ruled:
+                        need = follow(rules, states[start + row], length, tokens[choice], after)
+                        if need == DEAD:
+                            continue
                     forward, own[choice] = np.log(own[choice]), 0.0
                     gain = min(gains[choice], 0.0) if paid[row, choice] else gains[choice]
                     logprob, state = advance(lm, np.int64(prefix.state), tokens[choice])  # type: ignore[arg-type]
                     total = prefix.total + forward_weight * forward + gain_weight * gain
-                    total += lm_weight * logprob
+                    total += lm_weight * logprob - penalties[choice]
                     entry = (total, -start - row, -choice, state, forward, logprob)
+                    best = banks[need]
                     if len(best) < beam:
                         heapq.heappush(best, entry)
                     elif entry > best[0]:
@@ -205,23 +258,28 @@ def _search(
             prefix, end = tree[node], 0.0
             for vertex in range(size):
                 end += reached[node - first, vertex] * ends[vertex]
-            if length < shortest or end < TINY:
+            if length < shortest or end < TINY or needs[node]:
                 prefix.total = -np.inf
             else:
                 prefix.end = np.log(end)
                 prefix.end_lm = advance(lm, np.int64(prefix.state), np.int64(EOS))[0]  # type: ignore[arg-type]
                 prefix.total += forward_weight * np.log(end) + lm_weight * prefix.end_lm
-        for rank in range(len(best) - 1, -1, -1):  # best first, which prunes the others soonest
-            total, parent, choice, state, forward, logprob = heapq.heappop(best)
-            new, scale = tree[used + rank], np.exp(-forward)
-            new.parent, new.choice, new.length, new.state = -parent, -choice, length + 1, state
-            new.forward, new.lm, new.total = forward, logprob, total
-            for vertex in range(size):
-                arriving = reached[new.parent - first, vertex]
-                places[rank, vertex] = arriving * emissions[vertex, new.choice] * scale
-        first = used
-        while used < capacity and tree[used].length:
-            used += 1
+        count = 0
+        for need, best in enumerate(banks):
+            count += len(best)
+            # Best first, which prunes the others soonest.
+            for rank in range(count - 1, count - 1 - len(best), -1):
+                total, parent, choice, state, forward, logprob = heapq.heappop(best)
+                new, scale = tree[used + rank], np.exp(-forward)
+                new.parent, new.choice, new.length, new.state = -parent, -choice, length + 1, state
+                new.forward, new.lm, new.total = forward, logprob, total
+                for vertex in range(size):
+                    arriving = reached[new.parent - first, vertex]
+                    places[rank, vertex] = arriving * emissions[vertex, new.choice] * scale
+                if ruled:
+                    needs[used + rank] = need
+                    follow(rules, states[-parent], length, tokens[-choice], states[used + rank])
+        first, used = used, used + count
     return tree[:used]
 
 

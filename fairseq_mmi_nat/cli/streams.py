@@ -1,0 +1,81 @@
+"""The input and output that `decode` and `rerank` share: blocks of lines in, a line out for each."""
+
+import json
+import logging
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+from fairseq_mmi_nat.cli.arguments import positive
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.files import feed_blocks, open_bytes
+from fairseq_mmi_nat.progress import progress
+
+logger = logging.getLogger(__name__)
+BATCHES_READ_AHEAD = 16
+
+
+def add_input(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--batch-size", type=positive, default=32, help="the most lines that a run takes at once")
+    add("--input", type=Path, help="read this file, gzipped or not (default: standard input)")
+    add("--encoding", default="utf-8", help="encoding of the input; the output is UTF-8")
+
+
+def input_name(args: Namespace) -> str:
+    return str(args.input or "standard input")
+
+
+def feed(args: Namespace, doing: str, take: Callable[[list[str], int], None]) -> int:
+    """Hand on each block with the number of its first line. Gives the count of lines."""
+    done = 0
+
+    def counted(block: list[str]) -> None:
+        nonlocal done
+        take(block, done + 1)
+        done += len(block)
+        if len(block) > 1:  # single lines are a conversation, which a bar would interrupt
+            bar.update(done - bar.n)
+
+    most = 1 if args.batch_size == 1 else args.batch_size * BATCHES_READ_AHEAD
+    opened = open_bytes(args.input) if args.input else nullcontext(sys.stdin.buffer)
+    with opened as stream, progress(None, doing, "lines") as bar:
+        feed_blocks(stream, input_name(args), args.encoding, most, counted)
+    return done
+
+
+def write_rows(rows: Iterable[str]) -> None:
+    # Half a character can stand only in a JSON string, where its escape is JSON too.
+    sys.stdout.buffer.write("".join(f"{row}\n" for row in rows).encode(errors="backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def from_json(line: str) -> Any:
+    try:
+        return json.loads(line, strict=False)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "it is too deep or too long").removesuffix(" at")
+        raise UserError(f"it is not JSON ({cause}): give one whole value a line") from error
+
+
+def as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+class Faults:
+    """A line that cannot be read costs no other its answer, and fails the command at the end."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.count, self.first = name, 0, 0
+
+    def add(self, number: int, error: UserError) -> None:
+        logger.warning(f"{self.name}, line {number}: {error}")
+        self.count, self.first = self.count + 1, self.first or number
+
+    def check(self) -> None:
+        if self.count:
+            others = f" and {self.count - 1} more" if self.count > 1 else ""
+            raise UserError(f"{self.name}, line {self.first}{others}, could not be read: see above")

@@ -1,0 +1,180 @@
+"""From what a user asks of a reply's wording to the rules of a search, without torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
+from fairseq_mmi_nat.search import phrases
+from fairseq_mmi_nat.search.rules import (
+    DEAD,
+    NO_RULES,
+    Automata,
+    Rules,
+    Streams,
+    need_after,
+    side_by_side,
+)
+from fairseq_mmi_nat.symbols import EOS, PAD, UNK
+from fairseq_mmi_nat.text import WORD_START, TextCodec, is_special
+from fairseq_mmi_nat.writing import has_unspaced
+
+COMPLETIONS = 16  # tokens offered for the unfinished last word of a prefix, the commonest first
+MOST_SPARE_TOKENS = 32
+MOST_REQUIRED_TOKENS = 100  # a search keeps a beam for each
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    rules: Rules = NO_RULES
+    needed: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    """Tokens that a lattice must offer, however unlikely they are. Ascending."""
+    least: int = 0  # tokens with which the rules can be met
+    whole: bool = False  # whether the forced tokens are all of the reply
+    bans: int = 0  # how many phrases. If any, their automaton is the first
+    problem: str = ""  # why no reply can meet the rules
+
+    def width(self, options: DecodingOptions) -> int:
+        """--top-tokens, with spares for those that are banned."""
+        wanted = max(options.top_tokens, options.sampling_topk if options.sampling else 0)
+        return options.top_tokens and wanted + min(2 * self.bans, MOST_SPARE_TOKENS)
+
+    def lengths(self, shortest: int, longest: int) -> tuple[int, int]:
+        """The bounds of a fixed-length model, whose lengths are chosen before any search."""
+        if self.whole:
+            shortest = longest = max(1, min(self.least, longest))
+        return min(max(shortest, self.least), longest), longest
+
+
+FREE = Control()
+
+
+class _Impossible(Exception):
+    pass
+
+
+class Controller:
+    """For one vocabulary. The symbols past `target_size` stand only in sources."""
+
+    def __init__(
+        self, symbols: Sequence[str], codec: TextCodec, target_size: int | None = None
+    ) -> None:
+        self.symbols, self.codec, self.target_size = symbols, codec, target_size
+        self._control = lru_cache(256)(self._build)
+        self._banning = lru_cache(8)(self._ban)
+
+    def control(
+        self,
+        options: DecodingOptions,
+        opening: Sequence[int] = (),
+        constraints: Sequence[str] = (),
+        ordered: bool = False,
+    ) -> Control:
+        """`opening` and `constraints` are a line's own, from fairseq's flags."""
+        chains: list[tuple[str, ...]] = [
+            tuple(filter(str.strip, x.split(IN_ORDER))) for x in options.require_words or ()
+        ]
+        chains += [tuple(constraints)] if ordered and constraints else [(x,) for x in constraints]
+        opening = tuple(token for token in opening if token != PAD)
+        asked = (options.ban_words or (), tuple(chains), (options.prefix or "").lstrip(), opening)
+        return self._control(*asked) if any(asked) else FREE
+
+    @cached_property
+    def _ids(self) -> dict[str, int]:
+        written = enumerate(self.symbols[: self.target_size])
+        return {symbol: index for index, symbol in written if not is_special(index, symbol)}
+
+    @cached_property
+    def _texts(self) -> list[str]:
+        return list(map(self.codec.spaced, self.symbols))
+
+    @cached_property
+    def _streams(self) -> Streams:
+        return phrases.token_streams(self._texts)
+
+    def _tokens(self, pieces: Sequence[str]) -> list[int]:
+        return [self._ids.get(piece, UNK) for piece in pieces]
+
+    def _text(self, tokens: Sequence[int]) -> str:
+        return "".join(self._texts[token] for token in tokens)
+
+    def _ban(self, banned: Sequence[str]) -> Automata:
+        """Also as the run's normaliser would write them."""
+        return phrases.banning({*banned, *map(self.codec.normalise, banned)})
+
+    def _build(
+        self,
+        banned: Sequence[str],
+        chains: Sequence[Sequence[str]],
+        prefix: str,
+        opening: Sequence[int],
+    ) -> Control:
+        automata = [self._banning(banned)] if banned else []
+        bans = Rules(self._streams, side_by_side(automata), NO_RULES.forced, 2)
+        forced, needed = [token for token in opening if token != EOS], set[int]()
+        if prefix:
+            forced, needed, automaton = self._opening(prefix)
+            automata.append(automaton)
+        try:
+            for chain in chains:
+                spelt = [self._spelling(phrase, bans) for phrase in chain]
+                tokens = {token for _, own in spelt for token in own}
+                texts = [text for text, _ in spelt]
+                automata.append(phrases.requiring(texts, self._streams, tokens))
+                needed |= tokens
+        except _Impossible as error:
+            return Control(problem=str(error))
+        both = side_by_side(automata)
+        most = sum(int(automaton.needs.max()) for automaton in automata)
+        rules = Rules(self._streams, both, np.array(forced, np.int64), most + 1)
+        if (need := need_after(rules, forced)) == DEAD:
+            return Control(problem="its opening holds a banned word")
+        tokens_needed = np.array(sorted(needed.union(forced)), np.int64)
+        return Control(rules, tokens_needed, len(forced) + need, EOS in opening, len(banned))
+
+    def _spelling(self, phrase: str, bans: Rules) -> tuple[str, set[int]]:
+        """A required phrase as the model writes it, and tokens that are enough for that."""
+        tokens = self._tokens(self.codec.encode(phrase))
+        if UNK in tokens:
+            raise _Impossible(f"the model's vocabulary cannot spell {phrase!r:.60}")
+        if len(tokens) > MOST_REQUIRED_TOKENS:
+            raise _Impossible(f"{phrase!r:.60} has more than {MOST_REQUIRED_TOKENS} tokens")
+        if need_after(bans, tokens):
+            raise _Impossible(f"{phrase!r:.60} is both required and banned")
+        text = self._text(tokens).strip()
+        if has_unspaced(text[:1]) or not text[:1].isalnum():  # it may follow without a space
+            tight = self._tokens([self.symbols[tokens[0]].removeprefix(WORD_START)])
+            tokens += [token for token in tight if token != UNK]
+        return text, set(tokens)
+
+    def _opening(self, prefix: str) -> tuple[list[int], set[int], Automata]:
+        """The tokens to force, and those that may spell the rest.
+
+        The last word is left to the search, since a longer word may be split otherwise.
+        """
+        tokens = self._tokens(self.codec.encode(prefix))
+        text, start = self._text(tokens).strip(), len(tokens) - 1
+        while start and not (
+            self._spaced(tokens, start) or has_unspaced(self._text(tokens[start:]))
+        ):
+            start -= 1
+        word, needed = self._text(tokens[start:]), set(tokens)
+        if prefix[-1].isspace():
+            text, start = f"{text} ", len(tokens)
+            needed.update(self._starting_with(" ")[:1])
+        elif UNK in tokens[start:]:
+            start = len(tokens)
+        else:
+            needed.update(self._starting_with(word.rstrip())[:COMPLETIONS])
+        lead = " " if self.codec.sentencepiece else ""
+        opening = phrases.opening_with(lead + text, self._streams, needed)
+        return tokens[:start], needed, opening
+
+    def _spaced(self, tokens: Sequence[int], place: int) -> bool:
+        return self._texts[tokens[place]][:1] == " " or self._texts[tokens[place - 1]][-1:] == " "
+
+    def _starting_with(self, text: str) -> list[int]:
+        return [token for token in self._ids.values() if self._texts[token].startswith(text)]

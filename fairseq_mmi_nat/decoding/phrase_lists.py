@@ -1,0 +1,63 @@
+"""The values of --ban-words and --require-words."""
+
+import os
+import re
+import reprlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.files import read_lines
+from fairseq_mmi_nat.flags import flag_name
+from fairseq_mmi_nat.writing import checked_text
+
+IN_ORDER = "\t"  # between required phrases that must stand in this order
+_BETWEEN_TYPED = re.compile(r"(?<!\d),|,(?!\d)|[\t\n\u3001\uff0c]")  # 1,000 is one word
+_CELLS = re.compile(r"(?<!\d)[,;]|[,;](?!\d)|[\t\u3001\uff0c]")
+
+
+class Phrases(tuple[str, ...]):
+    """Checked already: options are copied at every call, and a list may be long."""
+
+
+def as_phrases(name: str, value: Any, from_file: bool = True) -> Phrases:
+    """From a list, or else from the flag's own form: a file of bans, or typed words."""
+    if isinstance(value, Phrases):
+        return value
+    if from_file and name == "ban_words" and isinstance(value, str | os.PathLike):
+        value = read_phrases(Path(value))
+    elif isinstance(value, str):
+        value = _BETWEEN_TYPED.split(value)
+    elif not isinstance(value, Iterable) or isinstance(value, Mapping):
+        raise UserError(f"{flag_name(name)} {reprlib.repr(value)}: give a list of words")
+    texts = (checked_text(phrase, f"{flag_name(name)}: ").strip() for phrase in value)
+    return Phrases(dict.fromkeys(filter(None, texts)))
+
+
+def read_phrases(path: Path) -> list[str]:
+    """One a line. A spreadsheet's quotes and empty cells are no part of it."""
+    if not os.path.exists(path):  # noqa: PTH110, as Path.exists fails on an overlong name
+        raise UserError(
+            f"--ban-words {path}: there is no such file; give one with a word or phrase on each "
+            "line, or in Python a list"
+        )
+    phrases = []
+    for number, line in enumerate(_lines(path), 1):
+        cell = line.strip().strip(",;").strip()
+        if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell):
+            cell = quoted[1].replace('""', '"')
+        elif _CELLS.search(cell):
+            raise UserError(
+                f"{path}, line {number}, may hold several entries: give each a line, or put a "
+                "phrase that has a comma in double quotes"
+            )
+        phrases.append(cell)
+    return phrases
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return list(read_lines(path))
+    except UserError as error:  # --encoding is the input's, and does not apply here
+        raise UserError(str(error).partition(" or name its encoding")[0]) from error

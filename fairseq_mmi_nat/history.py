@@ -1,0 +1,34 @@
+"""A conversation as one source: the turns that a model was trained to see, and that fit it."""
+
+from collections.abc import Collection, Sequence
+from typing import TypeVar
+
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+
+Token = TypeVar("Token", str, int)
+
+
+def as_source(turns: Sequence[str], earlier: int) -> str:
+    """The newest turn after at most `earlier` others. Blank turns do not count."""
+    if not turns or not turns[-1].strip():
+        return ""
+    said = [turn.replace(TURN_SEPARATOR, "|") for turn in turns if turn.strip()]
+    return f" {TURN_SEPARATOR} ".join(said[-1 - earlier :])
+
+
+def turn_marks(symbols: Sequence[str]) -> frozenset[int]:
+    """The ids that stand between turns."""
+    return frozenset(index for index, symbol in enumerate(symbols) if TURN_SEPARATOR in symbol)
+
+
+def newest_turns(tokens: Sequence[Token], most: int, marks: Collection[Token]) -> Sequence[Token]:
+    """Drop whole turns, the oldest first, until `most` tokens are left or only the newest turn."""
+    if len(tokens) <= most:
+        return tokens
+    starts = [0, *(place + 1 for place, token in enumerate(tokens[:-1]) if token in marks)]
+    return tokens[next((start for start in starts if len(tokens) - start <= most), starts[-1]) :]
+
+
+def newest_pieces(pieces: Sequence[str], most: int) -> Sequence[str]:
+    """The same before pieces become ids, which finds a separator that the dictionary lacks."""
+    return newest_turns(pieces, most, {piece for piece in pieces if TURN_SEPARATOR in piece})
