@@ -83,9 +83,13 @@ def _parse(
 ) -> tuple[argparse.Namespace, list[str]]:
     """argparse knows no generation flag, and would take the 3 of `--nbest 3` for the model."""
     args, unknown = parser.parse_known_args(argv)
-    for place, (flag, value) in enumerate(pairwise(argv)):
-        if flag in unknown and flag in WITH_VALUES and Path(value) == getattr(args, "run", None):
+    run = getattr(args, "run", None)
+    for place, (flag, value) in enumerate(pairwise([*argv, ""])):
+        if flag in unknown and flag in WITH_VALUES and value and Path(value) == run:
             return _parse(parser, [*argv[:place], f"{flag}={value}", *argv[place + 2 :]])
+        if flag.partition("=")[0] in WITH_VALUES and Path(flag) == run:  # its value has a space
+            args, unknown = _parse(parser, [*argv[:place], *argv[place + 1 :]])
+            return args, [*unknown, flag]
     return args, unknown
 
 

@@ -1,4 +1,4 @@
-"""The input and output that `decode` and `rerank` share: blocks of lines in, a line out for each."""
+"""What `decode` and `rerank` share: blocks of lines in, and a line out for each."""
 
 import json
 import logging

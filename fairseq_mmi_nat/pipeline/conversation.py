@@ -1,6 +1,6 @@
 """A conversation with a model: its turns, the chosen system, and the commands that steer it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -59,7 +59,7 @@ class Conversation:
         if not line.startswith("/") or line.startswith("//"):
             return self.say(line.removeprefix("/"))
         command, _, value = line[1:].partition(" ")
-        actions = {
+        actions: dict[str, Callable[[str], str]] = {
             "system": self.switch,
             "lambda": self.weigh,
             "ban": partial(self.word, "ban_words"),
