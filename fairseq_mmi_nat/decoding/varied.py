@@ -13,8 +13,9 @@ from fairseq_mmi_nat.errors import warn_once
 from fairseq_mmi_nat.writing import WORD_CHARACTER, characters_and_words
 
 OPENING_WORDS = 3
-PENALTY = 1.0  # nats for each earlier reply that holds a token
-FIRST_PENALTY = 1.0  # more, for a token of its opening
+NARROWER = 2
+PENALTY = 2.0  # nats for each earlier reply that holds a token
+FIRST_PENALTY = 3.0  # more, for a token of its opening
 _LETTER = regex.compile(WORD_CHARACTER)
 _SIGNS = regex.compile(rf"(?V1)[^\s{WORD_CHARACTER}]+")
 
@@ -71,7 +72,7 @@ def varied(
         warn_once("--varied does nothing to one reply: give --nbest 3, or another count")
     fixed = len(words(text(courses[0].control.rules.forced.tolist())))
     lines = [_Suggestions(text, size, fixed) for _ in courses]
-    narrower = replace(options, search_beam=max(1, options.search_beam // 2))
+    narrower = replace(options, search_beam=max(1, options.search_beam // NARROWER))
     for done in range(options.nbest):
         for line, found in zip(lines, search(narrower if done else options, courses), strict=True):
             line.take(found)
