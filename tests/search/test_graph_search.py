@@ -2,17 +2,17 @@
 
 import subprocess
 import sys
-from itertools import combinations, pairwise, product
+from itertools import product
 
 import numpy as np
 import pytest
+from graphs import WIDTH, probability, random_graph, texts, total
 
 from fairseq_mmi_nat.decoding import graph_paths
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.search import GraphLattice, GraphSearch, NgramModel, estimate_arpa, graph
+from fairseq_mmi_nat.search import GraphSearch, NgramModel, estimate_arpa, graph
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
-SIZE, WIDTH = 8, 3
 
 
 @pytest.fixture(scope="module")
@@ -21,46 +21,6 @@ def lm(tmp_path_factory):
     corpus = np.append(np.random.default_rng(0).choice([2, 4, 4, 5, 5, 6, 7], 150), 2)
     estimate_arpa(corpus, VOCABULARY, 3, path)
     return NgramModel.load(path, VOCABULARY)
-
-
-def random_graph(seed, size=SIZE):
-    rng = np.random.default_rng(seed)
-    links = np.triu(rng.exponential(size=(size, size)), 1)
-    links[:-1] /= links[:-1].sum(1, keepdims=True)
-    probs = rng.dirichlet([0.5] * (WIDTH + 1), size)
-    tokens = np.array([4, 6, 7])
-    return GraphLattice(links, probs[:, 1:].copy(), probs[:, 0].copy(), tokens, rng.normal(size=3))
-
-
-def probability(lattice, choices, ended=True):
-    columns = [lattice.emissions[:, choice] for choice in choices] + [lattice.ends] * ended
-    return sum(
-        np.prod([lattice.links[u, v] * columns[t][v] for t, (u, v) in enumerate(pairwise((0, *p)))])
-        for p in combinations(range(1, len(lattice.ends)), len(columns))
-    )
-
-
-def total(lattice, choices, search, lm, ended=True):
-    trigrams = list(zip(choices, choices[1:], choices[2:], strict=False))
-    if search.block and (
-        any(a == b for a, b in pairwise(choices)) or len(set(trigrams)) < len(trigrams)
-    ):
-        return -np.inf
-    gains = [
-        min(lattice.gains[c], 0) if search.once and c in choices[:t] else lattice.gains[c]
-        for t, c in enumerate(choices)
-    ]
-    fluency = lm.score(lattice.tokens[list(choices)])[: len(choices) + ended].sum()
-    forward = np.log(probability(lattice, choices, ended))
-    return (
-        search.forward_weight * forward
-        + search.lm_weight * fluency
-        + search.gain_weight * sum(gains)
-    )
-
-
-def texts(tree):
-    return [tuple(graph.lineage(tree, node)["choice"].tolist()) for node in range(len(tree))]
 
 
 @pytest.mark.parametrize(("once", "block"), list(product([False, True], repeat=2)))

@@ -1,0 +1,49 @@
+"""Small random graphs, and their texts' scores by the enumeration of all paths."""
+
+from itertools import combinations, pairwise
+
+import numpy as np
+
+from fairseq_mmi_nat.search import GraphLattice, graph
+
+SIZE, WIDTH = 8, 3
+
+
+def random_graph(seed, size=SIZE, tokens=(4, 6, 7)):
+    rng = np.random.default_rng(seed)
+    links = np.triu(rng.exponential(size=(size, size)), 1)
+    links[:-1] /= links[:-1].sum(1, keepdims=True)
+    probs = rng.dirichlet([0.5] * (len(tokens) + 1), size)
+    gains = rng.normal(size=len(tokens))
+    return GraphLattice(links, probs[:, 1:].copy(), probs[:, 0].copy(), np.array(tokens), gains)
+
+
+def probability(lattice, choices, ended=True):
+    columns = [lattice.emissions[:, choice] for choice in choices] + [lattice.ends] * ended
+    return sum(
+        np.prod([lattice.links[u, v] * columns[t][v] for t, (u, v) in enumerate(pairwise((0, *p)))])
+        for p in combinations(range(1, len(lattice.ends)), len(columns))
+    )
+
+
+def total(lattice, choices, search, lm, ended=True):
+    trigrams = list(zip(choices, choices[1:], choices[2:], strict=False))
+    if search.block and (
+        any(a == b for a, b in pairwise(choices)) or len(set(trigrams)) < len(trigrams)
+    ):
+        return -np.inf
+    gains = [
+        min(lattice.gains[c], 0) if search.once and c in choices[:t] else lattice.gains[c]
+        for t, c in enumerate(choices)
+    ]
+    fluency = lm.score(lattice.tokens[list(choices)])[: len(choices) + ended].sum() if lm else 0
+    forward = np.log(probability(lattice, choices, ended))
+    return (
+        search.forward_weight * forward
+        + search.lm_weight * fluency
+        + search.gain_weight * sum(gains)
+    )
+
+
+def texts(tree):
+    return [tuple(graph.lineage(tree, node)["choice"].tolist()) for node in range(len(tree))]
