@@ -13,7 +13,7 @@ from fairseq_mmi_nat.errors import warn_once
 from fairseq_mmi_nat.writing import WORD_CHARACTER, characters_and_words
 
 OPENING_WORDS = 3
-NARROWER = 2
+NARROWER = 2  # a later search's beam is the first one's over this, to save time
 PENALTY = 2.0  # nats for each earlier reply that holds a token
 FIRST_PENALTY = 3.0  # more, for a token of its opening
 _LETTER = regex.compile(WORD_CHARACTER)

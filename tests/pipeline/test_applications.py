@@ -1,9 +1,11 @@
 """Conversations as input, `mmi-nat rerank`, and chat's commands, from runs and packs."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import pytest
 
@@ -30,31 +32,32 @@ def records(output):
     return list(map(json.loads, output.splitlines()))
 
 
+def suggest(folder, typed=""):
+    script = ROOT / "examples/suggestions/suggest.py"
+    command = [sys.executable, script, folder / "chats.jsonl", folder, "--updates=20", "--cpu"]
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    command += ["--tune-lines=2", "--dag-flags", " ".join(map(str, SMALL))]
+    return subprocess.check_output(command, input=typed, text=True, env=os.environ | path)
+
+
 @pytest.fixture(scope="module")
 def aware(tmp_path_factory):
-    """A run that was prepared with two earlier turns, and its pack."""
-    folder = tmp_path_factory.mktemp("aware")
+    """The example's run, which has two earlier turns, and its pack."""
+    folder, random = tmp_path_factory.mktemp("aware"), Random(0)
     words = ["cat", "dog", "owl", "ant", "bee"]
-    talks = ([f"{words[(n + t) % 5]} {words[n * t % 5]}" for t in range(5)] for n in range(40))
-    chats = [
-        {"messages": [{"role": ROLES[n % 2], "content": x} for n, x in enumerate(talk)]}
-        for talk in talks
-    ]
-    (folder / "chats.jsonl").write_text(as_lines(*chats))
-    run = folder / "run"
-    mmi_nat(
-        "train",
-        "--data",
-        folder / "chats.jsonl",
-        "--out",
-        run,
-        "--context-turns",
-        2,
-        "--updates",
-        2,
-    )
-    mmi_nat("pack", run, "--out", folder / "model.mmi")
-    return {"run": run, "pack": folder / "model.mmi"}
+    talks = [[" ".join(random.sample(words, 2)) for _ in range(6)] for _ in range(60)]
+    (folder / "chats.jsonl").write_text(as_lines(*talks))
+    suggest(folder)
+    return {"run": folder / "run", "pack": folder / "model.mmi"}
+
+
+def test_the_example_suggests_three_replies_to_the_whole_conversation(aware):
+    printed = suggest(aware["pack"].parent, "cat dog\n2\nowl\n").splitlines()
+    numbers, texts = zip(*(line.split(". ", 1) for line in printed), strict=True)
+    assert numbers == ("1", "2", "3") * 2 and len(set(texts[:3])) == 3
+    model = fairseq_mmi_nat.load(aware["pack"])
+    expected = model.respond(["cat dog", texts[1], "owl"], nbest=3, varied=True)
+    assert list(texts[3:]) == [reply.text for reply in expected]
 
 
 @pytest.mark.parametrize("most", range(1, 12))

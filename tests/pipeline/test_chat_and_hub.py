@@ -51,10 +51,8 @@ def test_chat_commands(frozen, capsys):
 @pytest.mark.parametrize(("turns", "second"), [(0, "owl ant"), (1, "cup drum ¦ owl ant")])
 def test_chat_gives_as_many_earlier_turns_as_training_had(run, monkeypatch, turns, second):
     replace(CorpusFacts.of(run / "data-bin"), context_turns=turns).save(run / "data-bin")
-    asked, generate = [], MmiHub.generate
-    monkeypatch.setattr(
-        MmiHub, "generate", lambda h, x, **k: asked.append(x) or generate(h, x, **k)
-    )
+    asked, token_ids = [], MmiHub.token_ids
+    monkeypatch.setattr(MmiHub, "token_ids", lambda h, x: asked.append(x) or token_ids(h, x))
     mmi_nat("chat", run, stdin="cat dog\nowl ant\n/reset\nbee\n")
     assert asked == ["cat dog", second, "bee"]
 

@@ -1,0 +1,93 @@
+"""Varied suggestions, specificity and a glossary, on a run's or a packed model's replies.
+
+    python benchmarks/suggestions.py SOURCES REFERENCES [MODEL] [--system NAME] [--lines N]
+
+A glossary entry is the longest word of the reference, which the plain reply may or may not have.
+"""
+
+import argparse
+import statistics
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import regex
+from sacrebleu import CHRF
+from timing import in_turns
+
+import fairseq_mmi_nat
+from fairseq_mmi_nat.decoding.varied import OPENING_WORDS, words
+from fairseq_mmi_nat.evaluation import evaluate
+from fairseq_mmi_nat.files import read_lines
+from fairseq_mmi_nat.tables import align
+
+SUGGESTIONS, TIMED_LINES, LINES_A_TURN = 3, 300, 10
+
+
+def variety(model: Any, sources: Sequence[str], references: Sequence[str]) -> str:
+    ways = {"plain": {}, "varied": {"varied": True}, "sampled": {"sampling": True, "seed": 1}}
+    calls = {name: partial(model.texts, nbest=SUGGESTIONS, **own) for name, own in ways.items()}
+    single = [[line] for line in sources[:TIMED_LINES]]
+    times = in_turns(
+        calls, [single[n : n + LINES_A_TURN] for n in range(0, len(single), LINES_A_TURN)]
+    )
+    rows, chrf = [["Lists", "All openings differ %", "Best chrF", "Time"]], CHRF()
+    for name, call in calls.items():
+        lists = call(sources)
+        openings = [{tuple(words(text)[:OPENING_WORDS]) for text in texts} for texts in lists]
+        differing = statistics.mean(len(own) == SUGGESTIONS for own in openings)
+        best = statistics.mean(
+            max(chrf.sentence_score(text, [reference]).score for text in texts)
+            for texts, reference in zip(lists, references, strict=True)
+        )
+        ratio = times[name] / times["plain"]
+        rows.append([name, f"{100 * differing:.1f}", f"{best:.2f}", f"{ratio:.2f}"])
+    return align(rows)
+
+
+def specificity(model: Any, sources: Sequence[str], references: Sequence[str]) -> str:
+    best = [replies[0] for replies in model.generate(sources)]
+    order = sorted(range(len(best)), key=lambda line: best[line].specificity)
+    tables = []
+    for half in (order[: len(order) // 2], order[len(order) // 2 :]):
+        name = f"{best[half[0]].specificity:.2f} to {best[half[-1]].specificity:.2f}"
+        texts, wanted = [best[line].text for line in half], [references[line] for line in half]
+        # The same replies to other lines: what their wording and length earn, whatever was said.
+        outputs = {
+            name: [texts],
+            "to other lines": [texts[len(half) // 2 :] + texts[: len(half) // 2]],
+        }
+        tables.append(evaluate(outputs, wanted).table())
+    return "\n\n".join(tables)
+
+
+def glossary(model: Any, sources: Sequence[str], references: Sequence[str]) -> str:
+    terms = [max(regex.findall(r"\w+", line), key=len, default="") for line in references]
+    asked = [{"source": x, "require_words": [term]} for x, term in zip(sources, terms, strict=True)]
+    outputs = {"plain": [model.translate(sources)], "glossary": [model.translate(asked)]}
+    lines = [evaluate(outputs, references, baseline="plain").table()]
+    for name, (texts,) in outputs.items():
+        held = (t in regex.findall(r"\w+", text) for t, text in zip(terms, texts, strict=True))
+        lines.append(f"{name}: {100 * statistics.mean(held):.1f}% hold their entry")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    measures = {measure.__name__: measure for measure in (variety, specificity, glossary)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", type=Path)
+    parser.add_argument("references", type=Path)
+    parser.add_argument("model", nargs="?", help="default: the shipped chat model")
+    parser.add_argument("--system")
+    parser.add_argument("--lines", type=int, help="only the first")
+    parser.add_argument("--measures", nargs="+", choices=measures, default=measures)
+    args = parser.parse_args()
+    model = fairseq_mmi_nat.load(args.model, args.system, threads=1)
+    sides = [list(read_lines(path))[: args.lines] for path in (args.sources, args.references)]
+    for name in args.measures:
+        print(f"\n== {name}\n{measures[name](model, *sides)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
