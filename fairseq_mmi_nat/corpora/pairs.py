@@ -67,13 +67,15 @@ def judge_pairs(turns: Iterable[Turn], rules: PairRules) -> Iterator[tuple[Pair,
         turns = chain(first, turns)
     history: deque[str] = deque(maxlen=rules.context + 1)
     separator = f" {TURN_SEPARATOR} "
-    last_length = 0
+    last_length, earlier = 0, list[str]()
     for turn in turns:
         words = _words(turn.text, rules)
         text = " ".join(words)
         length = count_words(text) if count_words else len(words)
-        if not turn.opens:
-            source = separator.join(history)
+        if turn.opens:
+            earlier = [" ".join(own) for x in turn.earlier if (own := _words(x, rules))]
+        else:
+            source = separator.join([*earlier, *history])
             fault = _fault(turn, (last_length, length), rules)
             if not fault and rules.drop_unknown and UNKNOWN_WORD in source + text:
                 fault = "with an unknown word (--drop-unknown)"

@@ -2,10 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ class Turn:
     """The turn starts a conversation, so it answers nothing before it."""
     is_reply: bool = True
     """The turn may be a target."""
+    earlier: Sequence[str] = ()
+    """Where it ends a ready-made source, the turns before it there."""
 
 
 class DamagedFile(UserError):
@@ -83,4 +86,5 @@ def conversation(texts: Iterable[str], group: str) -> Iterator[Turn]:
 def lone_pair(source: str, target: str, group: str | None = None) -> tuple[Turn, Turn]:
     """A pair without a conversation is its own group, so its copies fall in one part."""
     group = group or f"{source}\t{target}"
-    return Turn(source, group, opens=True), Turn(target, group)
+    *earlier, last = source.strip().split(f" {TURN_SEPARATOR} ")
+    return Turn(last, group, opens=True, earlier=earlier), Turn(target, group)

@@ -162,14 +162,19 @@ class Controller:
         ):
             start -= 1
         word, needed = self._text(tokens[start:]), set(tokens)
+        lead = " " if self.codec.sentencepiece else ""
         if prefix[-1].isspace():
             text, start = f"{text} ", len(tokens)
             needed.update(self._starting_with(" ")[:1])
-        elif UNK in tokens[start:]:
+        elif UNK in tokens[start:]:  # the vocabulary may hold the word, though not its beginning
+            head, _, typed = self.codec.normalise(prefix).rpartition(" ")
+            if completions := self._starting_with(lead + typed)[:COMPLETIONS]:
+                tokens = self._tokens(self.codec.encode(head))
+                text = f"{self._text(tokens).strip()} {typed}".lstrip()
+                needed = {*tokens, *completions}
             start = len(tokens)
         else:
             needed.update(self._starting_with(word.rstrip())[:COMPLETIONS])
-        lead = " " if self.codec.sentencepiece else ""
         opening = phrases.opening_with(lead + text, self._streams, needed)
         return tokens[:start], needed, opening
 

@@ -44,6 +44,14 @@ def test_context_holds_no_false_separator_and_no_emptied_turn(extract):
     assert pairs == [("a b", "c"), ("a b ¦ c", "d"), ("e", "f")]
 
 
+def test_a_ready_made_source_keeps_its_earlier_turns(extract):
+    path = extract.write("a.tsv", "a b c ¦ d¦ ¦ e\tf ¦ g\nh\ti\nj ¦ k l m n\to\n")
+    assert extract.pairs("tsv", path, "--max-words", "3") == [
+        ("a b c ¦ d| ¦ e", "f | g"),
+        ("h", "i"),
+    ]
+
+
 def test_lengths_count_normalised_words_and_the_drops_are_reported(extract, caplog):
     caplog.set_level(logging.INFO)
     path = extract.write("a.tsv", "I don't.\tYou can't.\nNo\tYou do not .\nI do not .\ta b c d e\n")

@@ -126,9 +126,9 @@ def test_what_is_less_specific_than_asked_is_not_said(model, caplog):
 @pytest.mark.parametrize("system", SYSTEMS)
 def test_the_command_line_gives_what_python_gives(frozen_graph, system, tmp_path):
     (bans := tmp_path / "bans.txt").write_text("Cup\n")
-    flags = ["--ban-words", bans, "--require-words", "yarn, oar", "--prefix", "drum a"]
+    flags = ["--ban-words", bans, "--require-words", "yarn, oar", "--prefix", "drum ar"]
     printed = mmi_nat("decode", *named(frozen_graph, system), *flags, stdin="\n".join(LINES))
-    asked = {"ban_words": ["cup"], "require_words": ["yarn", "oar"], "prefix": "drum a"}
+    asked = {"ban_words": ["cup"], "require_words": ["yarn", "oar"], "prefix": "drum ar"}
     expected = load(frozen_graph, system).translate(LINES, **asked)
     assert printed.splitlines() == expected and all(expected)
     if system in RUNS:
@@ -159,7 +159,7 @@ def test_prefix_size_begins_as_the_reference_does(frozen_graph, system):
 
 @pytest.mark.parametrize("system", ["dag-mmi", "graph.mmi"])
 def test_typed_words_are_never_interpreted(frozen_graph, system):
-    printed = mmi_nat("decode", *named(frozen_graph, system), "--prefix", "${x} ", stdin="cat\n")
+    printed = mmi_nat("decode", *named(frozen_graph, system), "--prefix", "${x}", stdin=LINES[0])
     assert printed.startswith("${x}")
 
 

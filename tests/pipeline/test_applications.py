@@ -153,9 +153,12 @@ def test_rerank_reads_fairseqs_output(frozen, kinds):
     kept = "\r\n".join(x for x in output.splitlines() if x[1:2] != "-" or x[0] in kinds)
     found = records(mmi_nat("rerank", PACK, stdin=kept))
     assert [x["id"] for x in found] == list(range(13))
+    model = fairseq_mmi_nat.load(PACK)
     for record, group in zip(found, rows(output, "D"), strict=True):
-        assert {x["text"] for x in record["candidates"]} == {text for _, text in group}
-        assert record["candidates"][0]["text"] == group[0][1]
+        texts = [text for _, text in group]
+        assert [texts[x["index"]] for x in record["candidates"]] == [
+            reply.text for reply in model.rerank(record["source"], texts)
+        ]
 
 
 @pytest.mark.parametrize(
