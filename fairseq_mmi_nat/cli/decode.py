@@ -31,7 +31,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--jsonl",
         action="store_true",
         help="each input line is JSON: a list of turns or of role/content messages, or a record "
-        "with one as 'messages' (default: on if --input ends in .jsonl)",
+        "with one as 'messages' (default: off, or on if --input ends in .jsonl)",
     )
     add("--json", action="store_true", help="one JSON line per input: the N-best, with score parts")
     add(

@@ -74,7 +74,8 @@ class Conversation:
 
     def say(self, line: str) -> str:
         options = self.hub.settle(self.hub.options())
-        asked = {"messages": [*self.turns, line], **self.wording}
+        earlier = self.turns if self.hub.context_turns else []
+        asked = {"messages": [*earlier, line], **self.wording}
         self.last = self.hub.generate(asked, nbest=self._with_rivals(options), **self.weights)
         self.shown = self.last[: options.nbest]
         self.turns += [line, *(reply.text for reply in self.shown[:1])]

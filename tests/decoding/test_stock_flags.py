@@ -237,8 +237,6 @@ def test_diverse_groups_give_distinct_whole_replies_with_their_own_scores(frozen
         ("--sampling-topk 5", "needs --sampling"),
         ("--sampling --diverse-beam-groups 2", "give one of them"),
         ("--diverse-beam-groups 3", "does not divide --beam 10"),
-        ("--no-repeat-ngram-size 1 --min-len 120", "loosen the lengths"),
-        ("--sampling --no-repeat-ngram-size 1 --min-len 120", "loosen the lengths"),
         ("--beam 900 --diverse-beam-groups 450", "does not divide"),
         ("--score-reference", "use fairseq-generate"),
         ("--lm-path absent.pt --lm-weight 1", "no checkpoint absent.pt"),
@@ -247,6 +245,13 @@ def test_diverse_groups_give_distinct_whole_replies_with_their_own_scores(frozen
 )
 def test_what_cannot_work_gets_a_sentence(frozen, flags, cause):
     assert cause in refusal("decode", frozen, "--system", "ar", *flags.split(), stdin="cat\n")
+
+
+@pytest.mark.parametrize("more", [[], ["--sampling"]])
+def test_a_search_that_finds_nothing_says_what_to_loosen(frozen, more, caplog):
+    flags = ["--system", "ar", "--no-repeat-ngram-size", 1, "--min-len", 120, *more]
+    assert mmi_nat("decode", frozen, *flags, stdin="cat\n") == "\n"
+    assert "line 1 gets no reply: loosen the lengths" in caplog.text
 
 
 @pytest.mark.parametrize("system", SYSTEMS.values())
@@ -281,7 +286,7 @@ def test_numbers_and_paths_of_other_types_serve():
 
 
 @pytest.mark.parametrize("system", ["ar", "graph.mmi"])
-@pytest.mark.parametrize("text", [3, None, b"cat", ["cat", 3], [["cat"]], "cat \ud83d"])
+@pytest.mark.parametrize("text", [3, None, b"cat", ["cat", 3], [["cat", 3]], "cat \ud83d"])
 def test_what_is_no_text_is_named(frozen, system, text):
     model = load(frozen, system)
     for call in (model.translate, model.generate, lambda x: model.rerank("cat", x)):
@@ -397,7 +402,7 @@ def test_flags_of_fairseqs_own_commands_draw_a_warning_elsewhere(frozen, caplog)
 
 @pytest.mark.parametrize(
     ("flag", "cause"),
-    [("--temperature=2", "--system ar"), ("--unkpen=1", "<unk>"), ("--retain-dropout", "the run")],
+    [("--temperature=2", "--sampling"), ("--unkpen=1", "<unk>"), ("--retain-dropout", "the run")],
 )
 def test_a_pack_refuses_with_the_tables_remedy(flag, cause):
     assert cause in refusal("decode", ROOT / "tests/frozen/packs/chain.mmi", flag)
@@ -468,11 +473,13 @@ def test_the_sources_length_is_matched_in_any_beam_search(frozen, flags):
     assert [len(group[0][0].split()) - 1 for group in found] == sizes
 
 
-def test_constraints_that_cannot_be_met_get_a_sentence(frozen):
-    with pytest.raises(UserError, match="no reply to a line"):
-        interactive(frozen, "ar", ["cat\tcup\tegg\that"], "--constraints", "--max-len-b", 2)
-    with pytest.raises(UserError, match="the critic chooses"):
-        interactive(frozen, "ar-mmi-rl", ["cat\tcup"], "--constraints")
+def test_constraints_that_cannot_be_met_get_a_sentence(frozen, caplog):
+    lines = ["cat\tcup\tegg\that", "cat\tegg"]
+    for system in ("ar", "ar-mmi-rl"):
+        caplog.clear()
+        found = best_texts(interactive(frozen, system, lines, "--constraints", "--max-len-b", 2))
+        assert not found[0] and "egg" in found[1]
+        assert "line 'cat' gets no reply" in caplog.text
 
 
 def test_flags_that_meet_no_use_draw_a_warning(frozen, caplog):
