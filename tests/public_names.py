@@ -42,6 +42,7 @@ IMPORTS = {  # None is all of __all__
     "errors": ["UserError"],
     "files": ["read_parallel"],
     "hub": ["Reply", "Token"],
+    "replies": ["NoReplies"],
     "corpora.normalise": ["NORMALISERS"],
     "syntax.orders": ["Order", "Plan", "compose", "read_orders", "write_orders"],
     "models.backward": ["BackwardModel", "register_backward_model"],

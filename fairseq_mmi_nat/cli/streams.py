@@ -58,6 +58,8 @@ def from_json(line: str) -> Any:
         return json.loads(line, strict=False)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "it is too deep or too long").removesuffix(" at")
+        if "\r" in line.strip():
+            cause = "a carriage return alone ends no line"
         raise UserError(f"it is not JSON ({cause}): give one whole value a line") from error
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.files import read_lines
 from fairseq_mmi_nat.flags import flag_name
 from fairseq_mmi_nat.writing import checked_text
@@ -53,6 +53,8 @@ def read_phrases(path: Path) -> list[str]:
                 "phrase that has a comma in double quotes"
             )
         phrases.append(cell)
+    if not any(phrases):
+        warn_once(f"--ban-words {path} is empty, so nothing is banned")
     return phrases
 
 

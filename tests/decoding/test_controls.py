@@ -172,6 +172,11 @@ def test_a_list_of_bans_is_read_as_it_was_saved(tmp_path, saved):
     assert DecodingOptions(ban_words=path).ban_words == ("cup", "no, drum")
 
 
+def test_an_empty_list_of_bans_draws_a_warning(tmp_path, caplog):
+    (path := tmp_path / "bans.txt").write_text("\n")
+    assert not DecodingOptions(ban_words=path).ban_words and "nothing is banned" in caplog.text
+
+
 def test_a_doubtful_list_of_bans_is_refused(tmp_path):
     (path := tmp_path / "bans.txt").write_text("cup\ndrum, oar\n")
     with pytest.raises(UserError, match="line 2, may hold several"):

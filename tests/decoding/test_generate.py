@@ -121,7 +121,7 @@ def test_the_lookahead_equals_the_critic_on_each_extended_prefix(frozen):
         ("ar", ["--mmi-lambda", 0.5], "add a NAT checkpoint"),
         ("nat", ["--rerank-lambda", 0.5], "needs an AR backward model"),
         ("ar", ["--critic-weight", 1], "needs a critic"),
-        ("nat", ["--temperature", 2], "cannot serve --temperature"),
+        ("nat", ["--temperature", 2], "only on --sampling"),
         ("nat", ["--backward-model", "other"], "no backward model 'other'"),
     ],
 )

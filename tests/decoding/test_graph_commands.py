@@ -125,7 +125,7 @@ def test_the_report_measures_echo(graph_run):
     [
         ("dag", ["--length-beam", 5], "--min-len and --max-len-b"),
         ("dag", ["--refine-passes", 2], "one pass"),
-        ("dag", ["--temperature", 2], "cannot serve --temperature"),
+        ("dag", ["--temperature", 2], "only on --sampling"),
         ("dag", ["--min-len", 500], "allows no reply"),
         ("dag", ["--max-len-b", 0], "allows no reply"),
         ("dag", ["--proposal-weight", 1], "add an AR checkpoint"),

@@ -124,6 +124,11 @@ def test_a_bad_json_line_costs_no_other_its_answer(tmp_path):
     assert "line 2: it is not JSON" in done.stderr and "line 4: a record needs" in done.stderr
 
 
+def test_json_lines_that_end_in_carriage_returns_are_named(caplog):
+    refusal("decode", PACK, "--jsonl", stdin='["cat"]\r["dog"]\r')
+    assert "a carriage return alone" in caplog.text
+
+
 @pytest.mark.parametrize("system", ["dag-mmi", "nat-fast", "ar-mmi", None])
 def test_rerank_gives_in_batches_what_python_gives_one_by_one(frozen_graph, system):
     given = [
