@@ -20,6 +20,7 @@ test: install
 lint: install
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/lint-imports --no-cache
 	$(VENV)/bin/mypy
 	$(VENV)/bin/shellcheck --external-sources .ci/run examples/*.sh examples/*.sbatch examples/*/*.sh
 

@@ -9,12 +9,12 @@ import argparse
 import shlex
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import write_lines
 from fairseq_mmi_nat.evaluation import evaluate
-from fairseq_mmi_nat.files import write_lines
-from fairseq_mmi_nat.pipeline.loading import open_hub
-from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.systems import as_arguments
-from fairseq_mmi_nat.pipeline.tune import tune
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.loading import open_hub
+from fairseq_mmi_nat.run.steps.tune import tune
+from fairseq_mmi_nat.run.systems import as_arguments
 
 
 def main() -> None:

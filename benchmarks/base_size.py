@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.files import write_lines
+from fairseq_mmi_nat.common.files import write_lines
 
 TOKENS, LENGTH = 32000, 20
 LINES = {"train": 1600, "valid": 64, "test": 64}

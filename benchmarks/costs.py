@@ -16,11 +16,11 @@ from timing import medians, milliseconds
 from torch.nn.functional import linear
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.criterion import JointCriterion
-from fairseq_mmi_nat.hub import MmiHub
 from fairseq_mmi_nat.models.config import SIZES
 from fairseq_mmi_nat.models.nat_pair import NatPair
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.plugin.criterion import JointCriterion
+from fairseq_mmi_nat.plugin.hub import MmiHub
+from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.tensors import Sentences
 
 PLAIN_BATCH = 256

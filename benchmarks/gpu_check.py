@@ -23,7 +23,7 @@ import torch
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.cli.main import main as mmi_nat
-from fairseq_mmi_nat.files import read_lines, write_lines
+from fairseq_mmi_nat.common.files import read_lines, write_lines
 
 WORDS, LINES = 24, {"train": 4000, "valid": 32, "test": 100}
 # The default size is narrower than tiny, since most CPUs only emulate half precision.

@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.common.files import read_lines, write_lines
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.evaluation import evaluate
-from fairseq_mmi_nat.files import read_lines, write_lines
 
 
 def histories(sources: Sequence[str], targets: Sequence[str]) -> Iterator[list[str]]:

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_mmi_nat.files import read_lines
+from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.search import NgramModel, estimate_arpa
 
 MARKERS = ["<s>", "<pad>", "</s>", "<unk>"]

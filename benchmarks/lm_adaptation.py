@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from fairseq_mmi_nat.cli.main import dispatch
-from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.stored_tokens import stored_side
-from fairseq_mmi_nat.search import CountTable, NgramModel
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.steps.stored_tokens import stored_side
+from fairseq_mmi_nat.search import Model1Table, NgramModel
 from fairseq_mmi_nat.search.mixing_weight import perplexity
-from fairseq_mmi_nat.search.model_one import source_probabilities
+from fairseq_mmi_nat.search.model1.estimation import source_probabilities
 
 
 def main() -> None:
@@ -32,7 +32,7 @@ def main() -> None:
         return np.exp(np.concatenate([*map(NgramModel.load(path, symbols).score, replies)]))
 
     def of_table(path: Path) -> np.ndarray:
-        return source_probabilities(CountTable.load(path, symbols), *sides)
+        return source_probabilities(Model1Table.load(path, symbols), *sides)
 
     print("| | Old | New alone | Mixed |\n|---|---|---|---|")
     for command, stored, probs in (

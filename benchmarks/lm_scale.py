@@ -20,11 +20,11 @@ from pathlib import Path
 import numpy as np
 from numba import njit
 
-from fairseq_mmi_nat.files import read_lines, staged
-from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.stored_tokens import stored_side
-from fairseq_mmi_nat.search.arpa import EOS
-from fairseq_mmi_nat.search.rows import blocks
+from fairseq_mmi_nat.common.files import read_lines, staged
+from fairseq_mmi_nat.common.symbols import EOS
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.steps.stored_tokens import stored_side
+from fairseq_mmi_nat.search.lm.rows import blocks
 
 SPLICE, JUMP = 0.6, 0.1  # chances at each token; with these, n-grams grow about as real ones do
 LONGEST = 64

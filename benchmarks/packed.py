@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.backends.onnx.parts import Parts
+from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.decoding import graph_paths
-from fairseq_mmi_nat.files import read_lines
-from fairseq_mmi_nat.pipeline.run import TEXT_FOLDER, Run
-from fairseq_mmi_nat.runtime.parts import Parts
+from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
 
 LINES, STARTS = 300, 5
 STAGES = {"network": (Parts, "emit"), "search": (graph_paths, "search_graph")}

@@ -6,10 +6,10 @@ from typing import Any
 
 import ctranslate2
 
-from fairseq_mmi_nat.files import write_lines
-from fairseq_mmi_nat.pipeline.export import export
-from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.runtime.shortlist import Shortlist
+from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
+from fairseq_mmi_nat.common.files import write_lines
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.steps.export import export
 
 Engine = Callable[[list[str]], list[str]]
 

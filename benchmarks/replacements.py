@@ -24,13 +24,13 @@ from torch.nn.functional import linear
 from torch.nn.utils.rnn import pad_sequence
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.criterion import JointCriterion
-from fairseq_mmi_nat.hub import MmiHub
 from fairseq_mmi_nat.models import backward_transformer, layers, packed
 from fairseq_mmi_nat.models.ar_pair import ArPair
 from fairseq_mmi_nat.models.config import SIZES
 from fairseq_mmi_nat.models.dag_pair import DagPair
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.plugin.criterion import JointCriterion
+from fairseq_mmi_nat.plugin.hub import MmiHub
+from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.tensors import Sentences
 
 FEWEST_ROUNDS, SECONDS = 3, 6  # for each case

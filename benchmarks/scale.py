@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fairseq_mmi_nat.files import read_lines, write_text
-from fairseq_mmi_nat.pipeline.prepare import Corpus
+from fairseq_mmi_nat.common.files import read_lines, write_text
+from fairseq_mmi_nat.run.steps.prepare import Corpus
 
 MAIN = "import sys; from fairseq_mmi_nat.cli.main import main; sys.exit(main())"
 BLOCK = 50_000

@@ -10,12 +10,12 @@ from timing import medians, milliseconds
 from torch.nn.functional import linear
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.decoding.lattice import LatticeBuilder
+from fairseq_mmi_nat.backends.torch.lattice import LatticeBuilder
+from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.decoding.paths import best_paths
-from fairseq_mmi_nat.hub import MmiHub
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.plugin.hub import MmiHub
+from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.search import METHODS, REPEATS
-from fairseq_mmi_nat.tables import align
 from fairseq_mmi_nat.tensors import Sentences
 
 WIDE_BEAM = 1024

@@ -20,10 +20,10 @@ from timing import in_turns, milliseconds
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.cli.main import main as mmi_nat
+from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.evaluation import Scorer
-from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.systems import as_arguments, available_systems
-from fairseq_mmi_nat.tables import align
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.systems import as_arguments, available_systems
 
 PACKED, THROUGH_FAIRSEQ = ("dag-mmi", "nat-fast"), ("dag-mmi", "dag-best", "ar-mmi")
 BEAMS = {"greedy": 1, "beam 5": 5}

@@ -39,5 +39,5 @@ stage() {
 
 # decode_split SPLIT SYSTEM [FLAGS...] writes $RUN/output/SPLIT.SYSTEM.txt with fairseq-generate.
 decode_split() {
-  python -m fairseq_mmi_nat.training.generate "$RUN" "$@"
+  python -m fairseq_mmi_nat.run.train.generate "$RUN" "$@"
 }

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_mmi_nat.common.flags import checked_seed, flag_name
+from fairseq_mmi_nat.common.writing import checked_text
 from fairseq_mmi_nat.decoding import stock_flags
 from fairseq_mmi_nat.decoding.answers import TOO_VAGUE, is_specific, warn_of_unmet
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.options import PHRASE_FLAGS, WORDING_FLAGS, DecodingOptions
+from fairseq_mmi_nat.decoding.requests import Request, as_request, as_requests, is_several
 from fairseq_mmi_nat.errors import UserError, warn_once
-from fairseq_mmi_nat.flags import checked_seed, flag_name
-from fairseq_mmi_nat.history import as_source
-from fairseq_mmi_nat.requests import Request, as_request, as_requests, is_several
-from fairseq_mmi_nat.text import TextCodec, warn_of_cuts
-from fairseq_mmi_nat.writing import checked_text
+from fairseq_mmi_nat.text.codec import TextCodec, warn_of_cuts
+from fairseq_mmi_nat.text.history import as_source
 
 
 @dataclass(frozen=True)

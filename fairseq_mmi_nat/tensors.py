@@ -17,8 +17,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
+from fairseq_mmi_nat.common.symbols import BOS, EOS, PAD, UNK
 from fairseq_mmi_nat.decoding.options import CPU_MEMORY_BUDGET
-from fairseq_mmi_nat.symbols import BOS, EOS, PAD, UNK
 
 PLACEHOLDER = BOS  # no text maps to <s>
 

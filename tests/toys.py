@@ -7,8 +7,8 @@ from fairseq.data import Dictionary
 from fairseq.sequence_generator import SequenceGenerator
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.decoding.decoder import Decoder
-from fairseq_mmi_nat.decoding.ensemble import Ensemble
+from fairseq_mmi_nat.backends.torch.decoder import Decoder
+from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
 from fairseq_mmi_nat.models.ar_pair import ArDirections, ArPair
 from fairseq_mmi_nat.models.config import ArConfig, DagConfig, NatConfig
 from fairseq_mmi_nat.models.critic import Critic, CriticConfig

@@ -4,7 +4,7 @@ import sys
 from itertools import islice
 from pathlib import Path
 
-from fairseq_mmi_nat.files import read_parallel
+from fairseq_mmi_nat.common.files import read_parallel
 
 run, names = Path(sys.argv[1]), sys.argv[2:]
 files = [run / "data-bin/text/test.src", *(run / f"output/test.{name}.txt" for name in names)]

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, ArgumentTypeError, _ActionsContainer
 from pathlib import Path
 
-from fairseq_mmi_nat.tokenizers import AUTO, TOKENIZERS
+from fairseq_mmi_nat.common.tokenizers import AUTO, TOKENIZERS
 
 
 def positive(text: str) -> int:

@@ -3,11 +3,11 @@
 import logging
 from argparse import ArgumentParser, Namespace
 
-import fairseq_mmi_nat
 from fairseq_mmi_nat.cli.arguments import add_run, positive
+from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import refuse_overwrite
-from fairseq_mmi_nat.pipeline.run import AVERAGE, Run
+from fairseq_mmi_nat.plugin.registration import register
+from fairseq_mmi_nat.run.folder import AVERAGE, Run
 
 logger = logging.getLogger(__name__)
 
@@ -26,8 +26,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     root = Run.open(args.run).folder
-    fairseq_mmi_nat.register()
-    from fairseq_mmi_nat.pipeline.average import average, numbered_checkpoints
+    register()
+    from fairseq_mmi_nat.run.steps.average import average, numbered_checkpoints
 
     named = [root / name for name in args.model or ()]
     folders = named or [f for f in sorted(root.iterdir()) if f.is_dir() and numbered_checkpoints(f)]

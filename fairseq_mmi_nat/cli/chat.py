@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fairseq_mmi_nat.cli.arguments import add_model, add_system
+from fairseq_mmi_nat.cli.conversation import Conversation
+from fairseq_mmi_nat.common.files import decode_lines
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import decode_lines
-from fairseq_mmi_nat.opening import locate
-from fairseq_mmi_nat.pipeline.conversation import Conversation
+from fairseq_mmi_nat.run.opening import locate
 
 TAKES_FAIRSEQ_FLAGS = True
 

@@ -5,9 +5,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_run, positive
-from fairseq_mmi_nat.files import refuse_overwrite
-from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.progress import progress
+from fairseq_mmi_nat.common.files import refuse_overwrite
+from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.run.folder import Run
 
 logger = logging.getLogger(__name__)
 
@@ -26,17 +26,17 @@ def run(args: Namespace) -> None:
     folder = Run.open(args.run)
     out = args.out or folder.counts
     refuse_overwrite(out, overwrite=args.overwrite)
-    from fairseq_mmi_nat.pipeline.adaptation import inherited, valid_side
-    from fairseq_mmi_nat.pipeline.stored_tokens import stored_side, stored_symbols
-    from fairseq_mmi_nat.search import CountTable
-    from fairseq_mmi_nat.search.model_one import estimate_table
-    from fairseq_mmi_nat.search.table_mixture import mix_tables
+    from fairseq_mmi_nat.run.steps.adaptation import inherited, valid_side
+    from fairseq_mmi_nat.run.steps.stored_tokens import stored_side, stored_symbols
+    from fairseq_mmi_nat.search import Model1Table
+    from fairseq_mmi_nat.search.model1.estimation import estimate_table
+    from fairseq_mmi_nat.search.model1.mixture import mix_tables
 
     symbols, old = stored_symbols(folder), None
     if args.init:
         earlier = Run.open(args.init)
         if path := inherited(folder, earlier, earlier.counts, "counts"):
-            old = CountTable.load(path, symbols)
+            old = Model1Table.load(path, symbols)
             valid = [valid_side(folder, lang) for lang in folder.langs]
     source, target = (stored_side(folder, "train", lang) for lang in folder.langs)
     with progress(None, "counting", "lines", args.rounds * len(source.sizes)) as bar:

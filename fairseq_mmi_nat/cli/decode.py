@@ -10,11 +10,11 @@ from typing import Any
 
 from fairseq_mmi_nat.cli import streams
 from fairseq_mmi_nat.cli.arguments import add_model, add_shards, add_system
+from fairseq_mmi_nat.common.flags import check_shard
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
+from fairseq_mmi_nat.decoding.requests import Request, as_request
 from fairseq_mmi_nat.errors import UserError, warn_once
-from fairseq_mmi_nat.flags import check_shard
-from fairseq_mmi_nat.opening import locate, open_model
-from fairseq_mmi_nat.requests import Request, as_request
+from fairseq_mmi_nat.run.opening import locate, open_model
 
 TAKES_FAIRSEQ_FLAGS = True
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
@@ -47,7 +47,7 @@ def run(args: Namespace) -> None:
     if args.print_flags:
         if isinstance(located, Path):
             raise UserError("fairseq-generate cannot read a packed model: give --print-flags a run")
-        from fairseq_mmi_nat.pipeline.loading import generation_arguments
+        from fairseq_mmi_nat.run.loading import generation_arguments
 
         shard = [f"--num-shards={args.num_shards}", f"--shard-id={args.shard_id}"]
         flags = [*args.flags, *(shard if args.num_shards > 1 else ())]

@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 
 from fairseq_mmi_nat.cli.arguments import add_run, add_shards, add_system, positive
-from fairseq_mmi_nat.flags import check_shard
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.common.flags import check_shard
+from fairseq_mmi_nat.run.folder import Run
 
 TAKES_FAIRSEQ_FLAGS = True
 
@@ -22,8 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     check_shard(args.shard_id, args.num_shards)
     folder = Run.open(args.run)
-    from fairseq_mmi_nat.pipeline.distill import distill
-    from fairseq_mmi_nat.pipeline.loading import open_hub
+    from fairseq_mmi_nat.run.loading import open_hub
+    from fairseq_mmi_nat.run.steps.distill import distill
 
     hub = open_hub(folder, args.system, [f"--batch-size={args.batch_size}", *args.flags])
     shards = (args.shard_id, args.num_shards)

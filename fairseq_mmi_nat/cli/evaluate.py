@@ -15,6 +15,7 @@ from fairseq_mmi_nat.cli.evaluate_flags import (
     scoring_options,
     write_tables,
 )
+from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import (
     AdversarialData,
@@ -26,7 +27,6 @@ from fairseq_mmi_nat.evaluation import (
 from fairseq_mmi_nat.evaluation.inputs import name_files, read_columns, refuse_repeats
 from fairseq_mmi_nat.evaluation.material import MAX_EXTRA_PAIRS
 from fairseq_mmi_nat.evaluation.report.page import DEFAULT_TITLE
-from fairseq_mmi_nat.files import read_parallel
 
 _SWEEP_NAME = re.compile(r"(.+)@(\d*\.?\d+)")
 

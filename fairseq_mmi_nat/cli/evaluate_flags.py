@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_mmi_nat.cli.arguments import add_tokenize, comma_list
+from fairseq_mmi_nat.common.files import read_lines, refuse_overwrite, staged
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import Evaluation, ScoringOptions, to_csv, to_latex, to_markdown
 from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES
 from fairseq_mmi_nat.evaluation.escaping import CSV_ENCODING
 from fairseq_mmi_nat.evaluation.inputs import refuse_inputs, refuse_repeats
 from fairseq_mmi_nat.evaluation.results import MEASURES
-from fairseq_mmi_nat.files import read_lines, refuse_overwrite, staged
 
 _FILES = {
     "html": "a report page",

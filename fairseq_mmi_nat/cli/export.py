@@ -4,10 +4,10 @@ import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-import fairseq_mmi_nat
 from fairseq_mmi_nat.cli.arguments import add_run
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.plugin.registration import register
+from fairseq_mmi_nat.run.folder import Run
 
 logger = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ def run(args: Namespace) -> None:
     folder = Run.open(args.run)
     if (checkpoint := args.path or folder.checkpoint("ar")) is None:
         raise UserError(f"{args.run / 'ar'} has no checkpoint: train --arch mmi_ar there")
-    fairseq_mmi_nat.register()
-    from fairseq_mmi_nat.pipeline.export import export
+    register()
+    from fairseq_mmi_nat.run.steps.export import export
 
     for path in export(folder, checkpoint, args.out or args.run / "export", args.overwrite):
         logger.info(f"wrote {path}")

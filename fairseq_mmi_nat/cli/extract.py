@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from fairseq_mmi_nat.cli.extract_flags import FORMATS_OF_FLAG, add_arguments, check_flags
+from fairseq_mmi_nat.cli.extract_flags import check_flags
+from fairseq_mmi_nat.common.files import refuse_overwrite, write_text
 from fairseq_mmi_nat.corpora.fields import listed
 from fairseq_mmi_nat.corpora.formats import FORMATS
 from fairseq_mmi_nat.corpora.guess import guess_format
@@ -21,9 +22,6 @@ from fairseq_mmi_nat.corpora.preview import Preview
 from fairseq_mmi_nat.corpora.sampling import Sizes, draw
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, DamagedFile, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import refuse_overwrite, write_text
-
-__all__ = ["FORMATS_OF_FLAG", "add_arguments", "run"]
 
 logger = logging.getLogger(__name__)
 

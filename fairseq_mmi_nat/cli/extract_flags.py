@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_tokenize
+from fairseq_mmi_nat.common.flags import flag_name
+from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.fields import ONE_CONVERSATION
 from fairseq_mmi_nat.corpora.formats import FORMATS
@@ -14,8 +16,6 @@ from fairseq_mmi_nat.corpora.pairs import PairRules
 from fairseq_mmi_nat.corpora.sampling import Sizes
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, Reading
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.flags import flag_name
-from fairseq_mmi_nat.tokenizers import AUTO
 
 TABLES = {"tsv", "csv"}
 MESSAGE_FLAGS = ("messages_field", "role_field", "text_field", "conversation_field")

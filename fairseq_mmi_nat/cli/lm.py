@@ -6,10 +6,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_run, whole
+from fairseq_mmi_nat.common.files import refuse_overwrite
+from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import refuse_overwrite
-from fairseq_mmi_nat.flags import flag_name
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.run.folder import Run
 
 ORDER = 4
 MEMORY = "4G"
@@ -59,7 +59,7 @@ def _thresholds(given: list[int], order: int) -> list[int]:
 
 def run(args: Namespace) -> None:
     folder = Run.open(args.run)
-    from fairseq_mmi_nat.pipeline.language_model import Text, write_model, write_pieces
+    from fairseq_mmi_nat.run.steps.language_model import Text, write_model, write_pieces
 
     text = Text(folder, args.distilled, args.text, args.encoding)
     if args.print_pieces:

@@ -16,10 +16,10 @@ from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
 
+from fairseq_mmi_nat.common.flags import flag_name
+from fairseq_mmi_nat.common.progress import WATCHED
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.errors import UserError, needing_full_install
-from fairseq_mmi_nat.flags import flag_name
-from fairseq_mmi_nat.progress import WATCHED
 
 COMMANDS = {
     "train": "from your pairs to a tuned model and its report",
@@ -97,7 +97,7 @@ def _guard(args: argparse.Namespace) -> AbstractContextManager[object]:
     """Keep a single step out of a run that `train` is writing, and `train` out of its run."""
     if args.command not in STEPS or getattr(args, "dry_run", False):
         return nullcontext()
-    from fairseq_mmi_nat.locking import lock_run
+    from fairseq_mmi_nat.common.locking import lock_run
 
     if args.command == "prepare":
         return lock_run(args.out, shared=True)

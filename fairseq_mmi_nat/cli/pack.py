@@ -5,10 +5,10 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_run, add_system, whole
+from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import refuse_overwrite
-from fairseq_mmi_nat.opening import PACK_SUFFIX
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.opening import PACK_SUFFIX
 
 TAKES_FAIRSEQ_FLAGS = True
 
@@ -47,11 +47,16 @@ def run(args: Namespace) -> None:
     if args.out.suffix.lower() != PACK_SUFFIX or args.out.is_dir():
         raise UserError(f"--out {args.out} is no name for a packed model: give FILE{PACK_SUFFIX}")
     refuse_overwrite(args.out, overwrite=args.overwrite)
-    from fairseq_mmi_nat.pipeline.loading import import_plugins, open_hub
+    from fairseq_mmi_nat.run.loading import import_plugins, open_hub
 
     import_plugins(args.flags)
-    from fairseq_mmi_nat.packing.check import compare
-    from fairseq_mmi_nat.packing.pack import PackOptions, describe, make_pack, packable_system
+    from fairseq_mmi_nat.run.steps.packing.check import compare
+    from fairseq_mmi_nat.run.steps.packing.pack import (
+        PackOptions,
+        describe,
+        make_pack,
+        packable_system,
+    )
 
     system = packable_system(folder, args.system)
     hub = open_hub(folder, system, args.flags)
@@ -82,6 +87,6 @@ def _valid_lines(folder: Run, count: int) -> tuple[list[str], list[str]]:
             )
     except UserError as error:
         raise UserError(f"{error}, or give --lines 0 to pack it unchecked") from error
-    from fairseq_mmi_nat.pipeline.tune import pick_lines
+    from fairseq_mmi_nat.run.steps.tune import pick_lines
 
     return pick_lines(sources, count, spread=True), pick_lines(references, count, spread=True)

@@ -5,13 +5,13 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import positive
+from fairseq_mmi_nat.common.files import refuse_overwrite
+from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import refuse_overwrite
-from fairseq_mmi_nat.flags import flag_name
-from fairseq_mmi_nat.pipeline.prepare import SPLITS, Corpus, Vocabulary, adopt, prepare
-from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.workers import available_cores
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.steps.prepare import SPLITS, Corpus, Vocabulary, adopt, prepare
+from fairseq_mmi_nat.run.steps.workers import available_cores
 
 logger = logging.getLogger(__name__)
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.evaluate_flags import add_comparison_arguments, add_file
+from fairseq_mmi_nat.common.files import refuse_overwrite, staged
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import HUMAN
 from fairseq_mmi_nat.evaluation.inputs import name_files, read_columns, refuse_inputs
@@ -18,7 +19,6 @@ from fairseq_mmi_nat.evaluation.ratings.sheets import (
     write_sheet,
 )
 from fairseq_mmi_nat.evaluation.ratings.summary import summarise
-from fairseq_mmi_nat.files import refuse_overwrite, staged
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fairseq_mmi_nat.cli.main import HelpFormatter
+from fairseq_mmi_nat.common.files import refuse_overwrite, write_text
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import refuse_overwrite, write_text
 from fairseq_mmi_nat.syntax import kendall
 from fairseq_mmi_nat.syntax.binarize import BINARIZATIONS
 from fairseq_mmi_nat.syntax.corpus import Pair, read_pairs, read_sentences

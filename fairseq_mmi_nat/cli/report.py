@@ -17,10 +17,10 @@ from fairseq_mmi_nat.cli.evaluate_flags import (
     scoring_options,
     write_tables,
 )
+from fairseq_mmi_nat.common.locking import lock_run
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.material import MIN_TRAINING_CONTEXTS
-from fairseq_mmi_nat.locking import lock_run
-from fairseq_mmi_nat.pipeline.run import Run
+from fairseq_mmi_nat.run.folder import Run
 
 logger = logging.getLogger(__name__)
 
@@ -67,9 +67,9 @@ def run(args: Namespace) -> None:
     if args.flags and not args.flags[0].startswith("-"):
         raise UserError(f"{args.flags[0]} belongs to no flag: give all runs side by side")
     runs, scoring = [Run.open(folder) for folder in args.runs], scoring_options(args)
-    from fairseq_mmi_nat.pipeline.held_out import ReportSettings
-    from fairseq_mmi_nat.pipeline.joint_report import common_systems, joint_report
-    from fairseq_mmi_nat.pipeline.report import PAGE, RESULTS, report
+    from fairseq_mmi_nat.run.steps.held_out import ReportSettings
+    from fairseq_mmi_nat.run.steps.joint_report import common_systems, joint_report
+    from fairseq_mmi_nat.run.steps.report import PAGE, RESULTS, report
 
     _refuse_own_files(args, [folder / name for folder in args.runs for name in (RESULTS, PAGE)])
     check_outputs(args, [])

@@ -2,12 +2,12 @@
 
 from argparse import ArgumentParser, Namespace
 
-from fairseq_mmi_nat.candidate_lists import CandidateList, FairseqOutput
 from fairseq_mmi_nat.cli import streams
 from fairseq_mmi_nat.cli.arguments import add_model, add_system, positive
+from fairseq_mmi_nat.cli.candidate_lists import CandidateList, FairseqOutput
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.opening import locate, open_model
 from fairseq_mmi_nat.replies import Replier
+from fairseq_mmi_nat.run.opening import locate, open_model
 
 TAKES_FAIRSEQ_FLAGS = True
 _NOTHING = CandidateList.of({"source": "", "candidates": []})  # holds a line's place

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_run, comma_list
+from fairseq_mmi_nat.common.locking import lock_run
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.locking import lock_run
-from fairseq_mmi_nat.training.launch import Command, started
-from fairseq_mmi_nat.training.stages import MARKS, SUPERSEDED, Ledger, Mark, Stage
+from fairseq_mmi_nat.run.train.launch import Command, started
+from fairseq_mmi_nat.run.train.stages import MARKS, SUPERSEDED, Ledger, Mark, Stage
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_mmi_nat.cli.arguments import positive
+from fairseq_mmi_nat.common.files import feed_blocks, open_bytes
+from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import feed_blocks, open_bytes
-from fairseq_mmi_nat.progress import progress
 
 logger = logging.getLogger(__name__)
 BATCHES_READ_AHEAD = 16

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import comma_list, positive, whole
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
-from fairseq_mmi_nat.training.recipe import KINDS, SIZES, STAGES, Recipe
+from fairseq_mmi_nat.run.train.recipe import KINDS, SIZES, STAGES, Recipe
 
 TAKES_FAIRSEQ_FLAGS = True
 
@@ -137,11 +137,11 @@ def run(args: Namespace) -> None:
     recipe.check()
     if not any(map(recipe.wants, STAGES[2:])):
         return
-    from fairseq_mmi_nat.pipeline.loading import import_plugins
+    from fairseq_mmi_nat.run.loading import import_plugins
 
     import_plugins([f"--user-dir={recipe.user_dir or ''}"])
-    from fairseq_mmi_nat.training.machine import Machine
-    from fairseq_mmi_nat.training.train import train
+    from fairseq_mmi_nat.run.train.machine import Machine
+    from fairseq_mmi_nat.run.train.train import train
 
     gpus = 0 if args.cpu else args.gpus
     train(recipe, Machine.find(gpus, args.workers, args.batch_tokens, args.fp32, args.launcher))

@@ -4,10 +4,10 @@ import logging
 from argparse import ArgumentParser, Namespace
 
 from fairseq_mmi_nat.cli.arguments import add_run, add_systems, add_tokenize, positive
-from fairseq_mmi_nat.pipeline.objectives import OBJECTIVES, READER, is_dialogue
-from fairseq_mmi_nat.pipeline.run import Run
-from fairseq_mmi_nat.pipeline.systems import as_arguments
-from fairseq_mmi_nat.tokenizers import choose_tokenizer, misfit
+from fairseq_mmi_nat.common.tokenizers import choose_tokenizer, misfit
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER, is_dialogue
+from fairseq_mmi_nat.run.systems import as_arguments
 
 logger = logging.getLogger(__name__)
 
@@ -30,9 +30,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     folder = Run.open(args.run)
-    from fairseq_mmi_nat.pipeline.fluency import has_judge
-    from fairseq_mmi_nat.pipeline.loading import chosen_systems
-    from fairseq_mmi_nat.pipeline.tune import store, tune
+    from fairseq_mmi_nat.run.loading import chosen_systems
+    from fairseq_mmi_nat.run.steps.fluency import has_judge
+    from fairseq_mmi_nat.run.steps.tune import store, tune
 
     names = chosen_systems(folder, args.systems, args.flags)
     sources, targets = (folder.lines("valid", lang) for lang in folder.langs)

@@ -4,7 +4,7 @@ import re
 
 import regex
 
-from fairseq_mmi_nat.writing import join_text
+from fairseq_mmi_nat.common.writing import join_text
 
 FULL_STOPS = ".。．｡।॥۔։።။។"
 SENTENCE_ENDS = FULL_STOPS + "?!？！؟"

@@ -8,9 +8,9 @@ from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import LONGEST_LINE
 from fairseq_mmi_nat.corpora.inputs import numbered_lines
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import LONGEST_LINE
 
 DELIMITERS = "\t,;|"
 JUDGED_LINES = 50

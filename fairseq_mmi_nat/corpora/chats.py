@@ -11,11 +11,11 @@ from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
+from fairseq_mmi_nat.common.writing import join_text
 from fairseq_mmi_nat.corpora.content import encodable, holds_tool, said
 from fairseq_mmi_nat.corpora.fields import plain
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.writing import join_text
 
 EARLIEST_TIME = 1e8  # a smaller number is no date, and may be a duration
 TOOL = "tool"

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from fairseq_mmi_nat.writing import join_text
+from fairseq_mmi_nat.common.writing import join_text
 
 _HALF_A_CHARACTER = re.compile("[\ud800-\udfff]")  # JSON can hold one, and UTF-8 cannot
 _TOOL = re.compile(r"tool|function|_call|_result|execution|executable", re.IGNORECASE)

@@ -5,9 +5,9 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.corpora.cells import likeliest_delimiter
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import read_lines
 
 
 class Guess(NamedTuple):

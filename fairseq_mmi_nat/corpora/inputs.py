@@ -7,9 +7,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from fairseq_mmi_nat.corpora.turns import DamagedFile
-from fairseq_mmi_nat.errors import UserError, import_extra
-from fairseq_mmi_nat.files import (
+from fairseq_mmi_nat.common.files import (
     GZIP_ERRORS,
     LONGEST_LINE,
     check_decoded,
@@ -18,6 +16,8 @@ from fairseq_mmi_nat.files import (
     read_lines,
     why_not_decoded,
 )
+from fairseq_mmi_nat.corpora.turns import DamagedFile
+from fairseq_mmi_nat.errors import UserError, import_extra
 
 _ARCHIVES = ("*.zip", "*.tar", "*.tgz", "*.bz2", "*.xz", "*.7z", "*.rar")
 

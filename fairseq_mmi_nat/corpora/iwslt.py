@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import read_lines, read_parallel
 from fairseq_mmi_nat.corpora.inputs import matches, walk
 from fairseq_mmi_nat.corpora.parallel import find_sides
 from fairseq_mmi_nat.corpora.turns import Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import read_lines, read_parallel
 
 HINT = "iwslt reads train.tags files, and XML files with <seg> elements"
 _METADATA = re.compile(

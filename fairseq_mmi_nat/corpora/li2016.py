@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import UNKNOWN_WORD, read_lines
 from fairseq_mmi_nat.corpora.inputs import find_beside, find_files, numbered_lines
 from fairseq_mmi_nat.corpora.turns import Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import UNKNOWN_WORD, read_lines
 
 DICTIONARY_NAME = "movie_25000"
 HINT = "li2016 lines look like 4 81 2|12 11 2"

@@ -9,9 +9,9 @@ from functools import cached_property
 
 import regex
 
+from fairseq_mmi_nat.common.files import UNKNOWN_WORD
+from fairseq_mmi_nat.common.writing import WORD_CHARACTER
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
-from fairseq_mmi_nat.files import UNKNOWN_WORD
-from fairseq_mmi_nat.writing import WORD_CHARACTER
 
 Normaliser = Callable[[str], str]
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import IO
 from xml.etree import ElementTree
 
+from fairseq_mmi_nat.common.files import GZIP_ERRORS, open_bytes
 from fairseq_mmi_nat.corpora.captions import spoken
-from fairseq_mmi_nat.corpora.inputs import GZIP_ERRORS, find_files, matches, plain_name
+from fairseq_mmi_nat.corpora.inputs import find_files, matches, plain_name
 from fairseq_mmi_nat.corpora.turns import DamagedFile, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import open_bytes
 
 HINT = "opus reads XML whose <s> elements hold sentences, not alignment files or plain text"
 _TIME = re.compile(r"(\d+):(\d+):(\d+(?:[,.]\d+)?)")

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 
+from fairseq_mmi_nat.common.files import LONGEST_LINE, UNKNOWN_WORD
+from fairseq_mmi_nat.common.tokenizers import AUTO
+from fairseq_mmi_nat.common.writing import without_nuls_and_boms
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.turns import Turn
 from fairseq_mmi_nat.corpora.word_counts import word_counter
-from fairseq_mmi_nat.files import LONGEST_LINE, UNKNOWN_WORD
-from fairseq_mmi_nat.tokenizers import AUTO
-from fairseq_mmi_nat.writing import without_nuls_and_boms
 
 JUDGED_TURNS = 1000
 OTHER_ROLE = "with a reply from another role than --reply-role"

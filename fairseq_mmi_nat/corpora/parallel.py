@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.corpora.inputs import find_beside, find_files, matches, plain_name
 from fairseq_mmi_nat.corpora.turns import Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import read_parallel
 
 HINT = "parallel needs files with one sentence a line"
 

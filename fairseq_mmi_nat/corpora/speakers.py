@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import regex
 
-from fairseq_mmi_nat.writing import UNSPACED
+from fairseq_mmi_nat.common.writing import UNSPACED
 
 NEARLY_ALL = 0.8
 SMALL_TALK = regex.compile(

@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 import regex
 
+from fairseq_mmi_nat.common.writing import UNSPACED, join_text
 from fairseq_mmi_nat.corpora import captions
 from fairseq_mmi_nat.corpora.cues import Cue, Line
 from fairseq_mmi_nat.corpora.speakers import (
@@ -20,7 +21,6 @@ from fairseq_mmi_nat.corpora.speakers import (
     parse_label,
 )
 from fairseq_mmi_nat.corpora.turns import Reading
-from fairseq_mmi_nat.writing import UNSPACED, join_text
 
 _CHEVRONS = regex.compile(r"(?:>{2,3}|＞＞|≫)\s*")
 _CHANGE_INSIDE_LINE = regex.compile(

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import regex
 
+from fairseq_mmi_nat.common.writing import characters_and_words, has_unspaced
 from fairseq_mmi_nat.corpora.captions import ends_sentence
 from fairseq_mmi_nat.corpora.cells import Row, read_rows
 from fairseq_mmi_nat.corpora.chats import (
@@ -33,7 +34,6 @@ from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.corpora.speakers import SMALL_TALK
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.writing import characters_and_words, has_unspaced
 
 logger = logging.getLogger(__name__)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from fairseq_mmi_nat.common.files import LONGEST_LINE
+from fairseq_mmi_nat.common.writing import join_text
 from fairseq_mmi_nat.corpora.captions import DIRECTION_MARKS, has_dash, without_dash
 from fairseq_mmi_nat.corpora.content import PLACEHOLDER
 from fairseq_mmi_nat.corpora.speakers import (
@@ -18,8 +20,6 @@ from fairseq_mmi_nat.corpora.speakers import (
     split_stamp,
 )
 from fairseq_mmi_nat.corpora.turns import Reading
-from fairseq_mmi_nat.files import LONGEST_LINE
-from fairseq_mmi_nat.writing import join_text
 
 _OWN_WORDS = "\u200e"
 """WhatsApp on iOS puts this before what it writes itself, in any language."""

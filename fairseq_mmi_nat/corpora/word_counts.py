@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from fairseq_mmi_nat.tokenizers import AUTO, misfit, open_tokenizer, proper_tokenizer
-from fairseq_mmi_nat.writing import (
+from fairseq_mmi_nat.common.tokenizers import AUTO, misfit, open_tokenizer, proper_tokenizer
+from fairseq_mmi_nat.common.writing import (
     Writing,
     has_unspaced,
     is_segmented,

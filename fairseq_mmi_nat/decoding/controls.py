@@ -6,21 +6,21 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from fairseq_mmi_nat.common.symbols import EOS, PAD, UNK
+from fairseq_mmi_nat.common.writing import has_unspaced
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
-from fairseq_mmi_nat.search import phrases
-from fairseq_mmi_nat.search.rules import (
+from fairseq_mmi_nat.search.constraints import phrases
+from fairseq_mmi_nat.search.constraints.automata import (
     DEAD,
-    NO_RULES,
+    NO_AUTOMATA,
     Automata,
-    Rules,
+    ConstraintAutomata,
     Streams,
     need_after,
     side_by_side,
 )
-from fairseq_mmi_nat.symbols import EOS, PAD, UNK
-from fairseq_mmi_nat.text import WORD_START, TextCodec, is_special
-from fairseq_mmi_nat.writing import has_unspaced
+from fairseq_mmi_nat.text.codec import WORD_START, TextCodec, is_special
 
 COMPLETIONS = 16  # tokens offered for the unfinished last word of a prefix, the commonest first
 MOST_SPARE_TOKENS = 32
@@ -29,7 +29,7 @@ MOST_REQUIRED_TOKENS = 100  # a search keeps a beam for each
 
 @dataclass(frozen=True, eq=False)
 class Control:
-    rules: Rules = NO_RULES
+    rules: ConstraintAutomata = NO_AUTOMATA
     needed: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """Tokens that a lattice must offer, however unlikely they are. Ascending."""
     least: int = 0  # tokens with which the rules can be met
@@ -113,7 +113,7 @@ class Controller:
         opening: Sequence[int],
     ) -> Control:
         automata = [self._banning(banned)] if banned else []
-        bans = Rules(self._streams, side_by_side(automata), NO_RULES.forced, 2)
+        bans = ConstraintAutomata(self._streams, side_by_side(automata), NO_AUTOMATA.forced, 2)
         forced, needed = [token for token in opening if token != EOS], set[int]()
         if prefix:
             forced, needed, automaton = self._opening(prefix)
@@ -129,13 +129,13 @@ class Controller:
             return Control(problem=str(error))
         both = side_by_side(automata)
         most = sum(int(automaton.needs.max()) for automaton in automata)
-        rules = Rules(self._streams, both, np.array(forced, np.int64), most + 1)
+        rules = ConstraintAutomata(self._streams, both, np.array(forced, np.int64), most + 1)
         if (need := need_after(rules, forced)) == DEAD:
             return Control(problem="its opening holds a banned word")
         tokens_needed = np.array(sorted(needed.union(forced)), np.int64)
         return Control(rules, tokens_needed, len(forced) + need, EOS in opening, len(banned))
 
-    def _spelling(self, phrase: str, bans: Rules) -> tuple[str, set[int]]:
+    def _spelling(self, phrase: str, bans: ConstraintAutomata) -> tuple[str, set[int]]:
         """A required phrase as the model writes it, and tokens that are enough for that."""
         tokens = self._tokens(self.codec.encode(phrase))
         if UNK in tokens:

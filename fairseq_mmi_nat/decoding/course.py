@@ -9,8 +9,7 @@ import numpy as np
 from fairseq_mmi_nat.decoding.controls import FREE, Control
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch, Steering
-from fairseq_mmi_nat.search.graph_sampling import Sampler
+from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch, Sampler, Steering
 
 
 class Course(NamedTuple):

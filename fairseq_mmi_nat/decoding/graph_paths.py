@@ -13,7 +13,6 @@ import numpy as np
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NotFiniteError
 from fairseq_mmi_nat.decoding.course import PLAIN, Course
-from fairseq_mmi_nat.decoding.lengths import length_limit as length_limit  # its released place
 from fairseq_mmi_nat.decoding.lengths import shortest_within
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.paths import lm_weight
@@ -176,30 +175,3 @@ def ranked(
         tokens = tuple(texts.tokens[row, :length].tolist())
         candidates.append(Candidate(tokens, float(scores[row]), parts))
     return candidates
-
-
-# Released names, which take and give single candidates.
-def best_texts(
-    found: Hypotheses, options: DecodingOptions, spell: Callable[[Sequence[int]], str]
-) -> list[Candidate]:
-    return ranked(finalists(found, options, spell), options)
-
-
-def given_text(
-    lattice: GraphLattice, tokens: Sequence[int], options: DecodingOptions, lm: NgramModel | None
-) -> Candidate:
-    return ranked(given_texts(lattice, tokens, options, lm), options)[0]
-
-
-def rescored(
-    candidate: Candidate,
-    options: DecodingOptions,
-    backward: np.ndarray | None = None,
-    gain: np.ndarray | None = None,
-) -> Candidate:
-    nat = candidate.nat
-    assert nat is not None and nat.end is not None
-    texts = _one_text(
-        candidate.tokens, np.append(nat.forward, nat.end), nat.lm, nat.length, options
-    )
-    return ranked(texts, options, backward, gain)[0]

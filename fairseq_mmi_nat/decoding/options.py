@@ -8,11 +8,11 @@ from typing import Any, Optional, get_args
 
 import numpy as np
 
+from fairseq_mmi_nat.common.flags import flag, flag_name
+from fairseq_mmi_nat.common.search_modes import BLOCKING, METHODS, PAYING_ONCE, REPEATS
+from fairseq_mmi_nat.common.writing import checked_text
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.flags import flag, flag_name
-from fairseq_mmi_nat.search_modes import BLOCKING, METHODS, PAYING_ONCE, REPEATS
-from fairseq_mmi_nat.writing import checked_text
 
 COUNTS = "counts"
 """The name of the counted table, which is a file of the run and no part of a checkpoint."""

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from fairseq_mmi_nat.common.files import read_lines
+from fairseq_mmi_nat.common.flags import flag_name
+from fairseq_mmi_nat.common.writing import checked_text
 from fairseq_mmi_nat.errors import UserError, warn_once
-from fairseq_mmi_nat.files import read_lines
-from fairseq_mmi_nat.flags import flag_name
-from fairseq_mmi_nat.writing import checked_text
 
 IN_ORDER = "\t"  # between required phrases that must stand in this order
 _BETWEEN_TYPED = re.compile(r"(?<!\d),|,(?!\d)|[\t\n\u3001\uff0c]")  # 1,000 is one word

@@ -6,12 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
+from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.decoding.course import Course
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.paths import ChainLattice, along
 from fairseq_mmi_nat.decoding.steered_paths import steered_paths
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.search.arpa import PAD
 
 
 class Builder(Protocol):

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.decoding.lengths import is_unlimited
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.errors import UserError, warn_once
-from fairseq_mmi_nat.flags import flag_name
 
 if TYPE_CHECKING:
-    from fairseq_mmi_nat.decoding.ensemble import Ensemble
+    from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
 
 DEFAULT_LAMBDA = 0.5
 DEFAULTS = DecodingOptions()

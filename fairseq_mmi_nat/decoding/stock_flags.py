@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.decoding.options import LENGTH_LIMITS
 from fairseq_mmi_nat.errors import UserError, warn_once
-from fairseq_mmi_nat.flags import flag_name
 
 
 class Unserved(NamedTuple):

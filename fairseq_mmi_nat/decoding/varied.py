@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import regex
 
+from fairseq_mmi_nat.common.writing import WORD_CHARACTER, characters_and_words
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, best_first
 from fairseq_mmi_nat.decoding.course import Course
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.errors import warn_once
-from fairseq_mmi_nat.writing import WORD_CHARACTER, characters_and_words
 
 OPENING_WORDS = 3
 NARROWER = 2  # a later search's beam is the first one's over this, to save time

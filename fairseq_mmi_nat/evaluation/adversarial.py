@@ -9,9 +9,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler, normalize
 
 from fairseq_mmi_nat.evaluation.material import MAX_EXTRA_PAIRS, AdversarialData
-from fairseq_mmi_nat.evaluation.metrics import Statistic, Tokens, ratio
+from fairseq_mmi_nat.evaluation.metrics import Statistic, ratio
 from fairseq_mmi_nat.evaluation.pair_features import Association, Surface, ngrams
 from fairseq_mmi_nat.evaluation.results import Reliability
+from fairseq_mmi_nat.evaluation.text import Tokens
 
 _FOLDS = 5
 _PLENTY = 4

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from statistics import stdev
 
+from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import (
     DEFAULT_RESAMPLES,
@@ -18,7 +19,6 @@ from fairseq_mmi_nat.evaluation.metrics import Scorer
 from fairseq_mmi_nat.evaluation.results import HUMAN, Estimate, Evaluation, SystemResult
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
 from fairseq_mmi_nat.evaluation.text import References, ScoringOptions, reference_sets
-from fairseq_mmi_nat.progress import progress
 
 logger = logging.getLogger(__name__)
 

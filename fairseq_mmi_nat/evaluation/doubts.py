@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
+from fairseq_mmi_nat.common.tokenizers import misfit
+from fairseq_mmi_nat.common.writing import lacks_spaces
 from fairseq_mmi_nat.evaluation.text import ScoringOptions, count_subword_lines
-from fairseq_mmi_nat.tokenizers import misfit
-from fairseq_mmi_nat.writing import lacks_spaces
 
 REFERENCES = "the reference text"
 

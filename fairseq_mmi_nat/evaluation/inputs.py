@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.results import HUMAN
-from fairseq_mmi_nat.files import read_parallel
 
 
 def name_files(arguments: Sequence[str]) -> dict[str, list[Path]]:

@@ -12,6 +12,9 @@ from typing import Any
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 
+from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.common.tokenizers import choose_tokenizer, open_tokenizer
+from fairseq_mmi_nat.common.writing import sample_text
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.stopwords import StopWords, uncontracted
 from fairseq_mmi_nat.evaluation.text import (
@@ -21,9 +24,6 @@ from fairseq_mmi_nat.evaluation.text import (
     reference_sets,
     tokenized_bleu_preparer,
 )
-from fairseq_mmi_nat.progress import progress
-from fairseq_mmi_nat.tokenizers import choose_tokenizer, open_tokenizer
-from fairseq_mmi_nat.writing import sample_text
 
 _ALPHANUMERIC = re.compile(r"[^\W_]")
 

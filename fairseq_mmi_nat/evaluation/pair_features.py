@@ -9,7 +9,7 @@ from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
 
-from fairseq_mmi_nat.evaluation.metrics import Tokens
+from fairseq_mmi_nat.evaluation.text import Tokens
 
 _BUCKETS = 2**19
 _CHARACTER_ORDER = 4

@@ -5,10 +5,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
-from fairseq_mmi_nat.tables import align
 
 HUMAN = "human"
 """The name of the references' row."""

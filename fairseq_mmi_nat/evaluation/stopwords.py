@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from fairseq_mmi_nat.common.writing import has_unspaced
 from fairseq_mmi_nat.evaluation.text import Tokens, english_stopwords
-from fairseq_mmi_nat.writing import has_unspaced
 
 NO_LIST = "none"
 ENGLISH_SHARE = 0.2

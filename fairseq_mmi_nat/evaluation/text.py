@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from fairseq_mmi_nat.common.tokenizers import AUTO, TOKENIZERS
 from fairseq_mmi_nat.errors import UserError, import_extra
-from fairseq_mmi_nat.tokenizers import AUTO, TOKENIZERS
 
 Tokens = tuple[str, ...]
 References = Sequence[str] | Sequence[Sequence[str]]

@@ -5,12 +5,13 @@ from fairseq.data import Dictionary
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
+from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.models.backward import BackwardModel, register_backward_model
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.loss import LossTerm, padded_loss
 from fairseq_mmi_nat.models.nat import NatTransformer, vocabulary_attention_layers
 from fairseq_mmi_nat.models.state_cache import StateCache
-from fairseq_mmi_nat.tensors import PAD, PLACEHOLDER, Sentences, Slots, chunks, length_mask, longest
+from fairseq_mmi_nat.tensors import PLACEHOLDER, Sentences, Slots, chunks, length_mask, longest
 
 
 def among_placeholders(

@@ -10,8 +10,8 @@ from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
-from fairseq_mmi_nat.dictionaries import joint_dictionary
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.text.dictionaries import joint_dictionary
 
 FORMAT_VERSION = 1
 

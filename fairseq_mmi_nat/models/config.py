@@ -7,8 +7,8 @@ from typing import Any, Optional
 from fairseq.dataclass import FairseqDataclass
 from fairseq.models import register_model_architecture
 
+from fairseq_mmi_nat.common.flags import flag, flag_name
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.flags import flag, flag_name
 
 DIRECTIONS = ("both", "forward", "backward")
 SIZE_FIELDS = ("embed_dim", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")

@@ -9,14 +9,15 @@ from fairseq.dataclass import FairseqDataclass
 from fairseq.models import register_model
 from torch import Tensor, nn
 
-from fairseq_mmi_nat.checkpoints import load_models
+from fairseq_mmi_nat.common.flags import flag
+from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.flags import flag
 from fairseq_mmi_nat.models import teacher_forcing
 from fairseq_mmi_nat.models.ar_pair import ArDirections
 from fairseq_mmi_nat.models.base import StampedModel
+from fairseq_mmi_nat.models.checkpoints import load_models
 from fairseq_mmi_nat.models.loss import LossTerm
-from fairseq_mmi_nat.tensors import EOS, Sentences, default_budget, pick
+from fairseq_mmi_nat.tensors import Sentences, default_budget, pick
 
 
 @dataclass

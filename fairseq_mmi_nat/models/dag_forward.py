@@ -9,14 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from fairseq_mmi_nat.datasets import flat_tokens
+from fairseq_mmi_nat.common.symbols import EOS, PAD, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.config import DagConfig
+from fairseq_mmi_nat.models.datasets import flat_tokens
 from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm, log_normaliser
 from fairseq_mmi_nat.models.nat import Encoded, NatTransformer, vocabulary_attention_layers
 from fairseq_mmi_nat.models.path_sum import path_sum, posteriors
-from fairseq_mmi_nat.tensors import EOS, PAD, UNK, Sentences, length_mask, pick, put_back
+from fairseq_mmi_nat.tensors import Sentences, length_mask, pick, put_back
 
 logger = logging.getLogger(__name__)
 

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
+from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.packed import Dense
-from fairseq_mmi_nat.tensors import PAD, pick, put_back
+from fairseq_mmi_nat.tensors import pick, put_back
 
 # Eq. 9 with more logits than this is computed again in the backward pass instead of stored.
 RECOMPUTE_ABOVE_LOGITS = 2**24

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.layers import (
@@ -18,7 +19,7 @@ from fairseq_mmi_nat.models.layers import (
     padding_bias,
 )
 from fairseq_mmi_nat.models.packed import Packing
-from fairseq_mmi_nat.tensors import PAD, Sentences, length_mask, longest
+from fairseq_mmi_nat.tensors import Sentences, length_mask, longest
 
 
 @dataclass(frozen=True)

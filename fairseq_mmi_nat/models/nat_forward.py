@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm, padded_loss
 from fairseq_mmi_nat.models.nat import Encoded, NatTransformer, vocabulary_attention_layers
-from fairseq_mmi_nat.tensors import PAD, Sentences, length_mask, pick, put_back
+from fairseq_mmi_nat.tensors import Sentences, length_mask, pick, put_back
 
 MAX_LENGTH_DIFFERENCE = 20
 

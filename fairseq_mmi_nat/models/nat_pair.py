@@ -6,11 +6,11 @@ from fairseq.data import Dictionary
 from fairseq.models import register_model
 from torch import nn
 
-from fairseq_mmi_nat.checkpoints import read_checkpoint
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models import backward_transformer, lexical  # noqa: F401 (they register)
 from fairseq_mmi_nat.models.backward import backward_model_type
 from fairseq_mmi_nat.models.base import StampedModel
+from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.models.config import NatConfig, register_sizes
 from fairseq_mmi_nat.models.layers import token_embedding
 from fairseq_mmi_nat.models.loss import LossTerm

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fairseq_mmi_nat.compiler import compiled
+from fairseq_mmi_nat.common.compiler import compiled
 
 NEGLIGIBLE = 1e-300  # dividing by less could overflow
 

@@ -11,11 +11,11 @@ from fairseq.models.nat import CMLMNATransformerModel, FairseqNATModel, NATransf
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from fairseq_mmi_nat.dictionaries import renumbering
+from fairseq_mmi_nat.common.symbols import BOS, EOS, PAD, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.nat import Encoded
-from fairseq_mmi_nat.symbols import BOS, EOS, PAD, UNK
 from fairseq_mmi_nat.tensors import Sentences, length_mask
+from fairseq_mmi_nat.text.dictionaries import renumbering
 
 ENDS = 2  # a stock NAT model reads and writes <s> and </s>, and counts them in a length
 NO_OFFSET = 128  # its length class for a target as long as the source, with --pred-length-offset

@@ -7,16 +7,8 @@ from fairseq.models.transformer import TransformerModelBase
 from torch import Tensor
 from torch.nn.functional import pad
 
-from fairseq_mmi_nat.tensors import (
-    EOS,
-    PAD,
-    Sentences,
-    chunks,
-    joined,
-    mean_probability,
-    pick,
-    put_back,
-)
+from fairseq_mmi_nat.common.symbols import EOS, PAD
+from fairseq_mmi_nat.tensors import Sentences, chunks, joined, mean_probability, pick, put_back
 
 EncoderOutput = dict[str, list[Tensor]]
 

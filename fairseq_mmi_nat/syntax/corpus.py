@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.errors import UserError, import_extra
-from fairseq_mmi_nat.files import read_parallel
 from fairseq_mmi_nat.syntax.trees import Node, bottom_up, phrase_node, post_order, tag_node
 
 logger = logging.getLogger(__name__)

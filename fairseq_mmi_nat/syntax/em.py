@@ -28,9 +28,6 @@ class Siblings(NamedTuple):
     last: int
 
 
-Run = Siblings  # its released name
-
-
 class Hypergraph(NamedTuple):
     """All derivation forests as arrays. An edge is a rule's application, after its tails' edges."""
 

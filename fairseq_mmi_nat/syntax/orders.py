@@ -12,8 +12,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from fairseq_mmi_nat.common.files import read_lines, write_lines
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import read_lines, write_lines
 
 FORMAT_VERSION = 1
 

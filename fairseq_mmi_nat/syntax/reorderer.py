@@ -10,8 +10,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from fairseq_mmi_nat.common.files import write_text
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import write_text
 from fairseq_mmi_nat.syntax.binarize import BINARIZATIONS, Binarizer
 from fairseq_mmi_nat.syntax.corpus import Pair, Sentence
 from fairseq_mmi_nat.syntax.instances import LinkModel, orientations

@@ -7,10 +7,10 @@ import tracemalloc
 import pytest
 import sacrebleu
 
+from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
 from fairseq_mmi_nat.evaluation.text import count_subword_lines, split_compounds
-from fairseq_mmi_nat.files import UNKNOWN_WORD
 
 
 def measure(hypotheses, references=None, **options):

@@ -6,7 +6,7 @@ import unicodedata
 import pytest
 import sacrebleu
 
-from fairseq_mmi_nat import tokenizers
+from fairseq_mmi_nat.common import tokenizers
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions, evaluate
 

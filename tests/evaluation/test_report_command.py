@@ -9,8 +9,8 @@ import pytest
 from bs4 import BeautifulSoup
 from sacrebleu.metrics import CHRF
 
-from fairseq_mmi_nat.locking import HELD, lock_run
-from fairseq_mmi_nat.pipeline import held_out
+from fairseq_mmi_nat.common.locking import HELD, lock_run
+from fairseq_mmi_nat.run.steps import held_out
 
 from commands import mmi_nat, refusal
 

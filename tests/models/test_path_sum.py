@@ -6,9 +6,9 @@ from itertools import combinations, pairwise
 import pytest
 import torch
 
+from fairseq_mmi_nat.common.symbols import EOS, PAD, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models import path_sum
-from fairseq_mmi_nat.tensors import EOS, PAD, UNK
 
 from toys import dag_pair, sentences
 

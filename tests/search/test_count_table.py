@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 import torch
 
+from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.models.counted import CountedModel
-from fairseq_mmi_nat.search import CountTable, model_one
-from fairseq_mmi_nat.search.count_table import ratio, vocabulary_gains
-from fairseq_mmi_nat.search.model_one import SMOOTHING, Side, estimate_table
-from fairseq_mmi_nat.tensors import EOS, Slots
+from fairseq_mmi_nat.models.model1 import Model1Backward
+from fairseq_mmi_nat.search import Model1Table
+from fairseq_mmi_nat.search.model1 import estimation as model_one
+from fairseq_mmi_nat.search.model1.estimation import SMOOTHING, Side, estimate_table
+from fairseq_mmi_nat.search.model1.table import ratio, vocabulary_gains
+from fairseq_mmi_nat.tensors import Slots
 
 from toys import sentences
 
@@ -79,7 +81,7 @@ def test_memory_does_not_grow_with_the_corpus_at_32000_tokens(table, monkeypatch
 @pytest.mark.parametrize("discount", [0.0, 0.6])
 def test_every_way_of_scoring_follows_the_formula(table, discount):
     lines, ratios = [[4, 11, 5, 4] * 5, [7]], dense(table)
-    model, source = CountedModel(table, discount), sentences(*lines)
+    model, source = Model1Backward(table, discount), sentences(*lines)
     slots = Slots(*torch.tensor([[1, 0, 0, 1], [0, 2, 1, 1], [1, 3, 20, 2]]))
 
     def gains(row, length):
@@ -103,16 +105,16 @@ def test_every_way_of_scoring_follows_the_formula(table, discount):
 def test_a_file_is_read_back_or_refused_with_its_cause(table, tmp_path):
     path, words = tmp_path / "counts.npz", list("abcdefghijkl")
     with pytest.raises(UserError, match="there is no counted table"):
-        CountTable.load(path, words)
+        Model1Table.load(path, words)
     table.save(path, words)
-    np.testing.assert_array_equal(dense(CountTable.load(path, words)), dense(table))
+    np.testing.assert_array_equal(dense(Model1Table.load(path, words)), dense(table))
     with pytest.raises(UserError, match="another dictionary"):
-        CountTable.load(path, words[::-1])
+        Model1Table.load(path, words[::-1])
     whole = path.read_bytes()
     for damaged in (b"", b"x y 0.5\n", whole[:-50], whole[:600] + bytes(50) + whole[650:]):
         path.write_bytes(damaged)
         with pytest.raises(UserError, match="damaged"):
-            CountTable.load(path, words)
+            Model1Table.load(path, words)
     np.savez(path, format=2)
     with pytest.raises(UserError, match="upgrade"):
-        CountTable.load(path, words)
+        Model1Table.load(path, words)

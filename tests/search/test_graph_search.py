@@ -51,12 +51,13 @@ def test_single_candidates_are_found_given_and_rescored_as_brute_force_scores_th
     lattice = random_graph(3)
     options = DecodingOptions(mmi_lambda=0.4, ngram_weight=0.5, repeats="once")
     search = GraphSearch(16, 0.6, 0.3, 0.4, once=True)
-    found = graph_paths.best_texts(graph_paths.search_graph(lattice, options, lm, 5), options, str)
+    hypotheses = graph_paths.search_graph(lattice, options, lm, 5)
+    found = graph_paths.ranked(graph_paths.finalists(hypotheses, options, str), options)
     assert len(found) == 16
     for candidate in found:
         choices = tuple(lattice.tokens.searchsorted(candidate.tokens).tolist())
-        given = graph_paths.given_text(lattice, candidate.tokens, options, lm)
-        again = graph_paths.rescored(given, options, None, lattice.gains[list(choices)])
+        given = graph_paths.given_texts(lattice, candidate.tokens, options, lm)
+        (again,) = graph_paths.ranked(given, options, None, lattice.gains[list(choices)])
         expected = total(lattice, choices, search, lm) / (len(choices) + 1)
         assert [candidate.score, again.score] == pytest.approx([expected] * 2, abs=1e-5)
 

@@ -8,11 +8,13 @@ import pytest
 from test_count_table import SIZE, corpus, dense, side
 from test_pruning import VOCABULARY, as_dictionary, probability
 
-from fairseq_mmi_nat.search import estimate_arpa, rows
-from fairseq_mmi_nat.search.arpa import BOS, EOS, UNK, read_arpa
-from fairseq_mmi_nat.search.model_one import estimate_table
-from fairseq_mmi_nat.search.ngram_mixture import mix_models
-from fairseq_mmi_nat.search.table_mixture import mix_tables
+from fairseq_mmi_nat.common.symbols import BOS, EOS, UNK
+from fairseq_mmi_nat.search import estimate_arpa
+from fairseq_mmi_nat.search.lm import rows
+from fairseq_mmi_nat.search.lm.arpa import read_arpa
+from fairseq_mmi_nat.search.lm.mixture import mix_models
+from fairseq_mmi_nat.search.model1.estimation import estimate_table
+from fairseq_mmi_nat.search.model1.mixture import mix_tables
 
 WORDS = range(2, len(VOCABULARY))
 

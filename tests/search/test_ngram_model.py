@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.search import NgramModel, estimate_arpa, ngram_model, rows
-from fairseq_mmi_nat.search.kneser_ney import estimate
-from fairseq_mmi_nat.search.ngram_counts import count_ngrams
+from fairseq_mmi_nat.search import NgramModel, estimate_arpa
+from fairseq_mmi_nat.search.lm import model as ngram_model
+from fairseq_mmi_nat.search.lm import rows
+from fairseq_mmi_nat.search.lm.counts import count_ngrams
+from fairseq_mmi_nat.search.lm.kneser_ney import estimate
 
 MARKERS = ["<s>", "<pad>", "</s>", "<unk>"]
 VOCABULARY = [*MARKERS, "▁a", "▁b", "c", "▁d"]

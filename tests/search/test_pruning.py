@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
+from fairseq_mmi_nat.common.symbols import BOS, EOS
 from fairseq_mmi_nat.search import NgramModel, estimate_arpa
-from fairseq_mmi_nat.search.arpa import BOS, EOS, FOREIGN, Section, read_arpa
-from fairseq_mmi_nat.search.pruning import Pruner
+from fairseq_mmi_nat.search.lm.arpa import FOREIGN, Section, read_arpa
+from fairseq_mmi_nat.search.lm.pruning import Pruner
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcde"]
 WORDS = range(2, len(VOCABULARY))

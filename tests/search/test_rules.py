@@ -12,10 +12,11 @@ from graphs import probability, random_graph, texts, total
 from fairseq_mmi_nat.decoding.controls import Controller
 from fairseq_mmi_nat.decoding.course import Course
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.search import GraphSearch, phrases
-from fairseq_mmi_nat.search.graph_sampling import Sampler
-from fairseq_mmi_nat.search.rules import NO_RULES, Rules, need_after
-from fairseq_mmi_nat.text import TextCodec
+from fairseq_mmi_nat.search import GraphSearch
+from fairseq_mmi_nat.search.constraints import phrases
+from fairseq_mmi_nat.search.constraints.automata import NO_AUTOMATA, ConstraintAutomata, need_after
+from fairseq_mmi_nat.search.graph.sampling import Sampler
+from fairseq_mmi_nat.text.codec import TextCodec
 
 SYMBOLS = ["<s>", "<pad>", "</s>", "<unk>", "cat", "C@@", "at", "cat@@", "s", "dog"]
 TOKENS, CODEC, LONGEST = range(4, len(SYMBOLS)), TextCodec(), 4
@@ -92,7 +93,9 @@ def test_random_bans_match_as_a_regular_expression_does(seed):
     rng = np.random.default_rng(seed)
     pieces = ["a", "b", " a", " B", " ", "ab", "-", "A b"]
     banned = [re.sub(" +", " ", "".join(rng.choice([*"aab "], 4))).strip() or "a" for _ in range(3)]
-    rules = Rules(phrases.token_streams(pieces), phrases.banning(banned), NO_RULES.forced, 2)
+    rules = ConstraintAutomata(
+        phrases.token_streams(pieces), phrases.banning(banned), NO_AUTOMATA.forced, 2
+    )
     for tokens in rng.integers(len(pieces), size=(200, 6)).tolist():
         text = " ".join("".join(pieces[token] for token in tokens).split())
         assert (need_after(rules, tokens) == 0) == obeys(text, banned), (banned, text)
@@ -117,7 +120,9 @@ def test_random_bans_match_as_a_regular_expression_does(seed):
     ],
 )
 def test_a_ban_holds_in_any_script(banned, pieces, is_allowed):
-    rules = Rules(phrases.token_streams(pieces), phrases.banning([banned]), NO_RULES.forced, 2)
+    rules = ConstraintAutomata(
+        phrases.token_streams(pieces), phrases.banning([banned]), NO_AUTOMATA.forced, 2
+    )
     assert (need_after(rules, range(len(pieces))) == 0) == is_allowed
 
 

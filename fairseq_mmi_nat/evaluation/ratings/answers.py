@@ -8,10 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.ratings.key import Key
 from fairseq_mmi_nat.evaluation.ratings.sheets import QUESTIONS, SCALE
-from fairseq_mmi_nat.files import read_lines
 
 _COLUMNS = ("id", *QUESTIONS)
 _SEPARATORS = ",;\t|"

@@ -4,8 +4,8 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import write_text
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.files import write_text
 
 FORMAT_VERSION = 1
 

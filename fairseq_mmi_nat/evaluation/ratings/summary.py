@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE, resample
 from fairseq_mmi_nat.evaluation.compare import check_baseline
@@ -14,7 +15,6 @@ from fairseq_mmi_nat.evaluation.ratings.answers import Answer
 from fairseq_mmi_nat.evaluation.ratings.key import Key
 from fairseq_mmi_nat.evaluation.ratings.sheets import QUESTIONS
 from fairseq_mmi_nat.evaluation.results import format_p_value
-from fairseq_mmi_nat.tables import align
 
 DISAGREE, UNSURE, AGREE = range(3)
 _COLLAPSED = {1: DISAGREE, 2: DISAGREE, 3: UNSURE, 4: AGREE, 5: AGREE}

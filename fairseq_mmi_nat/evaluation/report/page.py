@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fairseq_mmi_nat.common.files import write_text
 from fairseq_mmi_nat.evaluation import results
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
 from fairseq_mmi_nat.evaluation.material import Explanation, SweepPoint
 from fairseq_mmi_nat.evaluation.report import plot
 from fairseq_mmi_nat.evaluation.results import Evaluation
-from fairseq_mmi_nat.files import write_text
 
 DEFAULT_TITLE = "Evaluation report"
 

@@ -1,0 +1,1 @@
+"""The back end of a packed model, which needs neither torch nor fairseq."""

@@ -1,0 +1,136 @@
+"""What a packed model holds, and under which names its file does."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_mmi_nat.backends.onnx.archive import Members, as_damage, read_archive, write_archive
+from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
+from fairseq_mmi_nat.common.files import staged
+from fairseq_mmi_nat.common.symbols import EOS, UNK
+from fairseq_mmi_nat.search import Model1Table
+from fairseq_mmi_nat.search.lm.arpa import Section
+from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, CorpusFacts
+
+NETWORK_SUFFIX = ".onnx"
+
+
+@dataclass(frozen=True)
+class About:
+    system: str
+    kind: str  # "graph" or "chain"
+    precision: str
+    longest: int  # tokens in a line
+    refines: bool  # whether a chain has learned to use revealed tokens
+    flags: dict[str, Any]  # the generation flags, tuned
+    facts: CorpusFacts
+    lm_order: int
+    lexical_tension: float | None = None
+
+
+@dataclass(frozen=True)
+class Pack:
+    about: About
+    symbols: list[str]
+    sentencepiece: bytes | None
+    networks: dict[str, bytes]  # ONNX
+    outputs: np.ndarray  # int64 [W] the tokens that the network can emit, ascending
+    lm: list[Section]
+    shortlist: Shortlist | None = None
+    counts: Model1Table | None = None
+    lexical_unigram: np.ndarray | None = None  # [V]
+    inputs: np.ndarray | None = None  # the tokens of the source's dictionary, if it had its own
+
+    def save(self, path: Path) -> None:
+        members: dict[str, Any] = {name + NETWORK_SUFFIX: x for name, x in self.networks.items()}
+        members |= {
+            "symbols.json": json.dumps(self.symbols).encode(),
+            SENTENCEPIECE_MODEL: self.sentencepiece,
+            "outputs": self.outputs,
+            "inputs": self.inputs,
+            "lexical/unigram": self.lexical_unigram,
+            **lm_members(self.lm),
+        }
+        if self.shortlist:
+            members |= {f"shortlist/{name}": x for name, x in self.shortlist._asdict().items()}
+        if self.counts:
+            steps = np.diff(self.counts.words, prepend=np.int32(0))
+            table = self.counts._replace(words=steps)._asdict()
+            members |= {f"counts/{name}": array for name, array in table.items()}
+        with staged(path) as scratch, scratch.open("wb") as stream:
+            present = {name: member for name, member in members.items() if member is not None}
+            write_archive(stream, asdict(self.about), present)
+
+    @classmethod
+    def read(cls, path: Path) -> "Pack":
+        manifest, members = read_archive(path)
+
+        def group(folder: str, kind: Any) -> Any:
+            names = [f"{folder}/{name}" for name in kind._fields]
+            arrays = (np.ascontiguousarray(members[name]) for name in names)
+            return kind(*arrays) if names[0] in members else None
+
+        with as_damage(path):
+            about = About(facts=CorpusFacts(**manifest.pop("facts")), **manifest)
+            if counts := group("counts", Model1Table):
+                counts.words.cumsum(dtype=np.int32, out=counts.words)
+            pack = cls(
+                about,
+                json.loads(members["symbols.json"]),
+                members.get(SENTENCEPIECE_MODEL),
+                {
+                    name.removesuffix(NETWORK_SUFFIX): member
+                    for name, member in members.items()
+                    if name.endswith(NETWORK_SUFFIX)
+                },
+                members["outputs"],
+                [_section(members, order) for order in range(1, about.lm_order + 1)],
+                group("shortlist", Shortlist),
+                counts,
+                members.get("lexical/unigram"),
+                members.get("inputs"),
+            )
+            pack._check()
+        return pack
+
+    def _check(self) -> None:
+        """Compiled code checks no bounds, so every index is checked here."""
+        size, ids = len(self.symbols), [self.outputs, *(section.words for section in self.lm)]
+        fits = [EOS in self.outputs, UNK in self.outputs, (np.diff(self.outputs) > 0).all()]
+        for order, own in enumerate(self.lm, 1):
+            fits.append(own.words.shape == (*own.logprobs.shape, order))
+            fits.append(own.backoffs.shape == own.logprobs.shape)
+        if self.inputs is not None:
+            ids.append(self.inputs)
+        if self.shortlist:
+            ids += self.shortlist
+            fits.append(len(self.shortlist.related) == size)
+        if table := self.counts:
+            ids.append(table.words)
+            fits.append(table.floor.shape == table.log_unigram.shape == table.starts[1:].shape)
+            fits.append(table.words.shape == table.excess.shape == (table.starts[size],))
+            fits.append(len(table.floor) == size and (np.diff(table.starts, prepend=0) >= 0).all())
+        fits += [
+            x.dtype.kind in "iu" and 0 <= x.min(initial=0) <= x.max(initial=0) < size for x in ids
+        ]
+        if not all(fits):
+            raise ValueError("the arrays do not fit each other")
+
+
+def lm_members(sections: Sequence[Section]) -> Members:
+    members: dict[str, np.ndarray] = {}
+    for order, section in enumerate(sections, 1):
+        short = 0 <= section.words.min(initial=0) <= section.words.max(initial=0) < 2**16
+        words = section.words.astype(np.uint16 if short else np.int32)
+        arrays = vars(section) | {"words": words.T}  # a sorted column has long runs
+        members |= {f"lm/{order}/{name}": array for name, array in arrays.items()}
+    return members
+
+
+def _section(members: dict[str, Any], order: int) -> Section:
+    words, *numbers = (members[f"lm/{order}/{x}"] for x in ("words", "logprobs", "backoffs"))
+    return Section(np.ascontiguousarray(words.T), *numbers)

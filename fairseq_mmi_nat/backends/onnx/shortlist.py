@@ -1,0 +1,49 @@
+"""A vocabulary for each source, so that the output layer scores few tokens."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_mmi_nat.common.symbols import EOS, UNK
+from fairseq_mmi_nat.search import Model1Table
+
+COMMON_PER_RELATED = 10
+
+
+class Shortlist(NamedTuple):
+    common: np.ndarray  # int32 [N] the tokens that every source gets
+    related: np.ndarray  # int32 [V, K] those that a token of the source adds, padded with </s>
+
+    @classmethod
+    def of(
+        cls, table: Model1Table, outputs: np.ndarray, log_priors: np.ndarray, size: int
+    ) -> "Shortlist":
+        """The `size` likeliest of `outputs`, and for each x a tenth as many by p(y | x).
+
+        A token is related to itself, since names are copied.
+        """
+        size = min(size, len(outputs))
+        common = np.union1d(outputs[np.argsort(-log_priors, kind="stable")[:size]], [EOS, UNK])
+        priors = np.zeros(len(table.floor))
+        priors[outputs] = np.exp(log_priors.astype(float))
+        priors[common] = 0
+        related = np.full((len(priors), 1 + size // COMMON_PER_RELATED), EOS, np.int32)
+        related[outputs, 0] = outputs
+        for x, row in enumerate(related[:, 1:]):
+            entries = slice(table.starts[x], table.starts[x + 1])
+            words = table.words[entries]
+            posteriors = table.excess[entries] * priors[words]
+            best = np.argsort(-posteriors, kind="stable")[: len(row)]
+            chosen = np.sort(words[best[posteriors[best] > 0]])
+            row[: len(chosen)] = chosen
+        return cls(common.astype(np.int32), related)
+
+    @property
+    def size(self) -> int:
+        return int((self.common > UNK).sum())
+
+    def tokens(self, source: np.ndarray) -> np.ndarray:
+        """int64 [W], ascending."""
+        listed = np.zeros(len(self.related), bool)
+        listed[self.common] = listed[self.related[source]] = True
+        return np.flatnonzero(listed)

@@ -1,0 +1,1 @@
+"""The back end of a run, which runs its checkpoints with PyTorch."""

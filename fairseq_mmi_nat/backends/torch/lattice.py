@@ -1,0 +1,138 @@
+"""From the networks' states to a chain lattice: the best tokens of each position by Eq. 7."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_mmi_nat.backends.torch.chain_pass import ChainPass
+from fairseq_mmi_nat.common.symbols import PAD
+from fairseq_mmi_nat.decoding.candidate import NotFiniteError
+from fairseq_mmi_nat.decoding.controls import FREE
+from fairseq_mmi_nat.decoding.paths import ChainLattice
+from fairseq_mmi_nat.tensors import Sentences, Slots, joined, mean, mean_if_all, top_k
+
+SHORTLIST_SHARE = 1 / 16  # of the vocabulary; a longer shortlist costs more than scoring it all
+
+
+class LatticeBuilder(ChainPass):
+    """Applies the backward models to a pass, for any λ."""
+
+    needed = FREE.needed
+    """Tokens that every slot offers, after its best."""
+
+    @property
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
+    @cached_property
+    def upper_bound(self) -> Tensor | None:
+        slots, models = self.slots(self.mask), self.models.backward
+        return mean_if_all([model.upper_bound(self.source, slots, self.budget) for model in models])
+
+    def _backward(self, slots: Slots, tokens: Tensor) -> Tensor:
+        return mean(
+            [m.score(self.source, slots, tokens, self.budget) for m in self.models.backward]
+        )
+
+    def build(
+        self, mmi_lambda: float, width: int, revealed: Tensor | np.ndarray | None = None
+    ) -> ChainLattice:
+        """`width` tokens for each slot that `revealed` [N, T] leaves as padding."""
+        if revealed is not None:
+            revealed = torch.as_tensor(revealed, device=self.mask.device)
+        wanted = self.mask if revealed is None else self.mask & revealed.eq(PAD)
+        slots = self.slots(wanted)
+        states = self.first_states if revealed is None else self.states(revealed, wanted)
+        exact = mmi_lambda > 0 and self.upper_bound is not None
+        tokens = slots.sentence.new_empty(len(slots), width + len(self.needed))
+        forward, backward = torch.empty(2, *tokens.shape, device=tokens.device)
+        needed = torch.from_numpy(self.needed).to(tokens.device)
+        tokens[:, width:] = needed
+        for part in self.slot_chunks(len(slots)):
+            scores = self.log_probs(states, part)
+            forward[part, width:], top = scores[:, needed], (part, slice(width))
+            if exact:
+                best = self._best_by_mmi(scores, slots.select(part), mmi_lambda, width)
+                forward[top], tokens[top], backward[top] = best
+            else:
+                scores.index_fill_(1, self.models.banned, -math.inf)
+                forward[top], tokens[top] = top_k(scores, width)
+        if mmi_lambda and not exact:
+            backward = self._backward(slots, tokens)
+        elif mmi_lambda and len(needed):
+            backward[:, width:] = self._backward(slots, tokens[:, width:].contiguous())
+        return self._padded(wanted, slots, tokens, forward, backward if mmi_lambda else None)
+
+    def _best_by_mmi(
+        self, forward: Tensor, slots: Slots, mmi_lambda: float, width: int
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The best tokens by Eq. 7 over the whole vocabulary: forward scores, ids, backward scores.
+
+        Tokens are scored in the order of their bounds, until no other token's bound can win.
+        Where that would take many, as at a high λ, all are scored at once.
+        """
+        assert self.upper_bound is not None
+        weight = (mmi_lambda / slots.length)[:, None]
+        bounds = self.upper_bound[slots.sentence].mul_(weight).add_(forward, alpha=1 - mmi_lambda)
+        bounds.index_fill_(1, self.models.banned, -math.inf)
+        allowed = forward.size(1) - len(self.models.banned)
+        tokens = slots.sentence.new_empty(len(slots), width)
+        backward = forward.new_empty(len(slots), width)
+        rows, tried = torch.arange(len(slots), device=forward.device), 2 * width + 16
+        while len(rows) and tried <= SHORTLIST_SHARE * allowed:
+            limits, shortlist = top_k(bounds, tried)
+            scores = self._backward(slots.select(rows), shortlist)
+            mixed = (1 - mmi_lambda) * forward[rows[:, None], shortlist] + weight[rows] * scores
+            best, places = mixed.topk(width)
+            tokens[rows], backward[rows] = shortlist.gather(1, places), scores.gather(1, places)
+            unsure = best[:, -1] < limits[:, -1]
+            rows, bounds, tried = rows[unsure], bounds[unsure], 4 * tried
+        if len(rows):
+            rest, models = slots.select(rows), self.models.backward
+            scores = mean([model.score_all(self.source, rest, self.budget) for model in models])
+            mixed = forward[rows].mul_(1 - mmi_lambda).addcmul_(weight[rows], scores)
+            _, places = top_k(mixed.index_fill_(1, self.models.banned, -math.inf), width)
+            tokens[rows], backward[rows] = places, scores.gather(1, places)
+        return forward.gather(1, tokens), tokens, backward
+
+    def build_for(self, target: Sentences) -> ChainLattice:
+        """The lattice whose one path is `target`, to score text from elsewhere."""
+        slots, tokens = self.slots(self.mask), target.tokens[target.mask][:, None]
+        pieces = (
+            self.log_probs(self.first_states, part).gather(1, tokens[part])
+            for part in self.slot_chunks(len(slots))
+        )
+        forward = joined(pieces, len(slots))
+        backward = self._backward(slots, tokens) if self.models.backward else None
+        return self._padded(self.mask, slots, tokens, forward, backward)
+
+    def _padded(
+        self, wanted: Tensor, slots: Slots, tokens: Tensor, forward: Tensor, backward: Tensor | None
+    ) -> ChainLattice:
+        mask = wanted.cpu().numpy()
+
+        def spread(values: Tensor, fill: float) -> np.ndarray:
+            flat = values.cpu().numpy()
+            if np.isnan(flat).any():
+                raise NotFiniteError
+            padded = np.full((*mask.shape, flat.shape[1]), fill, flat.dtype)
+            padded[mask] = flat
+            return padded
+
+        gain = None
+        if backward is not None:
+            neutral = mean_if_all([m.neutral_score(self.source) for m in self.models.backward])
+            floor = backward.amin(1) if neutral is None else neutral[slots.sentence]
+            gain = backward - floor[:, None]
+        return ChainLattice(
+            self.sentence.cpu().numpy(),
+            self.lengths.cpu().numpy(),
+            self.length_log_probs.cpu().numpy(),
+            spread(tokens, PAD),
+            spread(forward, -math.inf),
+            None if backward is None else spread(backward, 0),
+            None if gain is None else spread(gain, 0),
+        )

@@ -1,0 +1,1 @@
+"""Helpers that every part uses: files, stored records, flags, progress bars and scripts."""

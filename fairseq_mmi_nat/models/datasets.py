@@ -1,0 +1,112 @@
+"""Reading binarised lines, and cutting overlong ones, which fairseq would refuse or drop."""
+
+import logging
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import torch
+from fairseq.data import BaseWrapperDataset, LanguagePairDataset
+from fairseq.data.indexed_dataset import MMapIndexedDataset
+from torch import Tensor
+
+from fairseq_mmi_nat.text.codec import warn_of_cuts
+from fairseq_mmi_nat.text.history import newest_turns
+
+logger = logging.getLogger(__name__)
+
+
+def flat_tokens(dataset: Any) -> np.ndarray:
+    """All lines' ids in a row, each line ending in </s>. The usual format stays on disk."""
+    if isinstance(dataset, MMapIndexedDataset):
+        return np.frombuffer(dataset._bin_buffer, dataset._index.dtype)
+    return np.concatenate([dataset[index].numpy() for index in range(len(dataset))])
+
+
+def cut(tokens: Tensor, limit: int) -> Tensor:
+    """At most `limit` tokens, of which the last is still </s>."""
+    return tokens if len(tokens) <= limit else torch.cat([tokens[: limit - 1], tokens[-1:]])
+
+
+class NewestTurnsDataset(BaseWrapperDataset):
+    """Overlong sources without their oldest turns. `marks` stand between turns."""
+
+    def __init__(self, dataset: Any, limit: int, marks: Collection[int]) -> None:
+        super().__init__(dataset)
+        self._sizes = np.array(dataset.sizes)
+        for index in np.flatnonzero(self._sizes > limit).tolist():
+            self._sizes[index] = (
+                len(newest_turns(dataset[index][:-1].tolist(), limit - 1, marks)) + 1
+            )
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.dataset[index][-self._sizes[index] :]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self._sizes
+
+
+class CutDataset(BaseWrapperDataset):
+    def __init__(self, dataset: Any, limit: int) -> None:
+        super().__init__(dataset)
+        self.limit = limit
+
+    def __getitem__(self, index: int) -> Tensor:
+        return cut(self.dataset[index], self.limit)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.minimum(self.dataset.sizes, self.limit)
+
+
+class RenumberedDataset(BaseWrapperDataset):
+    def __init__(self, dataset: Any, ids: np.ndarray) -> None:
+        super().__init__(dataset)
+        self.ids = torch.from_numpy(ids)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return self.ids[self.dataset[index]]
+
+
+class ThinnedDataset(BaseWrapperDataset):
+    """About `tokens` tokens of the pairs, evenly spread from the shortest to the longest."""
+
+    def __init__(self, pairs: LanguagePairDataset, tokens: int) -> None:
+        super().__init__(pairs)
+        self.share = min(1.0, tokens / pairs.num_tokens_vec(np.arange(len(pairs))).sum())
+
+    def ordered_indices(self) -> np.ndarray:
+        ordered = self.dataset.ordered_indices()
+        count = max(1, round(self.share * len(ordered)))
+        return ordered[(2 * np.arange(count) + 1) * len(ordered) // (2 * count)]
+
+
+def cut_pairs(
+    pairs: LanguagePairDataset, limit: int, split: str, marks: Collection[int] = ()
+) -> LanguagePairDataset:
+    sides = {"source": pairs.src, "target": pairs.tgt}
+    if all(side is None or side.sizes.max(initial=0) <= limit for side in sides.values()):
+        return pairs
+    if marks:
+        sides["source"] = shorter = NewestTurnsDataset(pairs.src, limit, marks)
+        if count := (shorter.sizes < pairs.src.sizes).sum():
+            logger.warning(
+                f"{split}: {count} histories lose their oldest turns, to fit {limit - 1} tokens"
+            )
+    for name, side in sides.items():
+        if side is not None:
+            warn_of_cuts(side.sizes, limit, f"{split} {name}")
+            sides[name] = CutDataset(side, limit)
+    source, target = sides.values()
+    return LanguagePairDataset(
+        source,
+        source.sizes,
+        pairs.src_dict,
+        target,
+        None if target is None else target.sizes,
+        pairs.tgt_dict,
+        left_pad_source=pairs.left_pad_source,
+        left_pad_target=pairs.left_pad_target,
+        shuffle=pairs.shuffle,
+    )

@@ -1,1 +1,0 @@
-"""Making a packed model from a run."""

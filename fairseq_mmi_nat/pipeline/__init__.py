@@ -1,1 +1,0 @@
-"""The run folder, and the steps that fill it."""

@@ -1,0 +1,1 @@
+"""What fairseq sees: the task, criterion, optimiser, generator and hub, and our patches."""

@@ -1,0 +1,95 @@
+"""`--criterion mmi_joint`: the sum of a model's losses, each logged apart."""
+
+import math
+from collections import defaultdict
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from fairseq.criterions import FairseqCriterion, register_criterion
+from fairseq.dataclass import FairseqDataclass
+from fairseq.logging import metrics
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from fairseq_mmi_nat.common.flags import flag
+from fairseq_mmi_nat.tensors import Sentences
+
+ITEMS = "/items"
+
+
+@dataclass
+class JointCriterionConfig(FairseqDataclass):
+    label_smoothing: float = flag(0.0, "label smoothing of the forward and backward transformers")
+    length_loss_weight: float = flag(1.0, "weight of one sentence's length loss")
+    backward_loss_weight: float = flag(1.0, "weight of each backward model's loss")
+
+
+def _numbers(values: list[Any]) -> list[float]:
+    """Those on a GPU come in one transfer, since the host waits for each."""
+    away = {i: v for i, v in enumerate(values) if isinstance(v, Tensor) and not v.is_cpu}
+    read = torch.stack([v.double().view(()) for v in away.values()]).tolist() if away else []
+    found = dict(zip(away, read, strict=True))
+    return [float(found.get(index, value)) for index, value in enumerate(values)]
+
+
+@register_criterion("mmi_joint", dataclass=JointCriterionConfig)
+class JointCriterion(FairseqCriterion):
+    """Every loss is a sum, and fairseq divides the gradient by the target tokens of the update.
+
+    So the update is the same however --update-freq and workers cut it into batches.
+    """
+
+    def __init__(
+        self,
+        task: Any,
+        label_smoothing: float = 0.0,
+        length_loss_weight: float = 1.0,
+        backward_loss_weight: float = 1.0,
+    ) -> None:
+        super().__init__(task)
+        self.label_smoothing = label_smoothing
+        self.sources = getattr(task, "sources", Sentences.from_padded)
+        self.weights = {"length": length_loss_weight, "backward": backward_loss_weight}
+
+    def forward(
+        self, model: Any, sample: dict[str, Any], reduce: bool = True
+    ) -> tuple[Tensor, int, dict[str, Any]]:
+        # --required-seq-len-multiple may pad a batch beyond the model's positions.
+        source = self.sources(sample["net_input"]["src_tokens"]).cut(self.task.limit - 1)
+        target = Sentences.from_padded(sample["target"]).cut(self.task.limit - 1)
+        # On a CPU the fused attention kernel's gradient is many times slower than the plain one.
+        kernel = sdpa_kernel(SDPBackend.MATH) if source.tokens.is_cpu else nullcontext()
+        with self.task.precision(), kernel:
+            terms = model(source, target, self.label_smoothing)
+        loss = torch.stack(
+            [
+                self.weights.get(name.split("_")[0], 1.0) * term.loss
+                for name, term in terms.items()
+                if term.loss is not None
+            ]
+        ).sum()
+        size = sample["ntokens"]
+        log = {"loss": loss.detach(), "ntokens": size, "nsentences": len(source)}
+        log["sample_size"] = size
+        for name, term in terms.items():
+            log[name], log[name + ITEMS] = term.total, term.items
+        return loss, size, log
+
+    @classmethod
+    def reduce_metrics(cls, logging_outputs: list[dict[str, Any]]) -> None:
+        """Losses are in bits, as fairseq's are, each per item of its own and without smoothing."""
+        sums: dict[str, float] = defaultdict(float)
+        entries = [entry for log in logging_outputs for entry in log.items()]
+        for (key, _), number in zip(entries, _numbers([v for _, v in entries]), strict=True):
+            sums[key] += number
+        sums["loss" + ITEMS] = sums["sample_size"]
+        for name in (key.removesuffix(ITEMS) for key in sums if key.endswith(ITEMS)):
+            if items := sums[name + ITEMS]:
+                unit = math.log(2) if name.endswith("loss") else 1
+                metrics.log_scalar(name, sums[name] / items / unit, items, round=3)
+
+    @staticmethod
+    def logging_outputs_can_be_summed() -> bool:
+        return True

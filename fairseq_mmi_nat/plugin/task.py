@@ -1,0 +1,241 @@
+"""`--task mmi`: fairseq's translation task, with the MMI generator and cut lines."""
+
+import copy
+import itertools
+from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Optional
+
+import numpy as np
+import torch
+from fairseq import utils
+from fairseq.data import Dictionary, data_utils
+from fairseq.data.encoders.sentencepiece_bpe import SentencepieceBPE
+from fairseq.models.nat import FairseqNATModel
+from fairseq.models.transformer import TransformerModelBase
+from fairseq.tasks import register_task
+from fairseq.tasks.translation import TranslationConfig, TranslationTask
+from omegaconf import II
+from torch import Tensor, nn
+
+from fairseq_mmi_nat.common.flags import check_shard, flag
+from fairseq_mmi_nat.common.symbols import UNK
+from fairseq_mmi_nat.decoding.options import GenerationFlags
+from fairseq_mmi_nat.errors import UserError, warn_once
+from fairseq_mmi_nat.models.base import StampedModel
+from fairseq_mmi_nat.models.checkpoints import check_stock_vocabulary, load_language_model
+from fairseq_mmi_nat.models.datasets import ThinnedDataset, cut, cut_pairs
+from fairseq_mmi_nat.models.stock import on_joint_ids
+from fairseq_mmi_nat.plugin import typed_flags
+from fairseq_mmi_nat.syntax.orders import Plan, read_orders
+from fairseq_mmi_nat.tensors import Sentences
+from fairseq_mmi_nat.text.codec import COUNTS_FILE, CorpusFacts, TextCodec, warn_of_cuts
+from fairseq_mmi_nat.text.dictionaries import joint_dictionary, renumbering
+from fairseq_mmi_nat.text.history import newest_pieces, turn_marks
+
+
+def _at_plain_spaces(line: str) -> list[str]:
+    return line.split(" ") if line else []
+
+
+@dataclass
+class MmiTaskConfig(TranslationConfig, GenerationFlags):
+    cpu_autocast: bool = flag(
+        False, "multiply in bfloat16 on the CPU: faster where it has AVX512-BF16 or AMX"
+    )
+    valid_tokens: int = flag(
+        0, "validate on an even sample of about this many tokens; 0 is the whole valid set"
+    )
+    post_process: Optional[str] = II("common_eval.post_process")
+    generation_path: Optional[str] = II("common_eval.path")
+    generation_subset: str = II("dataset.gen_subset")
+    generation_shards: int = II("dataset.num_shards")
+    generation_shard: int = II("dataset.shard_id")
+    typed_flags: str = field(default="", metadata={"help": SUPPRESS})
+
+
+@register_task("mmi", dataclass=MmiTaskConfig)
+class MmiTask(TranslationTask):
+    def __init__(self, cfg: MmiTaskConfig, src_dict: Dictionary, tgt_dict: Dictionary) -> None:
+        super().__init__(cfg, src_dict, tgt_dict)
+        self.limit = min(cfg.max_source_positions, cfg.max_target_positions)
+        self._lines_read = 0
+        self._orders: dict[str, list[list[Plan]]] = {}
+        # A copy, since fairseq-generate adds the words that it prints to the target's dictionary.
+        self.dictionary = joint_dictionary(src_dict, copy.deepcopy(tgt_dict))
+        self.target_size = len(tgt_dict)
+        self.source_ids: Tensor | None = None  # in `dictionary`, where they are not the same
+        if src_dict.symbols != tgt_dict.symbols:
+            self.source_ids = torch.tensor(renumbering(src_dict.symbols, self.dictionary.symbols))
+
+    @classmethod
+    def add_args(cls, parser: ArgumentParser) -> None:
+        super().add_args(parser)
+        typed_flags.watch(parser)
+
+    def sources(self, tokens: Tensor) -> Sentences:
+        """From a fairseq batch, in the ids of the joint dictionary."""
+        if self.source_ids is not None:
+            self.source_ids = self.source_ids.to(tokens.device)
+            tokens = self.source_ids[tokens]
+        return Sentences.from_padded(tokens)
+
+    @contextmanager
+    def turned_round(self) -> Iterator[None]:
+        """For building a stock model that reads targets and writes sources."""
+        self.src_dict, self.tgt_dict = sides = self.target_dictionary, self.source_dictionary
+        try:
+            yield
+        finally:
+            self.tgt_dict, self.src_dict = sides
+
+    def precision(self) -> AbstractContextManager[Any]:
+        return torch.autocast("cpu", torch.bfloat16) if self.cfg.cpu_autocast else nullcontext()
+
+    def build_model(self, cfg: Any, from_checkpoint: bool = False) -> nn.Module:
+        shares = getattr(cfg, "share_all_embeddings", False)
+        if shares and self.source_ids is not None:
+            raise UserError(
+                "this stock model shares all embeddings, and the data has two dictionaries: "
+                "give a data-bin made with --joined-dictionary"
+            )
+        model = super().build_model(cfg, from_checkpoint)
+        if isinstance(model, StampedModel) and not from_checkpoint:
+            model.load_frozen_parts(self)
+        if isinstance(model, TransformerModelBase):
+            model.register_load_state_dict_pre_hook(check_stock_vocabulary)
+        start = isinstance(model, FairseqNATModel)  # its <s> takes a position
+        self.limit = min(self.limit, min(model.max_positions()) - start)
+        return model
+
+    def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
+        if isinstance(model, StampedModel):
+            model.ready_for_validation(self)
+        return super().valid_step(sample, model, criterion)
+
+    def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
+        """fairseq-generate has --num-shards and --shard-id, but does not pass them on."""
+        cfg = self.cfg
+        generating = cfg.generation_path and isinstance(
+            cfg.generation_shards, int
+        )  # else unresolved
+        if generating and (cfg.generation_shards, cfg.generation_shard) != (1, 0):
+            check_shard(cfg.generation_shard, cfg.generation_shards)
+            if dataset is not self.datasets.get(cfg.generation_subset):
+                warn_once("--num-shards acts in fairseq-generate and `mmi-nat decode` alone")
+            elif kwargs.get("num_shards", 1) == 1:
+                kwargs |= {"num_shards": cfg.generation_shards, "shard_id": cfg.generation_shard}
+        return super().get_batch_iterator(dataset, *args, **kwargs)
+
+    def load_dataset(
+        self, split: str, epoch: int = 1, combine: bool = False, **kwargs: Any
+    ) -> None:
+        super().load_dataset(split, epoch, combine, **kwargs)
+        marks = turn_marks(self.source_dictionary.symbols)
+        self.datasets[split] = cut_pairs(self.datasets[split], self.limit, split, marks)
+        if self.cfg.source_orders:
+            self.orders(self.cfg.source_orders, len(self.datasets[split]))
+        if self.cfg.valid_tokens > 0 and split.startswith("valid"):
+            self.datasets[split] = ThinnedDataset(self.datasets[split], self.cfg.valid_tokens)
+
+    def training_shards(self) -> list[tuple[Any, Any]]:
+        """The binarised sources and targets of every part that training will read."""
+        langs, shards = (self.cfg.source_lang, self.cfg.target_lang), []
+        for folder, pair in itertools.product(utils.split_paths(self.cfg.data), (1, -1)):
+            for number in itertools.count():
+                name = f"{folder}/{self.cfg.train_subset}{number or ''}.{'-'.join(langs[::pair])}"
+                source, target = (
+                    data_utils.load_indexed_dataset(
+                        f"{name}.{x}", self.tgt_dict, self.cfg.dataset_impl
+                    )
+                    for x in langs
+                )
+                if source is None or target is None:
+                    break
+                shards.append((source, target))
+        if not shards:
+            raise UserError(f"{self.cfg.data} has no {self.cfg.train_subset} set to train on")
+        return shards
+
+    def get_interactive_tokens_and_lengths(
+        self, lines: list[str], encode_fn: Callable[[str], str]
+    ) -> tuple[list[Tensor], list[int]]:
+        # fairseq would also split at no-break spaces, which SentencePiece's pieces may hold.
+        split = _at_plain_spaces if self.codec.keeps_text else str.split
+        encode = self.source_dictionary.encode_line
+        newest = (" ".join(self.newest_pieces(split(encode_fn(line)))) for line in lines)
+        tokens = [encode(line, split, add_if_not_exist=False).long() for line in newest]
+        warn_of_cuts(np.array(list(map(len, tokens))), self.limit, "input", self._lines_read + 1)
+        self._lines_read += len(lines)
+        for line in tokens:
+            line[:-1].masked_fill_(line[:-1] < UNK, UNK)  # text that spells a special symbol
+        tokens = [cut(line, self.limit) for line in tokens]
+        return tokens, [len(line) for line in tokens]
+
+    def build_bpe(self, args: Any) -> Any:
+        bpe = super().build_bpe(args)
+        if isinstance(bpe, SentencepieceBPE):
+            bpe.decode = partial(data_utils.post_process, symbol="sentencepiece")
+            if self.codec.keeps_text and not bpe.enable_sampling:
+                codec = replace(self.codec, sentencepiece=bpe.sp.serialized_model_proto())
+                bpe.encode = lambda line: " ".join(codec.encode(line))
+        if bpe is not None and self.cfg.post_process:
+            # The pieces are joined already, and SentencePiece would now strip the spaces.
+            bpe.decode = str
+        return bpe
+
+    def token_ids(self, text: str) -> list[int]:
+        """A raw source as the data was encoded, in the joint dictionary and without </s>."""
+        pieces, known = self.newest_pieces(self.codec.encode(text)), self.source_dictionary
+        return [self.dictionary.index(piece) if piece in known else UNK for piece in pieces]
+
+    def newest_pieces(self, pieces: Sequence[str]) -> Sequence[str]:
+        return newest_pieces(pieces, self.limit - 1) if self.context_turns else pieces
+
+    @cached_property
+    def context_turns(self) -> int:
+        """The most before a turn in training. A stock data-bin shows only that some stood there."""
+        recorded = CorpusFacts.of(Path(utils.split_paths(self.cfg.data)[0]))
+        if recorded.source_lang is not None:
+            return recorded.context_turns
+        return self.limit * bool(turn_marks(self.source_dictionary.symbols))
+
+    @cached_property
+    def codec(self) -> TextCodec:
+        return TextCodec.of(Path(utils.split_paths(self.cfg.data)[0]))
+
+    @property
+    def counts_path(self) -> str | None:
+        """The counted table of the run that the data stands in, if it has one."""
+        path = Path(utils.split_paths(self.cfg.data)[0]).absolute().parent / COUNTS_FILE
+        return str(path) if path.exists() else None
+
+    def orders(self, path: str, expected: int | None = None) -> list[list[Plan]]:
+        if path not in self._orders:
+            self._orders[path] = read_orders(Path(path))
+        if expected not in (None, found := len(self._orders[path])):
+            raise UserError(
+                f"{path} has {found} sentences and the input {expected}: "
+                "make the side file from the same text"
+            )
+        return self._orders[path]
+
+    def build_generator(self, models: Sequence[nn.Module], args: Any, **kwargs: Any) -> Any:
+        # Imported here so that training does not wait for the compiler of the search.
+        from fairseq_mmi_nat.plugin.generator import MmiGenerator
+
+        plain = TranslationTask(self.cfg, self.dictionary, self.dictionary)
+        extra = dict(kwargs.pop("extra_gen_cls_kwargs", None) or {})
+
+        def beam_search(forward: list[nn.Module], settings: Any) -> Any:
+            if getattr(settings, "lm_path", None):  # which only fairseq-generate loads itself
+                lm = extra.get("lm_model") or load_language_model(settings.lm_path, self.cfg.data)
+                lm = on_joint_ids(lm.to(next(forward[0].parameters())), self.dictionary)
+                extra.update(lm_model=lm, lm_weight=settings.lm_weight)
+            return plain.build_generator(forward, settings, extra_gen_cls_kwargs=extra, **kwargs)
+
+        return MmiGenerator(self, list(models), args, beam_search)

@@ -1,0 +1,1 @@
+"""The run folder: opening it, its systems, and everything that fills it."""

@@ -1,0 +1,1 @@
+"""The steps that fill a run. Each is also an `mmi-nat` command."""

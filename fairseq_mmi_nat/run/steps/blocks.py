@@ -1,0 +1,163 @@
+"""What `prepare` does to one block of pairs, in any process. Results wait in scratch files."""
+
+import pickle
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from fairseq_mmi_nat.common.symbols import END_SYMBOL, UNKNOWN_SYMBOL
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.run.steps.subwords import characters_of, in_units
+from fairseq_mmi_nat.text.codec import TextCodec
+
+Pair = tuple[str, str]
+
+BLOCK_CHARACTERS = 4_000_000
+"""Large enough for most words to repeat in a block, where each is worked on once."""
+PAIR_OVERHEAD = 20  # in characters, so that blocks of blank lines end too
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """A block's sources and targets, in ids of its own, since the dictionary comes later."""
+
+    symbols: list[str]
+    ids: list[np.ndarray]
+    """For each side, its lines in a row, each ending in </s>."""
+    sizes: list[np.ndarray]
+
+    def counts(self) -> dict[str, int]:
+        counts = np.bincount(np.concatenate(self.ids), minlength=len(self.symbols))
+        return dict(zip(self.symbols, counts.tolist(), strict=True))
+
+
+@dataclass(frozen=True)
+class Block:
+    """The names of its files. In those of text, sources and targets take turns."""
+
+    stem: Path
+
+    @property
+    def text(self) -> Path:
+        return self.stem.with_suffix(".text")
+
+    @property
+    def units(self) -> Path:
+        return self.stem.with_suffix(".units")
+
+    @property
+    def tokens(self) -> Path:
+        return self.stem.with_suffix(".tokens")
+
+
+def in_blocks(pairs: Iterable[Pair], stem: Path) -> Iterator[tuple[Block, list[Pair]]]:
+    rows: list[Pair] = []
+    number = size = 0
+    for pair in pairs:
+        if size >= BLOCK_CHARACTERS:
+            yield Block(Path(f"{stem}{number}")), rows
+            rows, number, size = [], number + 1, 0
+        rows.append(pair)
+        size += len(pair[0]) + len(pair[1]) + PAIR_OVERHEAD
+    yield Block(Path(f"{stem}{number}")), rows
+
+
+def store_lines(path: Path, lines: Iterable[str]) -> None:
+    path.write_bytes("\n".join([*lines, ""]).encode())
+
+
+def take(path: Path) -> bytes:
+    """Read a file for the last time. A large corpus needs the room."""
+    data = path.read_bytes()
+    path.unlink()
+    return data
+
+
+def take_tokens(block: Block) -> Tokens:
+    return pickle.loads(take(block.tokens))
+
+
+@dataclass
+class Contents:
+    """Of training text."""
+
+    fates: Counter[str] = field(default_factory=Counter)  # what became of its pairs
+    most_turns: int = 0  # the earlier turns in a source
+    characters: set[str] = field(default_factory=set)
+
+    def add(self, other: "Contents") -> None:
+        self.fates += other.fates
+        self.most_turns = max(self.most_turns, other.most_turns)
+        self.characters |= other.characters
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Stores the usable training pairs, normalised."""
+
+    codec: TextCodec
+    reserved: set[Pair]
+
+    def __call__(self, job: tuple[Block, list[Pair]]) -> tuple[Block, Contents]:
+        block, pairs = job
+        normalise = self.codec.normalise
+        fates: Counter[str] = Counter()
+        kept: list[str] = []
+        for source, target in pairs:
+            pair = (normalise(source), normalise(target))
+            fate = "blank" if not all(pair) else "held out" if pair in self.reserved else "kept"
+            fates[fate] += 1
+            if fate == "kept":
+                kept += pair
+        store_lines(block.text, kept)
+        separator = f" {TURN_SEPARATOR} "
+        turns = max((source.count(separator) for source in kept[::2]), default=0)
+        return block, Contents(fates, turns, characters_of(kept))
+
+
+def store_units(job: tuple[Block, np.ndarray]) -> None:
+    """Store these lines of the block as SentencePiece is to see them."""
+    block, chosen = job
+    lines = block.text.read_bytes().splitlines()
+    store_lines(block.units, in_units(lines[number].decode() for number in chosen.tolist()))
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Turns a block's text into tokens, the same as `TextCodec.encode` does."""
+
+    codec: TextCodec
+    known: set[str] | None
+    by_words: bool
+    """Whether a line's pieces are those of its words. Not every SentencePiece model's are."""
+
+    def __call__(self, block: Block) -> dict[str, int]:
+        """Return how often each symbol occurs."""
+        ids: dict[str, int] = {}
+
+        def numbered(symbols: Iterable[str]) -> bytes:
+            return array("i", [ids.setdefault(symbol, len(ids)) for symbol in symbols]).tobytes()
+
+        @cache
+        def encoded(text: str) -> bytes:
+            known, pieces = self.known, self.codec.segment(text)
+            return numbered(p if known is None or p in known else UNKNOWN_SYMBOL for p in pieces)
+
+        end, unknown = numbered([END_SYMBOL]), numbered([UNKNOWN_SYMBOL])
+        rows = []
+        for line in take(block.text).decode().split("\n")[:-1]:
+            row = b"".join(map(encoded, line.split(" "))) if self.by_words else encoded(line)
+            rows.append((row or unknown * bool(line)) + end)
+        sides = rows[::2], rows[1::2]
+        tokens = Tokens(
+            list(ids),
+            [np.frombuffer(b"".join(side), np.intc) for side in sides],
+            [np.fromiter(map(len, side), np.int32) // len(end) for side in sides],
+        )
+        block.tokens.write_bytes(pickle.dumps(tokens))
+        return tokens.counts()

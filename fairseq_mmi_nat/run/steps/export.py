@@ -1,0 +1,50 @@
+"""The AR pair as stock `transformer` checkpoints, which need no plugin."""
+
+from pathlib import Path
+from typing import Any
+
+from fairseq import options
+
+from fairseq_mmi_nat.common.files import refuse_overwrite
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.models.ar_pair import stock_arguments
+from fairseq_mmi_nat.models.checkpoints import read_checkpoint, write_checkpoint
+from fairseq_mmi_nat.models.config import ArConfig
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.loading import to_config
+from fairseq_mmi_nat.text.dictionaries import renumbering
+
+
+def export(run: Run, checkpoint: Path, folder: Path, overwrite: bool) -> list[Path]:
+    """Write forward.pt and backward.pt, or the one that the checkpoint has."""
+    state = read_checkpoint(checkpoint)
+    model = state["cfg"]["model"]
+    if getattr(model, "direction", None) is None:
+        raise UserError(f"{checkpoint} is not an mmi_ar checkpoint: give one with --path")
+    cfg = ArConfig.from_namespace(model)
+    directions = {"forward": run.langs, "backward": run.langs[::-1]}
+    paths = {name: folder / f"{name}.pt" for name in directions if cfg.direction in ("both", name)}
+    refuse_overwrite(*paths.values(), overwrite=overwrite)
+    for name, path in paths.items():
+        source, target = directions[name]
+        sides = run.dictionaries[:: 1 if name == "forward" else -1]
+        flags = [str(run.data_bin), "--arch", "transformer", "-s", source, "-t", target]
+        args = options.parse_args_and_arch(options.get_training_parser(), flags)
+        vars(args).update(vars(stock_arguments(cfg)))
+        prefix = f"{name}_model."
+        weights = {
+            k.removeprefix(prefix): v for k, v in state["model"].items() if k.startswith(prefix)
+        }
+        if sides[0].symbols != sides[1].symbols:
+            args.share_all_embeddings = False
+            _split_embedding(weights, run.dictionary, *sides)
+        write_checkpoint(path, state | {"args": None, "cfg": to_config(args), "model": weights})
+    return list(paths.values())
+
+
+def _split_embedding(weights: dict[str, Any], joint: Any, read: Any, written: Any) -> None:
+    """Each side keeps the rows of its own dictionary."""
+    tables = {"encoder.embed_tokens": read, "decoder.embed_tokens": written}
+    for name, side in (tables | {"decoder.output_projection": written}).items():
+        key = f"{name}.weight"
+        weights[key] = weights[key][renumbering(side.symbols, joint.symbols)]

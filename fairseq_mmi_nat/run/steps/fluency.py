@@ -1,0 +1,78 @@
+"""How fluent replies are, by a model that did not search for them.
+
+A search finds the faults of its own models, so they cannot be its judges.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.plugin.hub import MmiHub
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.loading import open_hub
+from fairseq_mmi_nat.search import NgramModel
+from fairseq_mmi_nat.tensors import Sentences
+
+logger = logging.getLogger(__name__)
+
+Ids = Sequence[int]
+Judge = Callable[[Sequence[Ids], Sequence[Ids]], list[np.ndarray]]
+"""From sources and their replies to the log-probabilities of each reply's tokens and </s>."""
+
+TOLERANCE = 2.0  # an excess of this many human tokens' surprise leaves a fluency of 1/e
+BATCH_LINES = 256
+
+
+class Fluency:
+    """Only surprise counts that exceeds the judge's mean surprise at a human token.
+
+    So one broken joint costs much, and a reply gains nothing by being more predictable.
+    """
+
+    def __init__(self, judge: Judge, sources: Sequence[Ids], references: Sequence[Ids]) -> None:
+        self.judge, self.sources = judge, sources
+        self.usual = -float(np.concatenate(judge(sources, references)).mean())
+        self._seen: dict[tuple[int, tuple[int, ...]], float] = {}
+
+    def __call__(self, replies: Sequence[Ids]) -> float:
+        """The mean over one reply for each source, from 0 to 1."""
+        keys = list(enumerate(map(tuple, replies)))
+        new = [key for key in keys if key not in self._seen]
+        found = self.judge([self.sources[row] for row, _ in new], [reply for _, reply in new])
+        for key, log_probs in zip(new, found, strict=True):
+            excess = np.maximum(-log_probs - self.usual, 0).sum()
+            self._seen[key] = float(np.exp(-excess / max(TOLERANCE * self.usual, 1e-6)))
+        return float(np.mean([self._seen[key] for key in keys]))
+
+
+def has_judge(run: Run) -> bool:
+    return run.checkpoint("ar") is not None or run.language_model.exists()
+
+
+def find_judge(run: Run, searcher: MmiHub) -> Judge:
+    """The AR model for a search that has the n-gram model, and otherwise the n-gram model."""
+    if not has_judge(run):
+        raise UserError(f"the metric needs a judge of fluency: run `mmi-nat lm {run.folder}`")
+    uses_lm = bool(searcher.options().ngram_lm)
+    if run.language_model.exists() and not (uses_lm and run.checkpoint("ar")):
+        if uses_lm:
+            logger.warning("the search's own LM judges fluency: train ar/ for a fairer judge")
+        lm = NgramModel.load(run.language_model, run.dictionary.symbols)
+        return lambda _, replies: [lm.score(reply) for reply in replies]
+    if searcher.generator.decoder.ensemble.kind == "beam":
+        logger.warning("the AR model judges its own fluency: run `mmi-nat lm` for a fairer judge")
+    return _ar_judge(open_hub(run, "ar", ["--cpu"] * (searcher.device.type == "cpu"), tuned=False))
+
+
+def _ar_judge(hub: MmiHub) -> Judge:
+    def judge(sources: Sequence[Ids], replies: Sequence[Ids]) -> list[np.ndarray]:
+        found = []
+        for start in range(0, len(sources), BATCH_LINES):
+            part = slice(start, start + BATCH_LINES)
+            batch = Sentences.from_lists(sources[part], hub.device)
+            found += hub.generator.decoder.rescore(batch, replies[part], hub.options())
+        return [candidate.token_log_probs() for candidate in found]
+
+    return judge

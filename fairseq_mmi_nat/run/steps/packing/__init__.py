@@ -1,0 +1,1 @@
+"""Exporting a system of a run as a packed model."""

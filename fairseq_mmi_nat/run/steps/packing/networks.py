@@ -1,0 +1,169 @@
+"""The trained modules as ONNX networks, each for one sentence without padding."""
+
+import copy
+import io
+import logging
+import math
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, cast
+
+import onnx
+import torch
+from onnxruntime.quantization import quantize_dynamic
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from fairseq_mmi_nat.common.symbols import PAD, UNK
+from fairseq_mmi_nat.models.dag_forward import DagForward
+from fairseq_mmi_nat.models.lexical import LexicalModel
+from fairseq_mmi_nat.models.nat import Encoded, NatTransformer
+from fairseq_mmi_nat.models.nat_forward import NatForward
+from fairseq_mmi_nat.models.packed import Packing
+from fairseq_mmi_nat.tensors import Sentences
+
+OPSET = 17
+SMALLEST_QUANTISED = 1024  # weights
+Inputs = dict[str, Tensor]
+
+
+class ByteTable(nn.Module):
+    """An embedding in int8, with a scale for each row."""
+
+    codes: Tensor
+    scales: Tensor
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.weight = weight  # for products with the whole table, which are quantised later
+        self.register_buffer("scales", weight.abs().amax(1).clamp_min(1e-12) / 127)
+        self.register_buffer("codes", (weight / self.scales[:, None]).round().to(torch.int8))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.codes[tokens].float() * self.scales[tokens][..., None]
+
+
+class Exporter:
+    def __init__(self, model: NatTransformer, outputs: Tensor, int8: bool, shortlist: bool) -> None:
+        """With a `shortlist`, the output layer's tokens are an input and not all of `outputs`."""
+        self.model = cast(Any, copy.deepcopy(model).cpu().float().requires_grad_(False))
+        self.int8 = int8
+        for module in self.model.modules():
+            if isinstance(module, Packing):
+                module.product = linear
+        weight = self.model.embedding.weight.detach()
+        self.output_weight = weight[outputs]
+        if int8:
+            self.model.embedding = ByteTable(weight)
+        self.source = {"source": torch.full((3,), UNK)}
+        self.vocabulary = {"vocabulary": outputs[:2]} if shortlist else {}
+
+    def forward_networks(self, longest: int) -> dict[str, bytes]:
+        model = self.model
+        if isinstance(model, DagForward):
+            return {"graph": self._export(self._graph, self.source | self.vocabulary)}
+        assert isinstance(model, NatForward)
+
+        def encoder(source: Tensor) -> tuple[Tensor, Tensor]:
+            encoded = self._encode(source)
+            return encoded.states[0], model.length_log_probs(encoded, longest)
+
+        inputs = {"states": encoder(**self.source)[0], "revealed": torch.full((2,), PAD)}
+        return {
+            "encoder": self._export(encoder, self.source),
+            "decoder": self._export(self._decoder, inputs | self.vocabulary),
+        }
+
+    def lexical_network(self, model: LexicalModel) -> bytes:
+        tables = model.tables()
+        keys, queries, sums = (
+            x.cpu() for x in (tables.keys, tables.queries, tables.log_normalisers)
+        )
+        look_up = ByteTable(keys) if self.int8 else keys.__getitem__
+
+        def ratios(source: Tensor) -> tuple[Tensor]:
+            return ((linear(look_up(source), queries) - sums).clamp(-60, 60).exp().T,)
+
+        return self._export(ratios, self.source)
+
+    def _encode(self, source: Tensor) -> Encoded:
+        return self.model.encode(Sentences(source[None], _length(source)))
+
+    def _graph(self, source: Tensor, vocabulary: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        graph = self.model.vertices(self._encode(source))
+        return graph.links[0], self._log_probs(graph.states[0], vocabulary)
+
+    def _decoder(
+        self, states: Tensor, revealed: Tensor, vocabulary: Tensor | None = None
+    ) -> tuple[Tensor]:
+        encoded = self.model.remembered(states[None], _length(states))
+        decoded = self.model.decode(encoded, _length(revealed), revealed[None])
+        return (self._log_probs(decoded[0], vocabulary),)
+
+    def _log_probs(self, states: Tensor, vocabulary: Tensor | None) -> Tensor:
+        table = self.model.embedding
+        if vocabulary is None:
+            return linear(states, self.output_weight).log_softmax(-1)
+        if self.int8:
+            logits = linear(states, table.codes[vocabulary].float()) * table.scales[vocabulary]
+        else:
+            logits = linear(states, table(vocabulary))
+        # The unlisted tokens keep their share of the probability, as if all had the mean logit.
+        unlisted = (len(self.output_weight) - _length(vocabulary)).float().clamp_min(1e-30)
+        rest = linear(states, self.output_weight.mean(0, keepdim=True)) + unlisted.log()
+        return torch.cat([logits, rest], 1).log_softmax(-1)[:, :-1]
+
+    def _export(self, function: Callable[..., tuple[Tensor, ...]], inputs: Inputs) -> bytes:
+        """The first axis of each input may have any length."""
+        module: Any = nn.Module()
+        module.model, module.forward = self.model, function
+        stream: Any = io.BytesIO()
+        with _quietly(), torch.no_grad():
+            torch.onnx.export(
+                module.eval(),
+                tuple(inputs.values()),
+                stream,
+                dynamo=False,
+                opset_version=OPSET,
+                input_names=list(inputs),
+                dynamic_axes={name: {0: f"{name}_length"} for name in inputs},
+            )
+            return _quantised(stream.getvalue()) if self.int8 else stream.getvalue()
+
+
+def _length(rows: Tensor) -> Tensor:
+    """[1], in a way that the trace follows."""
+    return torch.zeros(1, dtype=torch.long) + rows.size(0)
+
+
+def _quantised(network: bytes) -> bytes:
+    model = onnx.load_from_string(network)
+    large = {x.name for x in model.graph.initializer if math.prod(x.dims) >= SMALLEST_QUANTISED}
+    exact = [node.name for node in model.graph.node if large.isdisjoint(node.input)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(
+            model,
+            path,
+            op_types_to_quantize=["MatMul"],
+            nodes_to_exclude=exact,
+            per_channel=True,
+            reduce_range=True,  # weights of 7 bits: with 8, CPUs without VNNI overflow
+        )
+        return path.read_bytes()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter and the quantiser give advice that is not for our users."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,194 @@
+"""From a system of a run to a packed model."""
+
+import io
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fairseq_mmi_nat.backends.onnx import flags as pack_flags
+from fairseq_mmi_nat.backends.onnx.archive import coarse, write_archive
+from fairseq_mmi_nat.backends.onnx.pack import About, Pack, lm_members
+from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
+from fairseq_mmi_nat.decoding import settle
+from fairseq_mmi_nat.decoding.options import (
+    APPLICATION_FLAGS,
+    COUNTS,
+    PATH_FLAGS,
+    SAMPLING_FLAGS,
+    DecodingOptions,
+)
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.models.lexical import LexicalModel
+from fairseq_mmi_nat.models.model1 import Model1Backward
+from fairseq_mmi_nat.models.stock import StockNat
+from fairseq_mmi_nat.plugin.hub import MmiHub
+from fairseq_mmi_nat.run import systems
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.steps.packing.networks import Exporter
+from fairseq_mmi_nat.search.lm.arpa import Section, read_arpa
+from fairseq_mmi_nat.search.lm.pruning import Pruner, in_order
+
+logger = logging.getLogger(__name__)
+
+PACKABLE = ("dag-mmi", "nat-fast", "dag")
+DEFAULT_LM_MEGABYTES = 3.0
+SMALLEST_SHORTLIST = 250
+SHORTLIST_COVERAGE = 0.995
+FEWEST_EXAMPLES = 200  # fewer cannot show that coverage
+
+Example = tuple[Sequence[int], Sequence[int]]
+"""A source, with the run's reply to it."""
+
+
+@dataclass(frozen=True)
+class PackOptions:
+    """What is None is chosen for a small, fast file in int8, and for an exact one in fp32."""
+
+    precision: str = "int8"
+    lm_megabytes: float | None = None
+    shortlist: int | None = None
+
+    @property
+    def int8(self) -> bool:
+        return self.precision == "int8"
+
+
+def packable_system(run: Run, name: str | None) -> str:
+    if name is None:
+        held = systems.available_systems(run)
+        name = next((own for own in PACKABLE if own in held), "dag-mmi")
+    system = systems.find_system(name)
+    if system.ar:
+        reason = "it needs an autoregressive model, and a packed model is one parallel pass"
+    elif system.flags.get("backward_model", COUNTS) not in (COUNTS, "lexical"):
+        reason = "its backward model is neither the counted table nor the lexical one"
+    elif not system.lm:
+        reason = "it is a baseline that searches without the language model"
+    else:
+        return name
+    raise UserError(f"{name} cannot be packed, since {reason}: choose from {', '.join(PACKABLE)}")
+
+
+def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
+    """Refuses the models and flags that a packed model cannot hold."""
+    options, ensemble = hub.settle(hub.options()), hub.generator.decoder.ensemble
+    if len(ensemble.models) > 1 or hub.kind == "beam" or not options.ngram_lm:
+        raise UserError("a packed model holds one graph or NAT checkpoint and an LM: give no other")
+    if isinstance(ensemble.models[0], StockNat):
+        raise UserError("a stock NAT checkpoint cannot be packed: decode from the run")
+    if options.backward_model not in (None, COUNTS, "lexical"):
+        if options.mmi_lambda:
+            raise UserError(
+                f"the backward model {options.backward_model!r} cannot be packed: "
+                "give --backward-model counts or lexical"
+            )
+        options = replace(options, backward_model=None)
+    settle.refuse_flags(options, pack_flags.NEEDS_A_RUN, "a packed model")
+    # --beam has become --search-beam by now.
+    options = replace(options, beam=settle.DEFAULTS.beam, ngram_lm=None, counts_path=None)
+    stored = {name: value for name, value in vars(options).items() if name not in PATH_FLAGS}
+    for name in ("match_source_len", *SAMPLING_FLAGS, *APPLICATION_FLAGS):
+        if stored[name] == getattr(settle.DEFAULTS, name):  # older runtimes still open the file
+            del stored[name]
+    refines = any(pair.forward_model.trained_to_refine for pair in ensemble.nat)
+    about = About(system, hub.kind, precision, ensemble.longest, refines, stored, run.facts, 0)
+    pack_flags.settled(about, options)
+    return about
+
+
+def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence[Example]) -> Pack:
+    options, decoder = hub.settle(hub.options()), hub.generator.decoder
+    model, symbols = hub.models[0].forward_model, decoder.symbols
+    targets, inputs = torch.arange(hub.task.target_size), hub.task.source_ids
+    outputs = model.output_layer()[0].cpu() if hub.kind == "graph" else targets
+    shortlist = _shortlist(hub, options, outputs.numpy(), wanted, examples)
+    lm = _language_model(Path(str(options.ngram_lm)), symbols, wanted)
+    exporter = Exporter(model, outputs, wanted.int8, shortlist is not None)
+    pieces = hub.codec.sentencepiece
+    pack = Pack(
+        replace(about, lm_order=len(lm)),
+        symbols,
+        pieces.read_bytes() if isinstance(pieces, Path) else pieces,
+        exporter.forward_networks(about.longest),
+        outputs.numpy(),
+        lm,
+        shortlist,
+        inputs=None if inputs is None else inputs.cpu().numpy(),
+    )
+    backward = next(iter(decoder.backward_models(options)), None)
+    if isinstance(backward, Model1Backward):
+        table = backward.table
+        return replace(
+            pack, counts=table._replace(excess=coarse(table.excess)) if wanted.int8 else table
+        )
+    if isinstance(backward, LexicalModel):
+        return replace(
+            pack,
+            about=replace(pack.about, lexical_tension=backward.log_tension.float().exp().item()),
+            networks=pack.networks | {"lexical": exporter.lexical_network(backward)},
+            lexical_unigram=backward.tables().log_unigram.cpu().numpy(),
+        )
+    return pack
+
+
+def _shortlist(
+    hub: MmiHub,
+    options: DecodingOptions,
+    outputs: np.ndarray,
+    wanted: PackOptions,
+    examples: Sequence[Example],
+) -> Shortlist | None:
+    """Unless a size is given, the smallest that can spell nearly all of the run's own replies."""
+    decoder = hub.generator.decoder
+    path = options.counts_path or decoder.ensemble.counts_path
+    if wanted.shortlist and not path:
+        raise UserError("--shortlist is made from the counted table: run `mmi-nat counts` first")
+    automatic = wanted.shortlist is None and wanted.int8 and len(examples) >= FEWEST_EXAMPLES
+    if not path or not (wanted.shortlist or automatic):
+        return None
+    table = decoder.table(path)
+    most = len(outputs) // 3  # a longer list would be no faster than the whole layer
+    outputs = np.setdiff1d(outputs, decoder.banned.numpy())
+    log_priors = decoder.language_model(options).unigram_logprobs(outputs)
+    if wanted.shortlist:
+        return Shortlist.of(table, outputs, log_priors, wanted.shortlist)
+    size = SMALLEST_SHORTLIST
+    while size <= most:
+        shortlist = Shortlist.of(table, outputs, log_priors, size)
+        spelt = [np.isin(y, shortlist.tokens(np.array(x, int))).all() for x, y in examples]
+        if np.mean(spelt) >= SHORTLIST_COVERAGE:
+            return shortlist
+        size *= 2
+    return None
+
+
+def _language_model(path: Path, symbols: Sequence[str], wanted: PackOptions) -> list[Section]:
+    def rounded(sections: list[Section]) -> list[Section]:
+        if not wanted.int8:
+            return sections
+        return [Section(s.words, coarse(s.logprobs), coarse(s.backoffs)) for s in sections]
+
+    whole = in_order(read_arpa(path, symbols))
+    limit = wanted.lm_megabytes or (DEFAULT_LM_MEGABYTES if wanted.int8 else np.inf)
+    kept = rounded(whole)
+    if (size := _megabytes(kept)) <= limit:
+        return kept
+    pruner = Pruner(whole, len(symbols))
+    if (least := _megabytes(rounded(pruner.best(0)))) > limit:
+        raise UserError(f"the LM's unigrams alone take {least:.4f} MB: raise --lm-size")
+    count = sum(len(section.words) for section in whole[1:])
+    while size > limit:
+        count = int(0.99 * count * (limit - least) / (size - least))
+        size = _megabytes(kept := rounded(pruner.best(count)))
+    counts = (sum(len(section.words) for section in lm) for lm in (kept, whole))
+    logger.info("the LM keeps {:,} of its {:,} n-grams".format(*counts))
+    return kept
+
+
+def _megabytes(lm: Sequence[Section]) -> float:
+    write_archive(stream := io.BytesIO(), {}, lm_members(lm))
+    return stream.getbuffer().nbytes / 1e6

@@ -1,0 +1,258 @@
+"""From parallel text to a run's `data-bin`, in the files of fairseq-preprocess."""
+
+import filecmp
+import logging
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import cast
+
+from fairseq_mmi_nat.common.files import read_lines, read_parallel, staged, write_lines
+from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.common.writing import composed
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
+from fairseq_mmi_nat.run.steps.binarise import binarise, build_dictionary
+from fairseq_mmi_nat.run.steps.blocks import (
+    Block,
+    Contents,
+    Encoder,
+    Filter,
+    Pair,
+    in_blocks,
+    store_lines,
+    store_units,
+    take,
+    take_tokens,
+)
+from fairseq_mmi_nat.run.steps.subwords import (
+    could_be_learned_with,
+    draw_lines,
+    keep_only,
+    learn_pieces,
+)
+from fairseq_mmi_nat.run.steps.workers import parallel_map
+from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, TEXT_EDITION, CorpusFacts, TextCodec
+
+logger = logging.getLogger(__name__)
+
+SPLITS = ("train", "valid", "test")
+NOTABLY_UNKNOWN = 0.01
+
+
+@dataclass(frozen=True)
+class Corpus:
+    prefixes: dict[str, Path]
+    source_lang: str = "src"
+    target_lang: str = "tgt"
+    encoding: str = "utf-8"
+    normaliser: str | None = None
+
+    @property
+    def langs(self) -> tuple[str, str]:
+        return self.source_lang, self.target_lang
+
+    def file(self, split: str, lang: str) -> Path:
+        plain = Path(f"{self.prefixes[split]}.{lang}")
+        for path in (plain, Path(f"{plain}.gz")):
+            if path.is_file():
+                return path
+        raise UserError(f"there is no {plain} or {plain}.gz: check --{split}, -s and -t")
+
+    def pairs(self, split: str) -> Iterator[Pair]:
+        sides = (self.file(split, lang) for lang in self.langs)
+        return cast(Iterator[Pair], read_parallel(*sides, encoding=self.encoding))
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    size: int = 8000
+    sample: int = 2_000_000
+    words: Path | None = None
+    init: Path | None = None
+    """A run whose sub-words, dictionary and normaliser are kept, in place of all the above."""
+
+
+def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: int = 1) -> None:
+    """The result does not depend on `workers`, and memory does not grow with the training text."""
+    if corpus.source_lang == corpus.target_lang:
+        raise UserError("-s and -t name the same suffix: give the source's and the target's")
+    if _kept_first_edition(corpus, vocabulary, Run(run_folder), workers):
+        return
+    old = Run.open(vocabulary.init) if vocabulary.init else None
+    if old:
+        corpus = _normalised_as(old, corpus)
+    known = None
+    if vocabulary.words and not old:
+        rows = (composed(line).split() for line in read_lines(vocabulary.words, corpus.encoding))
+        known = {row[0] for row in rows if row}
+    learns = old is None and known is None
+    speller = TextCodec(None, corpus.normaliser, old.facts.text_edition if old else TEXT_EDITION)
+
+    with staged(Run(run_folder).data_bin) as data_bin:
+        scratch, model = data_bin / "scratch", data_bin / SENTENCEPIECE_MODEL
+        scratch.mkdir(parents=True)
+        held_out, reserved = _store_held_out(corpus, speller, data_bin, scratch)
+        sizes, contents = _store_train(corpus, Filter(speller, reserved), scratch, workers)
+        train = list(sizes)
+        facts = CorpusFacts(*corpus.langs, corpus.normaliser, contents.most_turns, speller.edition)
+        facts.save(data_bin)
+        if learns:
+            model.write_bytes(_learn(sizes, contents.characters, vocabulary, workers))
+        elif old and old.codec.sentencepiece:
+            shutil.copyfile(old.data_bin / SENTENCEPIECE_MODEL, model)
+
+        by_words = learns or not model.exists()
+        encoder = Encoder(
+            TextCodec.of(data_bin), set(old.dictionary.symbols) if old else known, by_words
+        )
+        counts = _encode(encoder, train, workers)
+        if learns:
+            closed, characters = keep_only(model.read_bytes(), counts)
+            model.write_bytes(closed)
+            counts.update(dict.fromkeys(characters, 0))
+            encoder = replace(encoder, codec=TextCodec.of(data_bin))
+        _encode(encoder, list(chain(*held_out.values())), workers=1)
+        dictionaries = old.dictionaries if old else [build_dictionary(counts)] * 2
+        for side, lang in enumerate(corpus.langs):
+            path = data_bin / f"dict.{lang}.txt"
+            if old:
+                shutil.copyfile(old.data_bin / f"dict.{old.langs[side]}.txt", path)
+            else:
+                dictionaries[side].save(str(path))
+
+        for split, blocks in {"train": train, **held_out}.items():
+            prefixes = [data_bin / f"{split}.{'-'.join(corpus.langs)}.{x}" for x in corpus.langs]
+            tokens = map(take_tokens, progress(blocks, f"writing {split}", "blocks"))
+            unknown = binarise(tokens, dictionaries, prefixes)
+            if old and split == "train" and unknown >= NOTABLY_UNKNOWN:
+                logger.warning(
+                    f"{unknown:.1%} of the training tokens are unknown to {old.folder}: "
+                    "spell and tokenise the text like that run's, or prepare without --init"
+                )
+        scratch.rmdir()
+
+
+def _kept_first_edition(corpus: Corpus, vocabulary: Vocabulary, run: Run, workers: int) -> bool:
+    """Prepare a trained run again with its own sub-words, if its training text is the same.
+
+    Those of text edition 1 cannot be learned again, and a new test set must not cost the models.
+    """
+    if vocabulary.init or vocabulary.words or not any(run.folder.glob("*/checkpoint*.pt")):
+        return False
+    try:
+        facts = run.facts
+        same_langs = (facts.source_lang, facts.target_lang) == corpus.langs
+        if facts.text_edition > 1 or not same_langs or facts.normaliser != corpus.normaliser:
+            return False
+        run.check_vocabulary()
+    except (UserError, OSError):  # a damaged run is simply replaced
+        return False
+    if not run.codec.sentencepiece:
+        return False
+    first = list(chain(*islice(corpus.pairs("train"), 1000)))
+    if not could_be_learned_with(run.codec, vocabulary.size, vocabulary.sample, first):
+        return False
+    with tempfile.TemporaryDirectory(".partial", ".", run.folder) as scratch:
+        again = Run(Path(scratch))
+        prepare(corpus, Vocabulary(init=run.folder), again.folder, workers)
+        names = [path.name for path in again.data_bin.glob("train.*.bin")]
+        if filecmp.cmpfiles(run.data_bin, again.data_bin, names, shallow=False)[0] != names:
+            return False
+        with staged(run.data_bin) as data_bin:
+            shutil.move(again.data_bin, data_bin)
+    logger.info("the training text is the same, so the run keeps its sub-words for its checkpoints")
+    return True
+
+
+def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
+    old.check_vocabulary()
+    if corpus.normaliser not in (None, old.facts.normaliser):
+        raise UserError(
+            f"--init keeps the normaliser of {old.folder}, which is "
+            f"{old.facts.normaliser or 'none'}: leave out --normalise"
+        )
+    return replace(corpus, normaliser=old.facts.normaliser)
+
+
+def _store_held_out(
+    corpus: Corpus, speller: TextCodec, data_bin: Path, scratch: Path
+) -> tuple[dict[str, list[Block]], set[Pair]]:
+    """Return the blocks of valid and test, and their normalised pairs."""
+    normalise = speller.normalise
+    blocks: dict[str, list[Block]] = {split: [] for split in corpus.prefixes if split != "train"}
+    reserved: set[Pair] = set()
+    for split in blocks:
+        if not (raw := list(corpus.pairs(split))):
+            raise UserError(
+                f"{corpus.file(split, corpus.source_lang)} is empty: give --{split} text"
+            )
+        pairs = [(normalise(source), normalise(target)) for source, target in raw]
+        reserved.update(pairs)
+        for side, lang in enumerate(corpus.langs):
+            # Normalising is asked for; otherwise references are stored as they came.
+            lines = (pair[side] for pair in (pairs if corpus.normaliser else raw))
+            write_lines(data_bin / TEXT_FOLDER / f"{split}.{lang}", lines)
+        for block, rows in in_blocks(pairs, scratch / split):
+            store_lines(block.text, chain(*rows))
+            blocks[split].append(block)
+    return blocks, reserved
+
+
+def _store_train(
+    corpus: Corpus, filter_: Filter, scratch: Path, workers: int
+) -> tuple[dict[Block, int], Contents]:
+    """Return the number of lines in each block, and what they hold together."""
+    jobs = in_blocks(corpus.pairs("train"), scratch / "train")
+    sizes, contents = {}, Contents()
+    with progress(None, "reading train", "pairs") as bar:
+        for block, own in parallel_map(filter_, jobs, workers):
+            sizes[block] = 2 * own.fates["kept"]
+            contents.add(own)
+            bar.update(own.fates.total())
+    fates = contents.fates
+    logger.info(
+        f"train: kept {fates['kept']} pairs; dropped {fates['held out']} that also stand in "
+        f"valid or test, and {fates['blank']} with a blank side"
+    )
+    if not fates["kept"]:
+        raise UserError("no training pair is left: give --train text that is not in valid or test")
+    return sizes, contents
+
+
+def _learn(
+    sizes: dict[Block, int], characters: set[str], vocabulary: Vocabulary, workers: int
+) -> bytes:
+    jobs = zip(sizes, draw_lines(list(sizes.values()), vocabulary.sample), strict=True)
+    list(progress(parallel_map(store_units, jobs, workers), "sampling", "blocks", len(sizes)))
+    lines = (line for block in sizes for line in take(block.units).splitlines())
+    return learn_pieces(lines, vocabulary.size, characters=characters)
+
+
+def _encode(encoder: Encoder, blocks: list[Block], workers: int) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for own in progress(parallel_map(encoder, blocks, workers), "encoding", "blocks", len(blocks)):
+        counts.update(own)
+    return counts
+
+
+def adopt(source: Path, run_folder: Path, langs: tuple[str | None, str | None]) -> None:
+    """Take over the output of stock fairseq-preprocess as it is."""
+    from fairseq.data.data_utils import infer_language_pair
+
+    if not source.is_dir():
+        raise UserError(f"{source} is not a folder: give the --destdir of fairseq-preprocess")
+    found = infer_language_pair(str(source))
+    langs = (langs[0] or found[0], langs[1] or found[1])
+    dictionaries = [source / f"dict.{lang}.txt" for lang in langs]
+    if not all(path.is_file() for path in dictionaries):
+        raise UserError(f"{source} lacks dict.LANG.txt for a side: check the folder, -s and -t")
+    with staged(Run(run_folder).data_bin) as data_bin:
+        shutil.copytree(source, data_bin, copy_function=shutil.copyfile)
+        data_bin.chmod(0o755)
+        facts = CorpusFacts.of(source)
+        replace(facts, source_lang=langs[0], target_lang=langs[1]).save(data_bin)

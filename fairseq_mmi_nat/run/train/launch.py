@@ -1,0 +1,142 @@
+"""Running a stage's commands: their output goes to a log, and the terminal gets one bar."""
+
+import ctypes
+import logging
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fairseq_mmi_nat.common.progress import PROGRESS_LINE, WATCHED, StageBar
+from fairseq_mmi_nat.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+OUR_WARNING = re.compile(r"WARNING \| fairseq_mmi_nat[\w.]* \| (.*)")
+OUR_ERROR = re.compile(r"(?:mmi-nat|fairseq_mmi_nat): (.*)")
+ANY_ERROR = re.compile(r"(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)")
+# glibc would hand each large tensor back to the system, and fault it in again a step later.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
+PR_SET_PDEATHSIG = 1
+GRACE_SECONDS = 30
+
+Watcher = Callable[[str, StageBar], bool | None]
+"""Sees each line of output. It ends the command by returning true."""
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[Any]
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        settings = [f"{name}={shlex.quote(value)}" for name, value in self.variables.items()]
+        return " ".join([*settings, shlex.join(map(str, self.words))])
+
+
+def _end_with_parent() -> None:
+    """A killed `train` must not leave its fairseq-train writing the run."""
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+@contextmanager
+def started(command: Command, locks: Sequence[int], **streams: Any) -> Iterator[subprocess.Popen]:
+    """The programs beside this Python come first, so the environment need not be activated."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    process = subprocess.Popen(
+        list(map(str, command.words)),
+        env={**ALLOCATOR, **os.environ, "PATH": path, **command.variables},
+        pass_fds=locks,
+        preexec_fn=_end_with_parent if sys.platform == "linux" else None,
+        **streams,
+    )
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+
+
+class Launcher:
+    """With `dry`, it prints the commands instead."""
+
+    def __init__(self, run: Path, dry: bool = False, locks: Sequence[int] = ()) -> None:
+        self.run_folder, self.dry, self.locks = run, dry, locks
+        self.bar: StageBar | None = None
+        self._warned: set[str] = set()
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        with StageBar(name) as self.bar:
+            yield
+
+    def work(self, command: Command) -> Callable[[object], None]:
+        """For a stage that is one command."""
+        return lambda _: self.run(command)
+
+    def run(
+        self,
+        *commands: Command,
+        log: Path | None = None,
+        watch: Watcher | None = None,
+        stdout: Any = None,
+    ) -> None:
+        """Run the commands side by side. `stdout` is a file that takes that stream."""
+        if self.dry:
+            print(*commands, sep=" &\n", end=" &\nwait\n" if len(commands) > 1 else "\n")
+            return
+        assert self.bar is not None
+        log = log or self.run_folder / "logs" / f"{self.bar.name}.log"
+        log.parent.mkdir(parents=True, exist_ok=True)
+        cause = ""
+        with log.open("ab", 0) as record, self._output(commands, stdout) as (lines, statuses):
+            record.write("".join(f"$ {command}\n" for command in commands).encode(errors="replace"))
+            for data in lines:
+                line = data.decode(errors="replace").strip()
+                if found := PROGRESS_LINE.search(line):
+                    self.bar.follow(found)
+                    continue
+                record.write(data if line else b"")
+                if found := OUR_WARNING.search(line):
+                    self.warn(found[1])
+                if found := OUR_ERROR.match(line) or (None if cause else ANY_ERROR.match(line)):
+                    cause = found[1]
+                if watch and watch(line, self.bar):
+                    return
+            if status := next(filter(None, statuses()), 0):
+                ending = f"it was ended by {signal.Signals(-status).name}" if status < 0 else ""
+                cause = ending or cause or f"it ended with status {status}"
+                raise UserError(f"the stage {self.bar.name} failed: {cause} (see {log})")
+
+    @contextmanager
+    def _output(
+        self, commands: Sequence[Command], stdout: Any
+    ) -> Iterator[tuple[Iterator[bytes], Callable[[], list[int]]]]:
+        """The lines of all the commands, and a function that waits for their exit statuses."""
+        reading, writing = os.pipe()
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stdout or writing, "stderr": writing}
+        common = {WATCHED: "1", "PYTHONUNBUFFERED": "1", "PYTHONUTF8": "1", "LOGLEVEL": "INFO"}
+        with ExitStack() as stack:
+            with os.fdopen(writing, "wb"):
+                stack.callback(os.close, reading)
+                watched = (Command(c.words, {**common, **c.variables}) for c in commands)
+                running = [stack.enter_context(started(c, self.locks, **streams)) for c in watched]
+            lines = stack.enter_context(os.fdopen(reading, "rb", closefd=False))
+            yield lines, lambda: [process.wait() for process in running]
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned and self.bar:
+            self._warned.add(message)
+            with self.bar.aside():
+                logger.warning(message)

@@ -1,1 +1,0 @@
-"""Running a packed model. Nothing here imports torch or fairseq."""

@@ -1,0 +1,1 @@
+"""Searches of a fixed-length lattice with an n-gram language model."""

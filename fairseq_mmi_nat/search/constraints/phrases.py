@@ -1,0 +1,152 @@
+"""From words and phrases to the automata of `rules.py`.
+
+Text is read with a mark, `EDGE`, wherever a word may start or end. A whole word is then a plain
+substring, "|cat|", which "|cats|" does not hold, and Aho and Corasick's (1975) automaton finds it.
+"""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+import numpy as np
+import regex
+
+from fairseq_mmi_nat.common.writing import UNSPACED, WORD_CHARACTER
+from fairseq_mmi_nat.search.constraints.automata import DEAD, Automata, Streams, int32, walk
+
+EDGE = "\0"  # no text holds it
+_EDGES = regex.compile(f"{EDGE}+")
+_INSIDE_A_WORD = regex.compile(rf"(?!{UNSPACED}){WORD_CHARACTER}")
+_INVISIBLE = regex.compile(r"(?!\u200b)\p{Default_Ignorable_Code_Point}")
+_FIRST = 1  # the state after the edge with which every text and every pattern begins
+
+
+@cache
+def _marked(character: str) -> str:
+    if _INVISIBLE.match(character):
+        return ""
+    return character if _INSIDE_A_WORD.match(character) else f"{EDGE}{character}{EDGE}"
+
+
+@cache
+def _folded(character: str) -> str:
+    if character.isspace() or character == "\u200b":
+        return EDGE
+    # Through capitals, which joins Turkish ı to i; İ then leaves a dot behind.
+    plain = unicodedata.normalize("NFKC", character).upper().casefold().replace("i\u0307", "i")
+    if regex.match(WORD_CHARACTER, character) is None:
+        # A sign stays one, though NFKC would spell ™ with letters.
+        return _marked(plain.replace("\u2019", "'") if len(plain) == 1 else character)
+    if _INSIDE_A_WORD.match(character):  # a token may be an accent alone
+        plain = unicodedata.normalize("NFD", plain)
+    return "".join(map(_marked, plain))
+
+
+def as_written(text: str) -> str:
+    return _EDGES.sub(EDGE, "".join(map(_marked, text)))
+
+
+def folded(text: str) -> str:
+    """The same whatever the letter case, the width of characters and the spacing."""
+    return _EDGES.sub(EDGE, "".join(map(_folded, text)))
+
+
+def _whole(marked: str) -> str:
+    return f"{EDGE}{marked.strip(EDGE)}{EDGE}"
+
+
+def token_streams(texts: Sequence[str]) -> Streams:
+    """`texts` hold the spaces that joining the tokens puts between them."""
+    rows = [*map(as_written, texts), *map(folded, texts)]
+    characters = np.frombuffer("".join(rows).encode("utf-32-le"), "<i4")
+    return Streams(int32(np.cumsum([0, *map(len, rows)])), int32(characters))
+
+
+class _Trie:
+    """State 0 is the root, and `_FIRST` follows it."""
+
+    def __init__(self, patterns: Iterable[str], anchored: bool = False) -> None:
+        self.arcs: list[dict[str, int]] = [{EDGE: _FIRST}, {}]
+        self.matches: set[int] = set()
+        for pattern in patterns:
+            state = 0
+            for character in pattern:
+                state = self.arcs[state].setdefault(character, len(self.arcs))
+                if state == len(self.arcs):
+                    self.arcs.append({})
+            self.matches.add(state)
+        self.fallbacks = [DEAD if anchored else 0] * len(self.arcs)
+        if not anchored:
+            self._link()
+        for state in [arcs[EDGE] for arcs in self.arcs if EDGE in arcs]:
+            self.arcs[state][EDGE] = state  # edges in a row are one
+
+    def _link(self) -> None:
+        """A state falls back on its longest suffix in the trie, and matches if that does."""
+        queue = [_FIRST]
+        for state in queue:
+            for character, child in self.arcs[state].items():
+                shorter = self.fallbacks[state]
+                while shorter and character not in self.arcs[shorter]:
+                    shorter = self.fallbacks[shorter]
+                self.fallbacks[child] = self.arcs[shorter].get(character, 0)
+                if self.fallbacks[child] in self.matches:
+                    self.matches.add(child)
+                queue.append(child)
+
+
+def _automaton(tries: Sequence[_Trie], last: int | None = None) -> Automata:
+    """A match in one trie leads into the next, and in the last to `last` or a state of rest."""
+    offsets = np.cumsum([0, *(len(trie.arcs) for trie in tries)]).tolist()
+    rest = offsets.pop()
+    onward = [*(offset + _FIRST for offset in offsets[1:]), rest if last is None else last]
+    counts, labels, targets, fallbacks, needs = [0], [], [], [], []
+    for trie, offset, after in zip(tries, offsets, onward, strict=True):
+        for arcs, fallback in zip(trie.arcs, trie.fallbacks, strict=True):
+            for character, target in sorted(arcs.items()):
+                labels.append(ord(character))
+                targets.append(after if target in trie.matches else offset + target)
+            counts.append(len(labels))
+            fallbacks.append(DEAD if fallback == DEAD else offset + fallback)
+            needs.append(DEAD)
+    columns = ([_FIRST], [0], [*counts, len(labels)], labels, targets, [*fallbacks, rest])
+    return Automata(*map(int32, (*columns, [*needs, 0])))
+
+
+_AN_EDGE = Streams(int32([0, 1]), int32([ord(EDGE)]))
+
+
+def _after_an_edge(automaton: Automata) -> np.ndarray:
+    """[S] where the end of the text takes each state."""
+    return int32([walk(_AN_EDGE, automaton, state, 0) for state in range(len(automaton.needs))])
+
+
+def _with_needs(automaton: Automata, streams: Streams, tokens: Iterable[int]) -> Automata:
+    """Count, for each state, the fewest of `tokens` after which the text may end."""
+    size = len(automaton.needs)
+    steps = int32([[walk(streams, automaton, state, t) for state in range(size)] for t in tokens])
+    needs = np.where(_after_an_edge(automaton) == size - 1, 0, np.inf)
+    while True:
+        better = np.minimum(needs, 1 + np.append(needs, np.inf)[steps].min(0, initial=np.inf))
+        if (better == needs).all():
+            return automaton._replace(needs=int32(np.where(np.isinf(needs), DEAD, needs)))
+        needs = better
+
+
+def banning(phrases: Iterable[str]) -> Automata:
+    """A text that ends in a banned word needs one more token, to make a longer word of it."""
+    marked = (folded(phrase).strip(EDGE) for phrase in phrases)
+    automaton = _automaton([_Trie(map(_whole, filter(None, marked)))], DEAD)
+    return automaton._replace(folds=int32([1]), needs=int32(_after_an_edge(automaton) == DEAD))
+
+
+def requiring(phrases: Sequence[str], streams: Streams, tokens: Iterable[int]) -> Automata:
+    """All of `phrases`, as written and in this order. `tokens` are enough to spell them."""
+    tries = [_Trie([_whole(as_written(phrase))]) for phrase in phrases]
+    return _with_needs(_automaton(tries), streams, tokens)
+
+
+def opening_with(text: str, streams: Streams, tokens: Iterable[int]) -> Automata:
+    """The last word of `text` may go on."""
+    pattern = EDGE + as_written(text).removeprefix(EDGE)
+    return _with_needs(_automaton([_Trie([pattern], anchored=True)]), streams, tokens)

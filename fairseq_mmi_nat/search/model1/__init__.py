@@ -1,0 +1,1 @@
+"""IBM model 1: the lexical table behind `--backward-model counts`."""

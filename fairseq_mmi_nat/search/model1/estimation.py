@@ -1,0 +1,143 @@
+"""Estimating the counted table: IBM model 1 by EM (Brown et al. 1993), in bounded memory.
+
+A source token comes from one of the reply's tokens, or from the unigram, which is the empty word.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.search.model1.table import Model1Table, ratio
+from fairseq_mmi_nat.search.vocabulary import check_ids
+
+SMOOTHING = 30.0  # counts of the unigram that every row gets
+BLOCK_LINKS = 2**22  # pairs of a source token and a reply's token that are held at a time
+SLACK = 4  # times the final entries are kept while counting, so that latecomers can catch up
+
+
+class Numbers(Protocol):
+    """An array, or a file that is read a slice at a time."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
+
+
+class Side(NamedTuple):
+    """One side of a corpus."""
+
+    tokens: Numbers  # all lines in a row, each ending in </s>
+    sizes: Numbers  # [lines], with </s>
+
+
+class _Block(NamedTuple):
+    x: np.ndarray  # int32, the sources' tokens
+    x_sizes: np.ndarray  # int64
+    y: np.ndarray
+    y_sizes: np.ndarray
+
+
+def estimate_table(
+    source: Side,
+    target: Side,
+    size: int,
+    rounds: int = 4,
+    entries: int = 1_000_000,
+    advance: Callable[[int], Any] = int,
+) -> Model1Table:
+    """At most `entries` pairs of tokens are kept. `advance` is told of lines as they are done."""
+    from scipy.sparse import coo_array, csr_array  # slow to import, and decoding needs none
+
+    unigram = np.ones(size)
+    for block in _blocks(source, target, size):
+        unigram += np.bincount(np.delete(block.x, np.cumsum(block.x_sizes) - 1), minlength=size)
+    unigram /= unigram.sum()
+    table = _normalised(csr_array((size, size)), np.zeros(size), unigram)
+    for _ in range(rounds):
+        counts, totals = csr_array((size, size), dtype=np.float32), np.zeros(size)
+        for block in _blocks(source, target, size):
+            x, y, shares, _ = _expected_links(table, block)
+            totals += np.bincount(y, shares, size)
+            counts = _pruned(counts + coo_array((shares, (x, y)), counts.shape), SLACK * entries)
+            advance(len(block.x_sizes))
+        table = _normalised(_pruned(counts, entries), totals, unigram)
+    return table
+
+
+def source_probabilities(table: Model1Table, source: Side, target: Side) -> np.ndarray:
+    """p(x | reply) of each source token but </s>."""
+    found = []
+    for block in _blocks(source, target, len(table.floor)):
+        x = np.delete(block.x, np.cumsum(block.x_sizes) - 1)
+        choices = np.repeat(block.y_sizes, block.x_sizes - 1)  # the empty word stands for </s>
+        sums = _expected_links(table, block)[-1]
+        found.append(sums * np.exp(table.log_unigram[x]) / choices)
+    return np.concatenate(found)
+
+
+def _blocks(source: Side, target: Side, size: int) -> Iterator[_Block]:
+    """Runs of whole pairs with about BLOCK_LINKS links."""
+    if len(source.sizes) != len(target.sizes):
+        raise UserError("the corpus has unequal numbers of sources and targets: prepare it again")
+    line = x_start = y_start = 0
+    while line < len(source.sizes):
+        ahead = slice(line, line + BLOCK_LINKS // 16)
+        x_sizes, y_sizes = (side.sizes[ahead].astype(np.int64) for side in (source, target))
+        lines = max(1, int(np.searchsorted(np.cumsum(x_sizes * y_sizes), BLOCK_LINKS)))
+        x = source.tokens[x_start : x_start + x_sizes[:lines].sum()].astype(np.int32)
+        y = target.tokens[y_start : y_start + y_sizes[:lines].sum()].astype(np.int32)
+        check_ids(x, size)
+        check_ids(y, size)
+        yield _Block(x, x_sizes[:lines], y, y_sizes[:lines])
+        line, x_start, y_start = line + lines, x_start + len(x), y_start + len(y)
+
+
+@compiled(nogil=True)
+def _expected_links(table: Model1Table, block: _Block) -> tuple[np.ndarray, ...]:
+    """For each source token x and token y of its reply, the probability that y gave x.
+
+    Also the sum of each source token's ratios.
+    """
+    count = ((block.x_sizes - 1) * (block.y_sizes - 1)).sum()
+    xs, ys = np.empty(count, np.int32), np.empty(count, np.int32)
+    shares, sums = np.empty(count, np.float32), np.empty(len(block.x) - len(block.x_sizes))
+    link = done = x_start = y_start = 0
+    for line in range(len(block.x_sizes)):
+        reply = block.y[y_start : y_start + block.y_sizes[line] - 1]
+        for x in block.x[x_start : x_start + block.x_sizes[line] - 1]:
+            total = 1.0  # the empty word's ratio
+            for y in reply:
+                xs[link], ys[link], shares[link] = x, y, ratio(table, x, y)
+                total += shares[link]
+                link += 1
+            shares[link - len(reply) : link] /= total
+            sums[done] = total
+            done += 1
+        x_start, y_start = x_start + block.x_sizes[line], y_start + block.y_sizes[line]
+    return xs, ys, shares, sums
+
+
+def _pruned(counts: Any, most: int) -> Any:
+    counts = counts.tocsr()
+    if counts.nnz > most:
+        counts.data[counts.data <= np.partition(counts.data, -most - 1)[-most - 1]] = 0
+        counts.eliminate_zeros()
+    return counts
+
+
+def _normalised(counts: Any, totals: np.ndarray, unigram: np.ndarray) -> Model1Table:
+    """What pruning took from a row follows the unigram, as the smoothing does."""
+    counts.sort_indices()
+    rows = totals + SMOOTHING
+    kept = np.bincount(counts.indices, counts.data, len(totals))
+    excess = counts.data / rows[counts.indices] / np.repeat(unigram, np.diff(counts.indptr))
+    return Model1Table(
+        counts.indptr.astype(np.int64),
+        counts.indices.astype(np.int32),
+        excess.astype(np.float32),
+        (np.maximum(rows - kept, SMOOTHING) / rows).astype(np.float32),
+        np.log(unigram).astype(np.float32),
+    )

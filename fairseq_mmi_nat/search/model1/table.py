@@ -1,0 +1,153 @@
+"""A counted backward table: how much likelier a source token x is, given a reply's token y.
+
+    R(x, y) = T(x | y) / U(x) = floor[y] + excess[x, y]
+
+U is the unigram of sources. The excess is sparse, and the floor holds the rest of each row of T.
+"""
+
+import zipfile
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.files import staged
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
+
+TABLE_FORMAT = 1
+_FACTORS = 16  # multiplied before a log is taken; more could overflow
+
+
+class Model1Table(NamedTuple):
+    starts: np.ndarray  # int64 [V + 1]; the entries of x are starts[x] : starts[x + 1]
+    words: np.ndarray  # int32 [E] each entry's y, ascending for one x
+    excess: np.ndarray  # float32 [E]
+    floor: np.ndarray  # float32 [V]
+    log_unigram: np.ndarray  # float32 [V]
+
+    def save(self, path: Path, vocabulary: Sequence[str]) -> None:
+        stamp = {"format": TABLE_FORMAT, "vocabulary": vocabulary_digest(vocabulary).hexdigest()}
+        with staged(path) as scratch, scratch.open("wb") as stream:
+            np.savez_compressed(stream, **stamp, **self._asdict())  # type: ignore[arg-type]
+
+    @classmethod
+    def load(cls, path: Path, vocabulary: Sequence[str]) -> "Model1Table":
+        again = "run `mmi-nat counts` on this run"
+        if not path.is_file():
+            raise UserError(f"there is no counted table {path}: check the path, or {again}")
+        try:
+            with path.open("rb") as stream, np.load(stream) as saved:
+                if saved["format"] > TABLE_FORMAT:
+                    raise UserError(
+                        f"{path} was written by a newer release: upgrade fairseq_mmi_nat"
+                    )
+                if saved["vocabulary"] != vocabulary_digest(vocabulary).hexdigest():
+                    raise UserError(f"{path} was counted with another dictionary: {again}")
+                return cls(*(saved[name] for name in cls._fields))
+        except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, TypeError) as error:
+            raise UserError(f"{path} is damaged or is no counted table: {again}") from error
+
+
+@compiled(nogil=True, forceinline=True)
+def ratio(table: Model1Table, x: int, y: int) -> float:
+    low, high = table.starts[x], table.starts[x + 1]
+    while low < high:
+        middle = (low + high) // 2
+        if table.words[middle] < y:
+            low = middle + 1
+        else:
+            high = middle
+    listed = low < table.starts[x + 1] and table.words[low] == y
+    return table.floor[y] + (table.excess[low] if listed else 0.0)
+
+
+@compiled(nogil=True)
+def token_gains(
+    table: Model1Table, source: np.ndarray, tokens: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """For each of `tokens` with its share a: the sum over the source of log(a R + 1 - a)."""
+    gains, size = np.zeros(len(tokens)), len(source)
+    # Rival texts share most of their tokens, so each token's ratios are looked up once.
+    rows, used = np.zeros(len(table.floor), np.int32), 0
+    ratios = np.empty((min(len(tokens), len(rows)) + 1, size))
+    for index, y in enumerate(tokens):
+        if rows[y] == 0:
+            rows[y] = used = used + 1
+            for j in range(size):
+                ratios[used, j] = ratio(table, source[j], y)
+        share = shares[index]
+        for start in range(0, size, _FACTORS):
+            product = 1.0
+            for j in range(start, min(start + _FACTORS, size)):
+                product *= share * ratios[rows[y], j] + (1 - share)
+            gains[index] += np.log(product)
+    return gains
+
+
+def vocabulary_gains(table: Model1Table, source: np.ndarray, share: float) -> np.ndarray:
+    """[V] `token_gains` of every token at one share."""
+    return even_gains(table, source, np.arange(len(table.floor)), share)
+
+
+@compiled(nogil=True)
+def even_gains(
+    table: Model1Table, source: np.ndarray, tokens: np.ndarray, share: float
+) -> np.ndarray:
+    """`token_gains` of many distinct tokens at one share, from the source's entries alone."""
+    count = len(tokens)
+    places = np.full(len(table.floor), count, np.int32)  # all other tokens share a spare place
+    plain, gains = np.zeros(count + 1), np.zeros(count)
+    factors, product = np.empty(count + 1), np.empty(count)
+    for place in range(count):
+        places[tokens[place]] = place
+        plain[place] = share * table.floor[tokens[place]] + (1 - share)
+    for start in range(0, len(source), _FACTORS):
+        product[:] = 1
+        for x in source[start : start + _FACTORS]:
+            for place in range(count + 1):
+                factors[place] = plain[place]
+            for entry in range(table.starts[x], table.starts[x + 1]):
+                factors[places[table.words[entry]]] += share * table.excess[entry]
+            for place in range(count):
+                product[place] *= factors[place]
+        for place in range(count):
+            gains[place] += np.log(product[place])
+    return gains
+
+
+class Model1Gains(NamedTuple):
+    """The gains for one source, with a = 1 / L_y.
+
+    A token that stands in the source loses the share `echo_discount` of its gain.
+    """
+
+    table: Model1Table
+    source: np.ndarray
+    echo_discount: float = 0.0
+
+    def neutral(self) -> float:
+        """log p(x | y_t) of a token that says nothing."""
+        return float(self.table.log_unigram[self.source].sum())
+
+    def placed(self, tokens: np.ndarray, positions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """[P] of each token at its position in a reply of its length."""
+        return self._discounted(token_gains(self.table, self.source, tokens, 1 / lengths), tokens)
+
+    def bound(self, tokens: np.ndarray, length: int) -> np.ndarray:
+        """[W] the most that each of these distinct tokens gains in a reply of this length."""
+        return self._discounted(even_gains(self.table, self.source, tokens, 1 / length), tokens)
+
+    def unplaced(self, tokens: np.ndarray) -> np.ndarray:
+        """[W] where the length is unknown: it is taken as the source's, and 2 at the least."""
+        return self.bound(tokens, max(len(self.source), 2))
+
+    def _discounted(self, gains: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        if self.echo_discount:
+            echoed = np.zeros(len(self.table.floor), bool)
+            echoed[self.source] = True
+            gains -= self.echo_discount * gains.clip(0) * echoed[tokens]
+        return gains

@@ -1,0 +1,175 @@
+"""Between users' text and a run's tokens."""
+
+import logging
+import re
+import unicodedata
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_mmi_nat.common.files import UNKNOWN_WORD
+from fairseq_mmi_nat.common.records import read_record, write_record
+from fairseq_mmi_nat.common.symbols import SPECIAL_SYMBOLS, UNKNOWN_SYMBOL
+from fairseq_mmi_nat.common.writing import composed, single_spaced
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.corpora.normalise import FIRST_NORMALISERS, NORMALISERS
+from fairseq_mmi_nat.errors import UserError
+
+logger = logging.getLogger(__name__)
+
+CORPUS_FACTS = "corpus.json"
+COUNTS_FILE = "counts.npz"
+SENTENCEPIECE_MODEL = "sentencepiece.model"
+WORD_START = "\u2581"
+BPE_JOINT = "@@"
+LONE_UNKNOWN_WORD = re.compile(f"(?<![^ ]){UNKNOWN_WORD}(?![^ ])")  # elsewhere it is punctuation
+NAMED_LINES = 10
+
+FACTS_FORMAT = 2
+TEXT_EDITION = 2
+"""In edition 1 SentencePiece normalises, by NFKC. In 2 the text keeps its NFC form."""
+STAND_INS = {WORD_START: "\ufdd0", "\u2585": "\ufdd1"}
+"""SentencePiece reserves two characters, so in pieces two that no text may hold stand for them."""
+
+
+def with_stand_ins(text: str) -> str:
+    for character, stand_in in STAND_INS.items():
+        text = text.replace(character, stand_in)
+    return text
+
+
+def _with_spaces(pieces: str) -> str:
+    text = pieces.replace(WORD_START, " ")
+    for character, stand_in in STAND_INS.items():
+        text = text.replace(stand_in, character)
+    return text
+
+
+def join_pieces(pieces: str) -> str:
+    """From SentencePiece's pieces in a row to text. A model may put a bare ▁ before a word."""
+    return composed(single_spaced(_with_spaces(pieces)))
+
+
+def is_special(index: int, symbol: str) -> bool:
+    """fairseq's symbols, its fillers that pad a dictionary, and the mark between turns."""
+    return (
+        index < len(SPECIAL_SYMBOLS) or symbol.startswith("madeupword") or TURN_SEPARATOR in symbol
+    )
+
+
+def warn_of_cuts(sizes: np.ndarray, limit: int, name: str, first_line: int = 1) -> None:
+    lines = np.flatnonzero(sizes > limit) + first_line
+    if len(lines):
+        named = ", ".join(f"line {number}" for number in lines[:NAMED_LINES])
+        more = f" and {len(lines) - NAMED_LINES} more" if len(lines) > NAMED_LINES else ""
+        logger.warning(f"{name}: cut to the model's {limit - 1} tokens: {named}{more}")
+
+
+@dataclass(frozen=True)
+class CorpusFacts:
+    """What `prepare` records beside the binarised data. A stock data-bin has the defaults."""
+
+    source_lang: str | None = None
+    target_lang: str | None = None
+    normaliser: str | None = None
+    context_turns: int = 0
+    text_edition: int = 1
+
+    @classmethod
+    def of(cls, data_bin: Path) -> "CorpusFacts":
+        stored = read_record(data_bin / CORPUS_FACTS, FACTS_FORMAT)
+        return cls(**{field.name: stored.get(field.name, field.default) for field in fields(cls)})
+
+    def save(self, data_bin: Path) -> None:
+        write_record(data_bin / CORPUS_FACTS, asdict(self), FACTS_FORMAT)
+
+
+@dataclass(frozen=True)
+class TextCodec:
+    """With a SentencePiece model, raw text; without one, words or `@@ ` pieces as they stand."""
+
+    sentencepiece: Path | bytes | None = None
+    normaliser: str | None = None
+    edition: int = 1
+
+    @classmethod
+    def of(cls, data_bin: Path) -> "TextCodec":
+        model, facts = data_bin / SENTENCEPIECE_MODEL, CorpusFacts.of(data_bin)
+        return cls(model if model.exists() else None, facts.normaliser, facts.text_edition)
+
+    @property
+    def keeps_text(self) -> bool:
+        """Whether decoding gives back the NFC form of what was encoded."""
+        return self.edition > 1 and self.sentencepiece is not None
+
+    @cached_property
+    def _processor(self) -> Any:
+        from sentencepiece import SentencePieceProcessor
+
+        if isinstance(self.sentencepiece, bytes):
+            return SentencePieceProcessor(model_proto=self.sentencepiece)
+        try:
+            return SentencePieceProcessor(model_file=str(self.sentencepiece))
+        except (OSError, RuntimeError) as error:
+            raise UserError(f"{self.sentencepiece} is damaged: copy the run again") from error
+
+    @cached_property
+    def _characters(self) -> frozenset[str]:
+        pieces = map(self._processor.id_to_piece, range(self._processor.vocab_size()))
+        return frozenset([" ", *(piece for piece in pieces if len(piece) == 1)])
+
+    def _nearest_known(self, character: str) -> str:
+        """What training never saw may be a known character in another shape, or invisible."""
+        if character in self._characters:
+            return character
+        if unicodedata.category(character) in ("Cc", "Cf") or "\ufe00" <= character <= "\ufe0f":
+            return ""
+        plain = " " if character.isspace() else unicodedata.normalize("NFKC", character)
+        return plain if self._characters.issuperset(plain) else character
+
+    def normalise(self, line: str) -> str:
+        if self.edition == 1:
+            line, normalisers = " ".join(line.split()), FIRST_NORMALISERS
+        else:
+            line, normalisers = single_spaced(composed(line)), NORMALISERS
+        return normalisers[self.normaliser](line) if self.normaliser else line
+
+    def encode(self, line: str) -> list[str]:
+        # Unknown control characters are dropped, and a line of them alone is still not blank.
+        return self.segment(self.normalise(line)) or [UNKNOWN_SYMBOL] * bool(line.strip())
+
+    def segment(self, normalised: str) -> list[str]:
+        """Text that spells a special symbol never becomes that symbol."""
+        if not self.keeps_text:
+            parts = normalised.split(UNKNOWN_WORD)
+        else:
+            parts = LONE_UNKNOWN_WORD.split(with_stand_ins(normalised))
+            if not self._characters.issuperset("".join(parts)):
+                parts = ["".join(map(self._nearest_known, part)) for part in parts]
+        pieces: list[str] = []
+        for number, part in enumerate(parts):
+            if number:
+                pieces.append(UNKNOWN_SYMBOL)
+            found = (
+                self._processor.encode(part, out_type=str) if self.sentencepiece else part.split()
+            )
+            pieces += [UNKNOWN_SYMBOL if piece in SPECIAL_SYMBOLS else piece for piece in found]
+        return pieces
+
+    def spaced(self, piece: str) -> str:
+        """A piece's text, with the space that `decode` puts before or after it."""
+        if self.sentencepiece:
+            return f" {UNKNOWN_WORD}" if piece == UNKNOWN_SYMBOL else _with_spaces(piece)
+        word = UNKNOWN_WORD if piece == UNKNOWN_SYMBOL else piece
+        return f"{word} ".removesuffix(f"{BPE_JOINT} ")
+
+    def decode(self, pieces: list[str]) -> str:
+        if self.sentencepiece:
+            unknown = f" {UNKNOWN_WORD}"
+            text = "".join(unknown if piece == UNKNOWN_SYMBOL else piece for piece in pieces)
+            return join_pieces(text)
+        words = (UNKNOWN_WORD if piece == UNKNOWN_SYMBOL else piece for piece in pieces)
+        return " ".join(words).replace(f"{BPE_JOINT} ", "").removesuffix(BPE_JOINT)

@@ -1,1 +1,0 @@
-"""`mmi-nat train`: which stages a run needs, their commands, and the record of what is done."""

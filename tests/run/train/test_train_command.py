@@ -1,0 +1,108 @@
+"""`mmi-nat train` with real training."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from fairseq_mmi_nat.common.progress import StageBar
+from fairseq_mmi_nat.models.checkpoints import read_checkpoint
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.loading import open_hub
+
+from commands import SMALL, mmi_nat, refusal
+from synthetic import pairs, write_corpus
+
+QUICK = [*SMALL, "--encoder-layers", 1, "--decoder-layers", 1]
+HERE = ["--data", "text", "--out", "run"]
+
+
+def updates(path):
+    return read_checkpoint(path)["optimizer_history"][-1]["num_updates"]
+
+
+def test_the_terminal_gets_bars_and_the_report_and_the_logs_the_rest(
+    train, tmp_path, monkeypatch, capfd, caplog
+):
+    shown = []
+    monkeypatch.setattr(StageBar, "show", lambda _, *step: shown.append(step))
+    too_long = [(source, "bell " * 30) for source in ("ant", "bee", "cat", "dog")]
+    write_corpus(tmp_path / "text", {"train": [*pairs(297, 1), *too_long]})
+    run = Path("the 'first' run, é [$1]")
+    train("--data", "text", "--out", run, "--updates", 60, *QUICK, "--tensorboard-logdir", "board")
+    *_, last = (step for step in shown if step[0] == "dag")
+    assert last[1:4] == ("updates", 60, 60) and "loss " in last[4] and "valid " in last[4]
+    assert ("dag-mmi", "lines", 15, 15) in shown
+    assert capfd.readouterr().err == "" and "too long for their graphs" in caplog.text
+    assert "train_inner" in (run / "dag/train.log").read_text()
+    assert train.output.startswith("System") and "mmi-nat decode 'the " in train.output
+    assert list(json.loads((run / "results.json").read_text())) == ["dag-mmi", "human"]
+    board = EventAccumulator("board/dag/train_inner").Reload()
+    assert board.Scalars("forward_loss")[-1].step == 60
+
+
+def test_a_failure_names_its_cause_and_its_log(train, tmp_path):
+    write_corpus(tmp_path / "text")
+    message = refusal("train", *HERE, "--systems", "ar", "--embed-dim", 33)
+    assert "stage ar failed: --embed-dim must be even" in message and "run/ar/train.log" in message
+
+
+def test_the_dry_run_is_a_script_that_makes_the_run(train, tmp_path):
+    write_corpus(tmp_path / "text")
+    train(*HERE, "--out", "my run", "--dry-run", "--systems", "ar", "--updates", 4, *QUICK)
+    assert not (tmp_path / "my run").exists()
+    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(["sh", "-e"], input=train.output, text=True, env=os.environ | path, check=True)
+    assert len((tmp_path / "my run/output/test.ar.txt").read_text().splitlines()) == 13
+    assert (tmp_path / "my run/report.html").exists()
+
+
+def test_minutes_become_updates_that_the_schedule_follows(train, tmp_path):
+    write_corpus(tmp_path / "text", {"train": pairs(30_000, 1), "valid": pairs(9, 2)})
+    flags = [*HERE, "--systems", "ar", "--minutes", 0.01, *QUICK, "--stage", "prepare,ar"]
+    train(*flags)
+    fitted = json.loads((tmp_path / "run/ar/timed.json").read_text())["updates"]
+    state = read_checkpoint(tmp_path / "run/ar/checkpoint_last.pt")
+    assert updates("run/ar/checkpoint_last.pt") == fitted < 1000
+    assert state["cfg"]["lr_scheduler"]["total_num_update"] == fitted
+    assert set(train(*flags).values()) == {"done already"}
+
+
+def test_init_keeps_the_vocabulary_and_starts_from_the_weights(
+    train, in_process, graph_run, tmp_path
+):
+    write_corpus(tmp_path / "text", {"train": pairs(40, 7), "valid": pairs(9, 8)})
+    flags = [*HERE, "--init", graph_run, "--updates", 2]
+    train(*flags)
+    old, new = graph_run, tmp_path / "run"
+    for name in ("dict.src.txt", "sentencepiece.model"):
+        assert (old / "data-bin" / name).read_bytes() == (new / "data-bin" / name).read_bytes()
+    assert all((old / x).read_bytes() != (new / x).read_bytes() for x in ("lm.arpa", "counts.npz"))
+    assert updates(new / "dag/checkpoint_last.pt") == 2
+    # Two updates could not have taught this.
+    assert mmi_nat("decode", new, stdin="cat dog owl\n") == "cup drum oar\n"
+    assert "--size tiny" in refusal("train", *flags, "--size", "base")
+
+
+@pytest.mark.parametrize("tokens", [1, 60, 10**6])
+def test_validation_takes_an_even_sample(run, tokens):
+    task = open_hub(Run(run), "ar", [f"--valid-tokens={tokens}"]).task
+    task.load_dataset("valid")
+    thinned = task.dataset("valid")
+    sizes = [int(thinned.num_tokens(row)) for row in range(len(thinned))]
+    taken = [sizes[row] for row in thinned.ordered_indices()]
+    assert sum(taken) == pytest.approx(min(tokens, sum(sizes)), abs=max(sizes))
+    assert sum(taken) / len(taken) == pytest.approx(sum(sizes) / len(sizes), abs=1)
+
+
+def test_a_bar_of_short_steps_ends_its_line(capsys):
+    with StageBar("report") as bar:
+        bar.show("evaluating", "lines", 90, 100)
+        bar.show("resampling", "systems", 0, 2)
+        bar.show("resampling", "systems", 2, 2)
+    shown = capsys.readouterr().err
+    assert shown.endswith("\n") and "2/2" in shown and "<-" not in shown

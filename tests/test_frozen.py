@@ -1,0 +1,39 @@
+"""What earlier releases stored must keep giving its outputs."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import fairseq_mmi_nat
+
+from commands import mmi_nat
+
+FROZEN = Path(__file__).parent / "frozen"
+OUTPUTS = {
+    run: json.loads((FROZEN / name).read_text())
+    for run, name in (("frozen", "outputs.json"), ("frozen_graph", "graph-outputs.json"))
+}
+
+
+@pytest.mark.parametrize(
+    ("sample", "system"), [(run, name) for run in OUTPUTS for name in OUTPUTS[run]["systems"]]
+)
+def test_the_frozen_runs_give_their_stored_outputs(request, sample, system):
+    frozen, stored = request.getfixturevalue(sample), OUTPUTS[sample]
+    lines = "".join(f"{line}\n" for line in stored["sources"])
+    output = mmi_nat("decode", frozen, "--system", system, "--json", "--cpu", stdin=lines)
+    best = [json.loads(line)[0] for line in output.splitlines()]
+    texts, scores = zip(*stored["systems"][system], strict=True)
+    assert tuple(reply["text"] for reply in best) == texts
+    assert [reply["score"] for reply in best] == pytest.approx(scores, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["graph", "chain"])
+def test_the_frozen_packs_give_their_stored_outputs(name):
+    stored = json.loads((FROZEN / "pack-outputs.json").read_text())
+    groups = fairseq_mmi_nat.load(FROZEN / f"packs/{name}.mmi").generate(stored["sources"])
+    texts, scores = zip(*stored["packs"][name], strict=True)
+    assert tuple(group[0].text for group in groups) == texts
+    # int8 rounds its inputs, and another CPU may round a few of them the other way.
+    assert [group[0].score for group in groups] == pytest.approx(scores, abs=0.03)
