@@ -16,7 +16,7 @@ from fairseq_mmi_nat.search.constraints.automata import (
     NO_AUTOMATA,
     Automata,
     ConstraintAutomata,
-    Streams,
+    TokenSpellings,
     need_after,
     side_by_side,
 )
@@ -92,8 +92,8 @@ class Controller:
         return list(map(self.codec.spaced, self.symbols))
 
     @cached_property
-    def _streams(self) -> Streams:
-        return phrases.token_streams(self._texts)
+    def _spellings(self) -> TokenSpellings:
+        return phrases.token_spellings(self._texts)
 
     def _tokens(self, pieces: Sequence[str]) -> list[int]:
         return [self._ids.get(piece, UNK) for piece in pieces]
@@ -113,7 +113,7 @@ class Controller:
         opening: Sequence[int],
     ) -> Control:
         automata = [self._banning(banned)] if banned else []
-        bans = ConstraintAutomata(self._streams, side_by_side(automata), NO_AUTOMATA.forced, 2)
+        bans = ConstraintAutomata(self._spellings, side_by_side(automata), NO_AUTOMATA.forced, 2)
         forced, needed = [token for token in opening if token != EOS], set[int]()
         if prefix:
             forced, needed, automaton = self._opening(prefix)
@@ -123,13 +123,13 @@ class Controller:
                 spelt = [self._spelling(phrase, bans) for phrase in chain]
                 tokens = {token for _, own in spelt for token in own}
                 texts = [text for text, _ in spelt]
-                automata.append(phrases.requiring(texts, self._streams, tokens))
+                automata.append(phrases.requiring(texts, self._spellings, tokens))
                 needed |= tokens
         except _Impossible as error:
             return Control(problem=str(error))
         both = side_by_side(automata)
         most = sum(int(automaton.needs.max()) for automaton in automata)
-        rules = ConstraintAutomata(self._streams, both, np.array(forced, np.int64), most + 1)
+        rules = ConstraintAutomata(self._spellings, both, np.array(forced, np.int64), most + 1)
         if (need := need_after(rules, forced)) == DEAD:
             return Control(problem="its opening holds a banned word")
         tokens_needed = np.array(sorted(needed.union(forced)), np.int64)
@@ -175,7 +175,7 @@ class Controller:
             start = len(tokens)
         else:
             needed.update(self._starting_with(word.rstrip())[:COMPLETIONS])
-        opening = phrases.opening_with(lead + text, self._streams, needed)
+        opening = phrases.opening_with(lead + text, self._spellings, needed)
         return tokens[:start], needed, opening
 
     def _spaced(self, tokens: Sequence[int], place: int) -> bool:

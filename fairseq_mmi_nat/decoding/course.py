@@ -9,7 +9,7 @@ import numpy as np
 from fairseq_mmi_nat.decoding.controls import FREE, Control
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch, Sampler, Steering
+from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch, Sampler, SearchModifiers
 
 
 class Course(NamedTuple):
@@ -37,7 +37,7 @@ class Course(NamedTuple):
         lm: NgramModel | None,
         lengths: tuple[int, int],
         count: int,
-        placed_gains: np.ndarray | None = None,
+        position_gains: np.ndarray | None = None,
     ) -> np.ndarray:
         """`GraphSearch.run`, or `count` samples. Totals include the penalties."""
         rules, (shortest, longest) = self.control.rules, lengths
@@ -46,8 +46,8 @@ class Course(NamedTuple):
         penalties = self.penalties
         if penalties is not None:
             penalties = search.forward_weight * penalties[lattice.tokens]
-        steering = Steering(rules, penalties, placed_gains)
-        given = (lattice, lm, max(shortest, len(rules.forced)), longest, steering)
+        modifiers = SearchModifiers(rules, penalties, position_gains)
+        given = (lattice, lm, max(shortest, len(rules.forced)), longest, modifiers)
 
         def attempt(search: GraphSearch) -> np.ndarray:
             return self.sampler.run(search, *given, count) if self.sampler else search.run(*given)

@@ -94,7 +94,7 @@ def test_random_bans_match_as_a_regular_expression_does(seed):
     pieces = ["a", "b", " a", " B", " ", "ab", "-", "A b"]
     banned = [re.sub(" +", " ", "".join(rng.choice([*"aab "], 4))).strip() or "a" for _ in range(3)]
     rules = ConstraintAutomata(
-        phrases.token_streams(pieces), phrases.banning(banned), NO_AUTOMATA.forced, 2
+        phrases.token_spellings(pieces), phrases.banning(banned), NO_AUTOMATA.forced, 2
     )
     for tokens in rng.integers(len(pieces), size=(200, 6)).tolist():
         text = " ".join("".join(pieces[token] for token in tokens).split())
@@ -121,7 +121,7 @@ def test_random_bans_match_as_a_regular_expression_does(seed):
 )
 def test_a_ban_holds_in_any_script(banned, pieces, is_allowed):
     rules = ConstraintAutomata(
-        phrases.token_streams(pieces), phrases.banning([banned]), NO_AUTOMATA.forced, 2
+        phrases.token_spellings(pieces), phrases.banning([banned]), NO_AUTOMATA.forced, 2
     )
     assert (need_after(rules, range(len(pieces))) == 0) == is_allowed
 

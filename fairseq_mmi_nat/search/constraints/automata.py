@@ -16,7 +16,7 @@ DEAD = -1
 """The state, and the need, of a text that breaks a rule whatever follows."""
 
 
-class Streams(NamedTuple):
+class TokenSpellings(NamedTuple):
     """Each token's characters: row `token` as written, and row V + `token` with case folded."""
 
     starts: np.ndarray  # int32 [2 V + 1]
@@ -36,7 +36,7 @@ class Automata(NamedTuple):
 
 
 class ConstraintAutomata(NamedTuple):
-    streams: Streams
+    spellings: TokenSpellings
     automata: Automata
     forced: np.ndarray  # int64: the tokens with which every text begins
     banks: int
@@ -49,7 +49,7 @@ def int32(values: ArrayLike = ()) -> np.ndarray:
 
 
 NO_AUTOMATA = ConstraintAutomata(
-    Streams(int32([0]), int32()),
+    TokenSpellings(int32([0]), int32()),
     Automata(*(int32() for _ in Automata._fields)),
     np.zeros(0, np.int64),
     1,
@@ -70,11 +70,11 @@ def side_by_side(parts: Sequence[Automata]) -> Automata:
 
 
 @compiled(nogil=True)
-def walk(streams: Streams, automata: Automata, state: int, row: int) -> int:
+def walk(spellings: TokenSpellings, automata: Automata, state: int, row: int) -> int:
     """The state of one automaton after the characters of one row."""
     arcs, labels, fallbacks = automata.arcs, automata.labels, automata.fallbacks
-    for place in range(streams.starts[row], streams.starts[row + 1]):
-        character = streams.characters[place]
+    for place in range(spellings.starts[row], spellings.starts[row + 1]):
+        character = spellings.characters[place]
         while state != DEAD:
             arc, end = arcs[state], arcs[state + 1]
             while arc < end and labels[arc] < character:
@@ -95,10 +95,10 @@ def follow(
     """Put the states [M] after `token` into `after`. Gives the tokens still needed, or DEAD."""
     if position < len(rules.forced) and token != rules.forced[position]:
         return DEAD
-    automata, size, need = rules.automata, len(rules.streams.starts) // 2, 0
+    automata, size, need = rules.automata, len(rules.spellings.starts) // 2, 0
     for index in range(len(states)):
         row = token + size * automata.folds[index]
-        state = walk(rules.streams, automata, np.int64(states[index]), row)  # type: ignore[arg-type]
+        state = walk(rules.spellings, automata, np.int64(states[index]), row)  # type: ignore[arg-type]
         if state == DEAD or automata.needs[state] == DEAD:
             return DEAD
         after[index] = state

@@ -12,7 +12,7 @@ import numpy as np
 import regex
 
 from fairseq_mmi_nat.common.writing import UNSPACED, WORD_CHARACTER
-from fairseq_mmi_nat.search.constraints.automata import DEAD, Automata, Streams, int32, walk
+from fairseq_mmi_nat.search.constraints.automata import DEAD, Automata, TokenSpellings, int32, walk
 
 EDGE = "\0"  # no text holds it
 _EDGES = regex.compile(f"{EDGE}+")
@@ -55,11 +55,11 @@ def _whole(marked: str) -> str:
     return f"{EDGE}{marked.strip(EDGE)}{EDGE}"
 
 
-def token_streams(texts: Sequence[str]) -> Streams:
+def token_spellings(texts: Sequence[str]) -> TokenSpellings:
     """`texts` hold the spaces that joining the tokens puts between them."""
     rows = [*map(as_written, texts), *map(folded, texts)]
     characters = np.frombuffer("".join(rows).encode("utf-32-le"), "<i4")
-    return Streams(int32(np.cumsum([0, *map(len, rows)])), int32(characters))
+    return TokenSpellings(int32(np.cumsum([0, *map(len, rows)])), int32(characters))
 
 
 class _Trie:
@@ -113,7 +113,7 @@ def _automaton(tries: Sequence[_Trie], last: int | None = None) -> Automata:
     return Automata(*map(int32, (*columns, [*needs, 0])))
 
 
-_AN_EDGE = Streams(int32([0, 1]), int32([ord(EDGE)]))
+_AN_EDGE = TokenSpellings(int32([0, 1]), int32([ord(EDGE)]))
 
 
 def _after_an_edge(automaton: Automata) -> np.ndarray:
@@ -121,10 +121,10 @@ def _after_an_edge(automaton: Automata) -> np.ndarray:
     return int32([walk(_AN_EDGE, automaton, state, 0) for state in range(len(automaton.needs))])
 
 
-def _with_needs(automaton: Automata, streams: Streams, tokens: Iterable[int]) -> Automata:
+def _with_needs(automaton: Automata, spellings: TokenSpellings, tokens: Iterable[int]) -> Automata:
     """Count, for each state, the fewest of `tokens` after which the text may end."""
     size = len(automaton.needs)
-    steps = int32([[walk(streams, automaton, state, t) for state in range(size)] for t in tokens])
+    steps = int32([[walk(spellings, automaton, state, t) for state in range(size)] for t in tokens])
     needs = np.where(_after_an_edge(automaton) == size - 1, 0, np.inf)
     while True:
         better = np.minimum(needs, 1 + np.append(needs, np.inf)[steps].min(0, initial=np.inf))
@@ -140,13 +140,13 @@ def banning(phrases: Iterable[str]) -> Automata:
     return automaton._replace(folds=int32([1]), needs=int32(_after_an_edge(automaton) == DEAD))
 
 
-def requiring(phrases: Sequence[str], streams: Streams, tokens: Iterable[int]) -> Automata:
+def requiring(phrases: Sequence[str], spellings: TokenSpellings, tokens: Iterable[int]) -> Automata:
     """All of `phrases`, as written and in this order. `tokens` are enough to spell them."""
     tries = [_Trie([_whole(as_written(phrase))]) for phrase in phrases]
-    return _with_needs(_automaton(tries), streams, tokens)
+    return _with_needs(_automaton(tries), spellings, tokens)
 
 
-def opening_with(text: str, streams: Streams, tokens: Iterable[int]) -> Automata:
+def opening_with(text: str, spellings: TokenSpellings, tokens: Iterable[int]) -> Automata:
     """The last word of `text` may go on."""
     pattern = EDGE + as_written(text).removeprefix(EDGE)
-    return _with_needs(_automaton([_Trie([pattern], anchored=True)]), streams, tokens)
+    return _with_needs(_automaton([_Trie([pattern], anchored=True)]), spellings, tokens)

@@ -51,20 +51,20 @@ class GraphLattice(NamedTuple):
     gains: np.ndarray  # [C] in nats: what a token tells about the source, wherever it stands
 
 
-class Steering(NamedTuple):
+class SearchModifiers(NamedTuple):
     """What a caller adds to the search of one lattice."""
 
-    rules: ConstraintAutomata = NO_AUTOMATA
+    constraints: ConstraintAutomata = NO_AUTOMATA
     penalties: np.ndarray | None = None  # [C] taken from the total at every use of a candidate
-    placed_gains: np.ndarray | None = None  # [T, C] for each position, in place of the lattice's
+    position_gains: np.ndarray | None = None  # [T, C] for each position, in place of the lattice's
 
     def arrays(self, lattice: GraphLattice) -> tuple[np.ndarray, np.ndarray]:
         """The gains, whose last row serves all later positions, and the penalties."""
-        gains = lattice.gains[None] if self.placed_gains is None else self.placed_gains
+        gains = lattice.gains[None] if self.position_gains is None else self.position_gains
         return gains, np.zeros(len(lattice.tokens)) if self.penalties is None else self.penalties
 
 
-UNSTEERED = Steering()
+NO_MODIFIERS = SearchModifiers()
 
 
 def language_of(tokens: np.ndarray, lm: NgramModel | None) -> Automaton:
@@ -109,7 +109,7 @@ class GraphSearch:
         lm: NgramModel | None,
         shortest: int,
         longest: int,
-        steering: Steering = UNSTEERED,
+        modifiers: SearchModifiers = NO_MODIFIERS,
     ) -> np.ndarray:
         """PREFIX [H]: all that was ever in the beam, as a tree whose root, the empty text, is 0.
 
@@ -119,7 +119,7 @@ class GraphSearch:
         ceilings = (np.zeros(len(tokens)) if lm is None else lm.ceilings[tokens]).astype(np.float32)
         weights = (float(self.forward_weight), float(self.lm_weight), float(self.gain_weight))
         limits = (int(self.beam), int(shortest), int(longest))
-        steered = (steering.rules, *steering.arrays(lattice))
+        steered = (modifiers.constraints, *modifiers.arrays(lattice))
         return _search(
             lattice, automaton, ceilings, weights, limits, self.once, self.block, *steered
         )
@@ -194,7 +194,7 @@ def _search(
     once: bool,
     block: bool,
     rules: ConstraintAutomata,
-    placed_gains: np.ndarray,
+    position_gains: np.ndarray,
     penalties: np.ndarray,
 ) -> np.ndarray:
     links, emissions, ends, tokens, _ = lattice
@@ -209,7 +209,7 @@ def _search(
     places, reached = np.zeros((max(widest, 1), size)), np.zeros((max(widest, 1), size))
     places[0, 0] = 1
     probs, paid = np.empty((_GROUP, width)), np.empty((_GROUP, width), np.bool_)
-    boosts, bounded = _boosts(placed_gains, penalties, ceilings, weights)
+    boosts, bounded = _boosts(position_gains, penalties, ceilings, weights)
     ruled = len(rules.automata.starts) + len(rules.forced) > 0
     states = np.empty((capacity, len(rules.automata.starts)), np.int32)  # in the rules
     needs, after = np.zeros(capacity, np.int64), rules.automata.starts.copy()
@@ -221,7 +221,7 @@ def _search(
     free = banks[0]
     first, used = 0, 1  # the beam is tree[first:used]
     for length in range(longest + 1):
-        gains = placed_gains[min(length, len(placed_gains) - 1)]
+        gains = position_gains[min(length, len(position_gains) - 1)]
         for node in range(first, used):
             _spread(places[node - first], links, length, reached[node - first])
         for start in range(first, used if length < longest else first, _GROUP):

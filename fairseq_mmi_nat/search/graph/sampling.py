@@ -21,7 +21,7 @@ from fairseq_mmi_nat.search.graph.beam_search import (
     TINY,
     GraphLattice,
     GraphSearch,
-    Steering,
+    SearchModifiers,
     language_of,
     mark_history,
 )
@@ -64,11 +64,11 @@ class Sampler:
         lm: NgramModel | None,
         shortest: int,
         longest: int,
-        steering: Steering,
+        modifiers: SearchModifiers,
         count: int,
     ) -> np.ndarray:
         """As `GraphSearch.run`. Only the drawn texts are finished: at most `count`, distinct."""
-        walk = _Walk(self, search, lattice, lm, (shortest, longest), steering, count)
+        walk = _Walk(self, search, lattice, lm, (shortest, longest), modifiers, count)
         drawn: dict[bytes, tuple[int, float]] = {}
         for _ in range(DRAWS_PER_TEXT * count):
             if len(drawn) < count and (found := walk.draw()):
@@ -123,13 +123,13 @@ class _Walk:
         lattice: GraphLattice,
         lm: NgramModel | None,
         lengths: tuple[int, int],
-        steering: Steering,
+        modifiers: SearchModifiers,
         count: int,
     ) -> None:
         self.sampler, self.search, self.lattice = sampler, search, lattice
         self.shortest, self.longest = lengths
-        self.lm, self.rules = language_of(lattice.tokens, lm), steering.rules
-        self.gains, self.penalties = steering.arrays(lattice)
+        self.lm, self.rules = language_of(lattice.tokens, lm), modifiers.constraints
+        self.gains, self.penalties = modifiers.arrays(lattice)
         self.tokens = np.append(lattice.tokens, EOS)
         self.emissions = np.column_stack([lattice.emissions, lattice.ends])
         self.tree = np.zeros(1 + DRAWS_PER_TEXT * count * self.rules.banks * self.longest, PREFIX)
