@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.common.symbols import UNKNOWN_SYMBOL
 from fairseq_mmi_nat.common.writing import checked_text
-from fairseq_mmi_nat.corpora.fields import USUAL_NAMES, listed, plain
+from fairseq_mmi_nat.corpora.chats.fields import USUAL_NAMES, listed, plain
 from fairseq_mmi_nat.decoding.requests import Request, as_request, field_of
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.replies import Reply

@@ -13,7 +13,7 @@ from tqdm import tqdm
 
 from fairseq_mmi_nat.cli.extract_flags import check_flags
 from fairseq_mmi_nat.common.files import refuse_overwrite, write_text
-from fairseq_mmi_nat.corpora.fields import listed
+from fairseq_mmi_nat.corpora.chats.fields import listed
 from fairseq_mmi_nat.corpora.formats import FORMATS
 from fairseq_mmi_nat.corpora.guess import guess_format
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS

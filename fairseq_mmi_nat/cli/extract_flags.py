@@ -9,7 +9,7 @@ from fairseq_mmi_nat.cli.arguments import add_tokenize
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
-from fairseq_mmi_nat.corpora.fields import ONE_CONVERSATION
+from fairseq_mmi_nat.corpora.chats.fields import ONE_CONVERSATION
 from fairseq_mmi_nat.corpora.formats import FORMATS
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.corpora.pairs import PairRules

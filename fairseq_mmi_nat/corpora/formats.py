@@ -4,21 +4,18 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from fairseq_mmi_nat.corpora import (
+from fairseq_mmi_nat.corpora.chats import jsonl, lines, spreadsheet, tsv
+from fairseq_mmi_nat.corpora.datasets import (
     cornell,
     dailydialog,
     iwslt,
-    jsonl,
     li2016,
-    lines,
     opus,
     parallel,
     parlai,
-    screenplay,
-    spreadsheet,
-    subtitles,
-    tsv,
 )
+from fairseq_mmi_nat.corpora.screenplay import reader as screenplay
+from fairseq_mmi_nat.corpora.subtitles import reader as subtitles
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_mmi_nat.common.files import read_lines
-from fairseq_mmi_nat.corpora.cells import likeliest_delimiter
+from fairseq_mmi_nat.corpora.chats.cells import likeliest_delimiter
 from fairseq_mmi_nat.errors import UserError
 
 

@@ -7,8 +7,8 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.writing import checked_text, join_text
-from fairseq_mmi_nat.corpora.chats import NOTICES, TOOL, make_message
-from fairseq_mmi_nat.corpora.fields import USUAL_NAMES, listed, plain
+from fairseq_mmi_nat.corpora.chats.fields import USUAL_NAMES, listed, plain
+from fairseq_mmi_nat.corpora.chats.messages import NOTICES, TOOL, make_message
 from fairseq_mmi_nat.decoding.options import PHRASE_FLAGS
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.errors import UserError

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from fairseq_mmi_nat.corpora import lines
+from fairseq_mmi_nat.corpora.chats import lines
 from fairseq_mmi_nat.corpora.turns import Reading
 
 

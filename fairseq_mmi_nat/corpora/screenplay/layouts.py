@@ -16,7 +16,7 @@ from fairseq_mmi_nat.corpora.screenplay.elements import (
     is_two_cues,
     speaker_of,
 )
-from fairseq_mmi_nat.corpora.screenplay.packed import parse_packed
+from fairseq_mmi_nat.corpora.screenplay.pdf_text import parse_pdf_text
 
 MIN_INDENT = 4
 """Speech must start this far right of the action for indentation to tell them apart."""
@@ -143,7 +143,7 @@ def parse(lines: list[Line]) -> Iterable[Element]:
     if sum(_label(line.text) is not None for line in prose) > len(first_lines):
         return _parse_labelled(lines)
     if not first_lines:
-        return parse_packed([line.text for line in lines if line.text])
+        return parse_pdf_text([line.text for line in lines if line.text])
 
     speech_indent = median(line.indent for line in first_lines)
     left = [
@@ -159,4 +159,4 @@ def parse(lines: list[Line]) -> Iterable[Element]:
     cues = [i for i, line in enumerate(padded) if line.text and speaker_of(line.text)]
     if sum(not padded[i - 1].text for i in cues) > len(cues) / 2:
         return _parse_blocks(lines, sum(not padded[i + 1].text for i in cues) > len(cues) / 2)
-    return parse_packed([line.text for line in lines if line.text])
+    return parse_pdf_text([line.text for line in lines if line.text])

@@ -12,8 +12,8 @@ from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.writing import join_text
-from fairseq_mmi_nat.corpora.content import encodable, holds_tool, said
-from fairseq_mmi_nat.corpora.fields import plain
+from fairseq_mmi_nat.corpora.chats.content import encodable, holds_tool, said
+from fairseq_mmi_nat.corpora.chats.fields import plain
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import UserError
 

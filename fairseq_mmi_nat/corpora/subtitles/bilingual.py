@@ -10,8 +10,8 @@ import regex
 
 from fairseq_mmi_nat.common.writing import KANA, UNSPACED
 from fairseq_mmi_nat.corpora import captions
-from fairseq_mmi_nat.corpora.cues import Cue, Line
 from fairseq_mmi_nat.corpora.speakers import NEARLY_ALL, Speakers, find_speakers, parse_label
+from fairseq_mmi_nat.corpora.subtitles.cues import Cue, Line
 from fairseq_mmi_nat.corpora.turns import Reading
 
 logger = logging.getLogger(__name__)

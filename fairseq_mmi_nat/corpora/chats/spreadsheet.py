@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from fairseq_mmi_nat.corpora.chats.tables import read_table
 from fairseq_mmi_nat.corpora.inputs import find_files
-from fairseq_mmi_nat.corpora.tables import read_table
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
 HINT = "csv needs a source and a target in each row, or a speaker and a message"

@@ -11,8 +11,16 @@ import regex
 
 from fairseq_mmi_nat.common.writing import characters_and_words, has_unspaced
 from fairseq_mmi_nat.corpora.captions import ends_sentence
-from fairseq_mmi_nat.corpora.cells import Row, read_rows
-from fairseq_mmi_nat.corpora.chats import (
+from fairseq_mmi_nat.corpora.chats.cells import Row, read_rows
+from fairseq_mmi_nat.corpora.chats.fields import (
+    KNOWN_NAMES,
+    ONE_CONVERSATION,
+    FieldFinder,
+    Fields,
+    listed,
+    plain,
+)
+from fairseq_mmi_nat.corpora.chats.messages import (
     ANSWERERS,
     ASKERS,
     MixedLog,
@@ -21,14 +29,6 @@ from fairseq_mmi_nat.corpora.chats import (
     refuse_chat_flags,
     tell_pair,
     when,
-)
-from fairseq_mmi_nat.corpora.fields import (
-    KNOWN_NAMES,
-    ONE_CONVERSATION,
-    FieldFinder,
-    Fields,
-    listed,
-    plain,
 )
 from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.corpora.speakers import SMALL_TALK

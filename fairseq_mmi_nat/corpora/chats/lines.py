@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from fairseq_mmi_nat.corpora.bare_labels import with_colons
 from fairseq_mmi_nat.corpora.captions import without_dash
+from fairseq_mmi_nat.corpora.chats.bare_labels import with_colons
+from fairseq_mmi_nat.corpora.chats.transcripts import Passage, find_layout, passages
 from fairseq_mmi_nat.corpora.inputs import find_files, numbered_lines
 from fairseq_mmi_nat.corpora.speakers import NEARLY_ALL, split_stamp
-from fairseq_mmi_nat.corpora.transcripts import Passage, find_layout, passages
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
 HINT = (

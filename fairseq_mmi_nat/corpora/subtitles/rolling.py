@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 
 from fairseq_mmi_nat.corpora.captions import ends_sentence
-from fairseq_mmi_nat.corpora.cues import Cue, Line
+from fairseq_mmi_nat.corpora.subtitles.cues import Cue, Line
 from fairseq_mmi_nat.corpora.turns import Reading
 
 SCREEN_ROWS = 15

@@ -9,7 +9,6 @@ import regex
 
 from fairseq_mmi_nat.common.writing import UNSPACED, join_text
 from fairseq_mmi_nat.corpora import captions
-from fairseq_mmi_nat.corpora.cues import Cue, Line
 from fairseq_mmi_nat.corpora.speakers import (
     NEARLY_ALL,
     Label,
@@ -20,6 +19,7 @@ from fairseq_mmi_nat.corpora.speakers import (
     is_proper_name,
     parse_label,
 )
+from fairseq_mmi_nat.corpora.subtitles.cues import Cue, Line
 from fairseq_mmi_nat.corpora.turns import Reading
 
 _CHEVRONS = regex.compile(r"(?:>{2,3}|＞＞|≫)\s*")

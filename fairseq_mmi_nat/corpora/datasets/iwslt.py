@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairseq_mmi_nat.common.files import read_lines, read_parallel
+from fairseq_mmi_nat.corpora.datasets.parallel import find_sides
 from fairseq_mmi_nat.corpora.inputs import matches, walk
-from fairseq_mmi_nat.corpora.parallel import find_sides
 from fairseq_mmi_nat.corpora.turns import Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import UserError
 

@@ -149,7 +149,7 @@ def _elements(lines: list[str]) -> Iterator[Element]:
         yield speech
 
 
-def parse_packed(lines: list[str]) -> Iterator[Element]:
+def parse_pdf_text(lines: list[str]) -> Iterator[Element]:
     for element, following in pairwise(chain(_elements(lines), [Break()])):
         # Copying can put a line above its own cue, and so into the speech before.
         is_doubtful = isinstance(following, Speech) and not following.lines

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.corpora.chats import (
+from fairseq_mmi_nat.corpora.chats.content import encodable
+from fairseq_mmi_nat.corpora.chats.fields import (
+    FieldFinder,
+    Fields,
+    flattened,
+    listed,
+)
+from fairseq_mmi_nat.corpora.chats.messages import (
     ANSWERERS,
     ASKERS,
     NOTICES,
@@ -17,13 +24,6 @@ from fairseq_mmi_nat.corpora.chats import (
     refuse_chat_flags,
     tell_pair,
     when,
-)
-from fairseq_mmi_nat.corpora.content import encodable
-from fairseq_mmi_nat.corpora.fields import (
-    FieldFinder,
-    Fields,
-    flattened,
-    listed,
 )
 from fairseq_mmi_nat.corpora.turns import ASSISTANT, Reading, Turn
 from fairseq_mmi_nat.errors import UserError

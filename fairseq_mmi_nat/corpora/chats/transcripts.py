@@ -8,7 +8,7 @@ from itertools import pairwise
 from fairseq_mmi_nat.common.files import LONGEST_LINE
 from fairseq_mmi_nat.common.writing import join_text
 from fairseq_mmi_nat.corpora.captions import DIRECTION_MARKS, has_dash, without_dash
-from fairseq_mmi_nat.corpora.content import PLACEHOLDER
+from fairseq_mmi_nat.corpora.chats.content import PLACEHOLDER
 from fairseq_mmi_nat.corpora.speakers import (
     Label,
     Speakers,

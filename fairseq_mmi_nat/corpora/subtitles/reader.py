@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_mmi_nat.common.writing import join_text
-from fairseq_mmi_nat.corpora.bilingual import one_language
 from fairseq_mmi_nat.corpora.captions import FULL_STOPS, ends_sentence, join_ellipses
-from fairseq_mmi_nat.corpora.cues import load_cues
 from fairseq_mmi_nat.corpora.inputs import find_files, plain_name
-from fairseq_mmi_nat.corpora.rolling import unroll
 from fairseq_mmi_nat.corpora.speakers import labels_each_change
-from fairseq_mmi_nat.corpora.speeches import Mark, Speech, split_speeches, with_bare_names
+from fairseq_mmi_nat.corpora.subtitles.bilingual import one_language
+from fairseq_mmi_nat.corpora.subtitles.cues import load_cues
+from fairseq_mmi_nat.corpora.subtitles.rolling import unroll
+from fairseq_mmi_nat.corpora.subtitles.speeches import Mark, Speech, split_speeches, with_bare_names
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
 HINT = (

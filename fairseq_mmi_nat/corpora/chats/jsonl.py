@@ -7,7 +7,14 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.corpora.chats import (
+from fairseq_mmi_nat.corpora.chats.fields import (
+    ONE_CONVERSATION,
+    Fields,
+    plain,
+)
+from fairseq_mmi_nat.corpora.chats.json_records import ROLES, Record, Records
+from fairseq_mmi_nat.corpora.chats.json_values import read_values
+from fairseq_mmi_nat.corpora.chats.messages import (
     TOOL,
     Message,
     MixedLog,
@@ -15,14 +22,7 @@ from fairseq_mmi_nat.corpora.chats import (
     in_order,
     make_message,
 )
-from fairseq_mmi_nat.corpora.fields import (
-    ONE_CONVERSATION,
-    Fields,
-    plain,
-)
 from fairseq_mmi_nat.corpora.inputs import find_files, plain_name
-from fairseq_mmi_nat.corpora.json_records import ROLES, Record, Records
-from fairseq_mmi_nat.corpora.json_values import read_values
 from fairseq_mmi_nat.corpora.speakers import Style, parse_label
 from fairseq_mmi_nat.corpora.turns import ASSISTANT, Reading, Turn
 from fairseq_mmi_nat.errors import UserError

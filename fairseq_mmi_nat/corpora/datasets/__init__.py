@@ -1,0 +1,1 @@
+"""Readers of published corpora, in the form in which each was released."""
