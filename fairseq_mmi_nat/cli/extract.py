@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from fairseq_mmi_nat.cli.extract_flags import check_flags
+from fairseq_mmi_nat.cli import extract_flags
 from fairseq_mmi_nat.common.files import refuse_overwrite, write_text
 from fairseq_mmi_nat.corpora.chats.fields import listed
 from fairseq_mmi_nat.corpora.formats import FORMATS
@@ -27,6 +27,12 @@ logger = logging.getLogger(__name__)
 
 WHOLE = ""
 """The name of the only part, when there is no --split."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    extract_flags.add_files(parser)
+    extract_flags.add_pair_rules(parser)
+    extract_flags.add_reader_options(parser)
 
 
 def _check_outputs(outputs: list[Path], inputs: list[tuple[Path, ...]], overwrite: bool) -> None:
@@ -127,7 +133,7 @@ def _preview(args: argparse.Namespace, input_: _Input, rules: PairRules) -> None
 
 
 def run(args: argparse.Namespace) -> None:
-    check_flags(args)
+    extract_flags.check_flags(args)
     input_ = _Input(args)
     bounds = (args.context, args.min_words, args.max_words, args.drop_unknown)
     rules = PairRules(*bounds, NORMALISERS.get(args.normalise), args.max_ratio, args.tokenize)

@@ -69,7 +69,7 @@ def _delimiter(text: str) -> str:
     return text
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_files(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="files, plain or gzipped, or folders")
     add("--format", required=True, type=str.lower, choices=FORMATS, help="what the inputs hold")
@@ -88,6 +88,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--overwrite", action="store_true", help="replace existing output")
 
+
+def add_pair_rules(parser: argparse.ArgumentParser) -> None:
     pairs = parser.add_argument_group("pairs")
     add = pairs.add_argument
     add("--normalise", choices=NORMALISERS, help="spell the text like this corpus or language")
@@ -122,6 +124,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     sampling.add_argument("--seed", type=int, default=1, help="for --sample and --split")
 
+
+def add_reader_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("single formats").add_argument
     add(
         "--dictionary",
