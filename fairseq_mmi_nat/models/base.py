@@ -10,6 +10,7 @@ from fairseq.dataclass.utils import gen_parser_from_dataclass
 from fairseq.models import BaseFairseqModel
 from torch import Tensor
 
+from fairseq_mmi_nat.common.records import check_format
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.text.dictionaries import joint_dictionary
 
@@ -61,11 +62,7 @@ class StampedModel(BaseFairseqModel):
     def check_stamp(self, state: dict[str, Tensor]) -> None:
         if "format_version" not in state:
             raise UserError("this checkpoint is of another architecture: give one of the same")
-        if (version := int(state["format_version"])) > FORMAT_VERSION:
-            raise UserError(
-                f"the checkpoint has format {version} and this release reads up to "
-                f"{FORMAT_VERSION}: upgrade fairseq_mmi_nat"
-            )
+        check_format("the checkpoint", int(state["format_version"]), FORMAT_VERSION)
         if state["dictionary_fingerprint"].tolist() != self.dictionary_fingerprint.tolist():
             raise UserError(
                 "a checkpoint was trained with another dictionary than the data's: "

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_mmi_nat.common.files import read_lines, write_lines
+from fairseq_mmi_nat.common.records import check_format
 from fairseq_mmi_nat.errors import UserError
 
 FORMAT_VERSION = 1
@@ -50,11 +51,7 @@ def read_orders(path: Path) -> list[list[Plan]]:
             continue  # even a blank sentence has a record, so this is no sentence
         try:
             record = json.loads(line)
-            if record["version"] != FORMAT_VERSION:
-                raise UserError(
-                    f"{path}, line {number}, has format version {record['version']!r}, not "
-                    f"{FORMAT_VERSION}: write it again with mmi-nat reorder apply --orders"
-                )
+            check_format(f"{path}, line {number},", record["version"], FORMAT_VERSION)
             sentences.append([_parse_plan(plan) for plan in _filled(record["plans"])])
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
             raise UserError(

@@ -11,6 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fairseq_mmi_nat.common.files import write_text
+from fairseq_mmi_nat.common.records import check_format
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.syntax.binarize import BINARIZATIONS, Binarizer
 from fairseq_mmi_nat.syntax.corpus import Pair, Sentence
@@ -65,12 +66,7 @@ class Reorderer:
         remedy = "make one with mmi-nat reorder train"
         try:
             record = json.loads(path.read_bytes())
-            version = record["version"]
-            if version != FORMAT_VERSION:
-                raise UserError(
-                    f"{path} is a reordering model of format version {version!r}, "
-                    f"not {FORMAT_VERSION}: {remedy}"
-                )
+            check_format(path, record["version"], FORMAT_VERSION)
             counts = {
                 context: [int(left), int(right)]
                 for context, (left, right) in record["binarization_counts"].items()

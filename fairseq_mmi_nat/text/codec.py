@@ -3,7 +3,7 @@
 import logging
 import re
 import unicodedata
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_mmi_nat.common.files import UNKNOWN_WORD
-from fairseq_mmi_nat.common.records import read_record, write_record
+from fairseq_mmi_nat.common.records import from_record, read_record, write_record
 from fairseq_mmi_nat.common.symbols import SPECIAL_SYMBOLS, UNKNOWN_SYMBOL
 from fairseq_mmi_nat.common.writing import composed, single_spaced
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
@@ -80,8 +80,8 @@ class CorpusFacts:
 
     @classmethod
     def of(cls, data_bin: Path) -> "CorpusFacts":
-        stored = read_record(data_bin / CORPUS_FACTS, FACTS_FORMAT)
-        return cls(**{field.name: stored.get(field.name, field.default) for field in fields(cls)})
+        path = data_bin / CORPUS_FACTS
+        return from_record(cls, read_record(path, FACTS_FORMAT), path)
 
     def save(self, data_bin: Path) -> None:
         write_record(data_bin / CORPUS_FACTS, asdict(self), FACTS_FORMAT)

@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from fairseq_mmi_nat.common.records import check_format
 from fairseq_mmi_nat.errors import UserError
 
 PACK_FORMAT = 2  # 1 has no text edition among its facts
@@ -46,8 +47,7 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             raise UserError(f"{path} is not a packed model: make one with `mmi-nat pack RUN`")
         with as_damage(path), zipfile.ZipFile(stream) as archive:
             manifest = json.loads(archive.read(MANIFEST))
-            if manifest.pop("format") > PACK_FORMAT:
-                raise UserError(f"{path} was written by a newer release: upgrade fairseq_mmi_nat")
+            check_format(path, manifest.pop("format"), PACK_FORMAT)
             members: dict[str, Any] = {
                 name: _read_planes(archive, name, array["type"], array["shape"])
                 for name, array in manifest.pop("arrays").items()

@@ -11,6 +11,7 @@ import numpy as np
 from fairseq_mmi_nat.backends.onnx.archive import Members, as_damage, read_archive, write_archive
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
 from fairseq_mmi_nat.common.files import staged
+from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.common.symbols import EOS, UNK
 from fairseq_mmi_nat.search import Model1Table
 from fairseq_mmi_nat.search.lm.arpa import Section
@@ -21,6 +22,8 @@ NETWORK_SUFFIX = ".onnx"
 
 @dataclass(frozen=True)
 class About:
+    """The manifest of a pack: what it is, and how to decode with it."""
+
     system: str
     kind: str  # "graph" or "chain"
     precision: str
@@ -75,7 +78,7 @@ class Pack:
             return kind(*arrays) if names[0] in members else None
 
         with as_damage(path):
-            about = About(facts=CorpusFacts(**manifest.pop("facts")), **manifest)
+            about = from_record(About, manifest, path)
             if counts := group("counts", Model1Table):
                 counts.words.cumsum(dtype=np.int32, out=counts.words)
             pack = cls(

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from fairseq_mmi_nat.common.files import write_text
+from fairseq_mmi_nat.common.records import check_format, from_record
 from fairseq_mmi_nat.errors import UserError
 
 FORMAT_VERSION = 1
@@ -32,13 +33,8 @@ class Key:
     def load(cls, path: Path) -> "Key":
         try:
             stored = json.loads(path.read_bytes())
-            if stored["format_version"] != FORMAT_VERSION:
-                raise UserError(
-                    f"{path} has format {stored['format_version']}, and this release reads "
-                    f"format {FORMAT_VERSION}: use the release that wrote it"
-                )
-            rows = {row_id: Origin(**origin) for row_id, origin in stored["rows"].items()}
-            return cls(list(stored["systems"]), rows)
+            check_format(path, stored["format_version"], FORMAT_VERSION)
+            return from_record(cls, stored, path)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(
                 f"{path} is not a key: give the file that `ratings write --key` wrote"

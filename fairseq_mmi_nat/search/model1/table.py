@@ -15,6 +15,7 @@ import numpy as np
 
 from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.files import staged
+from fairseq_mmi_nat.common.records import check_format
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
 
@@ -41,10 +42,7 @@ class Model1Table(NamedTuple):
             raise UserError(f"there is no counted table {path}: check the path, or {again}")
         try:
             with path.open("rb") as stream, np.load(stream) as saved:
-                if saved["format"] > TABLE_FORMAT:
-                    raise UserError(
-                        f"{path} was written by a newer release: upgrade fairseq_mmi_nat"
-                    )
+                check_format(path, saved["format"].item(), TABLE_FORMAT)
                 if saved["vocabulary"] != vocabulary_digest(vocabulary).hexdigest():
                     raise UserError(f"{path} was counted with another dictionary: {again}")
                 return cls(*(saved[name] for name in cls._fields))
