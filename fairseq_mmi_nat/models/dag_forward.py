@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, linear
 
 from fairseq_mmi_nat.common.symbols import EOS, PAD, UNK
 from fairseq_mmi_nat.errors import UserError
@@ -111,7 +111,7 @@ class DagForward(NatTransformer):
 
     def log_probs(self, states: Tensor) -> Tensor:
         """[..., W] over the output layer's tokens."""
-        return self.product(states, self.output_layer()[1]).log_softmax(-1, dtype=torch.float)
+        return linear(states, self.output_layer()[1]).log_softmax(-1, dtype=torch.float)
 
     def known(self, tokens: Tensor) -> Tensor:
         """<unk> stands for a token that no training target held."""
@@ -175,8 +175,8 @@ class DagForward(NatTransformer):
         revealed = (pinned * ended.tokens[..., None]).sum(1).masked_fill(~pinned.any(1), PAD)
         return revealed, pinned
 
-    def make_generation_fast_(self, **kwargs: Any) -> None:
-        super().make_generation_fast_(**kwargs)
+    def make_generation_fast_(self, **_: Any) -> None:
+        """fairseq calls this when training is over, so the output layer can be kept."""
         self._output = None
         with torch.no_grad():
             self._output = self.output_layer()

@@ -10,7 +10,6 @@ from torch.utils.checkpoint import checkpoint
 
 from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.models.config import NatConfig
-from fairseq_mmi_nat.models.packed import Dense
 from fairseq_mmi_nat.tensors import pick, put_back
 
 # Eq. 9 with more logits than this is computed again in the backward pass instead of stored.
@@ -20,7 +19,7 @@ Dropout = FairseqDropout
 
 
 def dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
-    layer = Dense(inputs, outputs)
+    layer = nn.Linear(inputs, outputs)
     nn.init.xavier_uniform_(layer.weight, gain)
     nn.init.zeros_(layer.bias)
     return layer

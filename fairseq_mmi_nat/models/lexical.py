@@ -17,7 +17,6 @@ from fairseq_mmi_nat.models.backward import BackwardModel, register_backward_mod
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm, log_normaliser
-from fairseq_mmi_nat.models.packed import PackedProduct
 from fairseq_mmi_nat.tensors import Sentences, Slots, chunks
 
 INITIAL_TENSION = 4.0
@@ -30,7 +29,6 @@ class Tables(NamedTuple):
     keys: Tensor  # [V, rank]
     log_normalisers: Tensor  # [V]
     log_unigram: Tensor  # [V]
-    with_queries: PackedProduct
 
 
 def diagonal_prior(t: Tensor, m: Tensor, j: Tensor, n: Tensor, tension: Tensor) -> Tensor:
@@ -97,7 +95,7 @@ class LexicalModel(BackwardModel):
                 sums = torch.empty_like(log_unigram)
                 for part in chunks(len(table), 8 * len(table), TABLE_CHUNK_BYTES):
                     sums[part] = log_normaliser(queries[part], keys, log_unigram)
-            self.cache["tables"] = Tables(queries, keys, sums, log_unigram, PackedProduct())
+            self.cache["tables"] = Tables(queries, keys, sums, log_unigram)
         return self.cache["tables"]
 
     def neutral_score(self, source: Sentences) -> Tensor:
@@ -155,7 +153,7 @@ class LexicalModel(BackwardModel):
     def _ratios(self, tokens: Tensor, floor: float) -> Tensor:
         """R of each of these source tokens, with y on a new last axis."""
         tables = self.tables()
-        logs = tables.with_queries(tables.keys[tokens], tables.queries, -tables.log_normalisers)
+        logs = nn.functional.linear(tables.keys[tokens], tables.queries, -tables.log_normalisers)
         return logs.clamp_(floor, 60).exp_()
 
     def _gains(self, source: Sentences, prior: Tensor, floor: float, budget: int) -> Tensor:

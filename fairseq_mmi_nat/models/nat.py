@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.errors import UserError
@@ -18,7 +19,6 @@ from fairseq_mmi_nat.models.layers import (
     learned_positions,
     padding_bias,
 )
-from fairseq_mmi_nat.models.packed import Packing
 from fairseq_mmi_nat.tensors import Sentences, length_mask, longest
 
 
@@ -60,7 +60,7 @@ def vocabulary_attention_layers(spec: str, layers: int) -> list[str]:
     return chosen
 
 
-class NatTransformer(Packing):
+class NatTransformer(nn.Module):
     def __init__(
         self,
         cfg: NatConfig,
@@ -89,7 +89,7 @@ class NatTransformer(Packing):
         return self.embedding(tokens) * math.sqrt(self.cfg.embed_dim)
 
     def logits(self, states: Tensor) -> Tensor:
-        return self.product(states, self.embedding.weight)
+        return linear(states, self.embedding.weight)
 
     def encode(self, source: Sentences) -> Encoded:
         states = self.embed(source.tokens) + self.encoder_positions[: source.tokens.size(1)]

@@ -127,7 +127,7 @@ def test_backward_scores_cold_and_warm(name, budget):
 @pytest.mark.parametrize("name", NAIVE)
 @torch.no_grad()
 def test_backward_scores_of_unlike_sentences_in_any_order(name, budget):
-    """Small budgets make groups of some sentences, and a cache that overwrites itself."""
+    """Small budgets make groups of some sentences, and a cache that evicts."""
     model, rng = nat_pair().backward_models[name], random.Random(0)
     sources = [rng.choices(range(4, 8), k=size) for size in (3, 1, 6, 3, 4, 2, 5)]
     for _ in range(3):

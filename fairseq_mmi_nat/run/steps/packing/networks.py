@@ -22,7 +22,6 @@ from fairseq_mmi_nat.models.dag_forward import DagForward
 from fairseq_mmi_nat.models.lexical import LexicalModel
 from fairseq_mmi_nat.models.nat import Encoded, NatTransformer
 from fairseq_mmi_nat.models.nat_forward import NatForward
-from fairseq_mmi_nat.models.packed import Packing
 from fairseq_mmi_nat.tensors import Sentences
 
 OPSET = 17
@@ -51,9 +50,6 @@ class Exporter:
         """With a `shortlist`, the output layer's tokens are an input and not all of `outputs`."""
         self.model = cast(Any, copy.deepcopy(model).cpu().float().requires_grad_(False))
         self.int8 = int8
-        for module in self.model.modules():
-            if isinstance(module, Packing):
-                module.product = linear
         weight = self.model.embedding.weight.detach()
         self.output_weight = weight[outputs]
         if int8:
