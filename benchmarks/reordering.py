@@ -50,9 +50,9 @@ def main() -> None:
             reorderer = train_reorderer(train, binarizer, orientation)
             seconds = binarizer_seconds + time.process_time() - start
             scores = score(held_out, reorderer)
-            valid_tau = score(valid, reorderer).reordered
-            taus = valid_tau, scores.unordered, scores.reordered, scores.tree_oracle
-            gaps = scores.gap_closed(scores.tree_oracle), scores.gap_closed(1.0)
+            valid_tau = score(valid, reorderer)["reordered"]
+            taus = valid_tau, scores["unordered"], scores["reordered"], scores["tree_oracle"]
+            gaps = scores["tree_gap_closed"], scores["target_gap_closed"]
             print_row(
                 [
                     *(method, orientation),

@@ -1,9 +1,15 @@
-"""Arguments that several subcommands share."""
+"""Arguments that several subcommands share, and checks on the files that they name."""
 
-from argparse import ArgumentParser, ArgumentTypeError, _ActionsContainer
+from argparse import Action, ArgumentParser, ArgumentTypeError, _ActionsContainer
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.common.tokenizers import AUTO, TOKENIZERS
+from fairseq_mmi_nat.errors import UserError
+
+_OTHER_FLAGS = "Other flags are generation flags, and override the system's."
 
 
 def positive(text: str) -> int:
@@ -20,6 +26,29 @@ def whole(text: str) -> int:
 
 def comma_list(text: str) -> list[str]:
     return text.replace(",", " ").split()
+
+
+class Once(Action):
+    """Refuse a second value for a flag without a default. argparse would drop the first."""
+
+    def __call__(self, _: Any, args: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(args, self.dest) not in (None, value):
+            raise UserError(f"{flag} is given twice, and only one can count: give it once")
+        setattr(args, self.dest, value)
+
+
+def add_file(parser: _ActionsContainer, flag: str, text: str, **more: Any) -> None:
+    parser.add_argument(flag, **{"metavar": "FILE", **more}, type=Path, action=Once, help=text)
+
+
+def add_actions(parser: ArgumentParser, **summaries: str) -> list[ArgumentParser]:
+    """Give a command subcommands that read text files. The chosen one becomes `args.action`."""
+    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+    style: dict[str, Any] = {"formatter_class": parser.formatter_class, "allow_abbrev": False}
+    for name, summary in summaries.items():
+        action = actions.add_parser(name, help=summary, description=summary, **style)
+        action.add_argument("--encoding", default="utf-8", help="encoding of the text files read")
+    return list(actions.choices.values())
 
 
 def add_model(parser: ArgumentParser) -> None:
@@ -56,14 +85,10 @@ def add_tokenize(parser: _ActionsContainer, usual: str = "13a") -> None:
     )
 
 
-def _mention_flags(parser: ArgumentParser) -> None:
-    parser.epilog = "Other flags are generation flags, and override the system's."
-
-
 def add_system(parser: ArgumentParser, default: str | None = None) -> None:
     shown = default or "the best that the run has"
     parser.add_argument("--system", default=default, help=f"system to use (default: {shown})")
-    _mention_flags(parser)
+    parser.epilog = _OTHER_FLAGS
 
 
 def add_systems(parser: ArgumentParser) -> None:
@@ -76,4 +101,26 @@ def add_systems(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="a system; repeat it or use commas for several (default: all that the run has)",
     )
-    _mention_flags(parser)
+    parser.epilog = _OTHER_FLAGS
+
+
+def refuse_repeats(paths: Sequence[Path], remedy: str) -> None:
+    """Refuse a file that is named twice, even by another path or through a link."""
+    seen: dict[Path, Path] = {}
+    for path in paths:
+        if (earlier := seen.get(path.resolve())) is not None:
+            alias = "" if earlier == path else f", once as {earlier}"
+            raise UserError(f"{path} is given twice{alias}: {remedy}")
+        seen[path.resolve()] = path
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Iterable[Path | None], overwrite: bool) -> None:
+    """Refuse outputs that clash or exist. Not even --overwrite replaces an input or a folder."""
+    refuse_repeats(outputs, "give each output a file of its own")
+    taken = [path for path in inputs if path and path.exists()]
+    for output in outputs:
+        if output.is_dir():
+            raise UserError(f"{output} is a folder: name a file to write")
+        if output.exists() and any(map(output.samefile, taken)):
+            raise UserError(f"{output} is also an input: choose another name to write to")
+    refuse_overwrite(*outputs, overwrite=overwrite)

@@ -2,31 +2,16 @@
 
 import argparse
 import re
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Sequence
+from itertools import chain, islice
 from pathlib import Path
 
-from fairseq_mmi_nat.cli.evaluate_flags import (
-    add_comparison_arguments,
-    add_file,
-    add_output_arguments,
-    add_scoring_arguments,
-    check_outputs,
-    scoring_options,
-    write_tables,
-)
+from fairseq_mmi_nat.cli import evaluate_flags
+from fairseq_mmi_nat.cli.arguments import add_file, check_outputs, refuse_repeats
 from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation import (
-    AdversarialData,
-    Evaluation,
-    SweepPoint,
-    evaluate,
-    write_report,
-)
-from fairseq_mmi_nat.evaluation.inputs import name_files, read_columns, refuse_repeats
-from fairseq_mmi_nat.evaluation.material import MAX_EXTRA_PAIRS
-from fairseq_mmi_nat.evaluation.report.page import DEFAULT_TITLE
+from fairseq_mmi_nat.evaluation import AdversarialData, SweepPoint, evaluate, write_report
+from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS
 
 _SWEEP_NAME = re.compile(r"(.+)@(\d*\.?\d+)")
 
@@ -48,10 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the references; repeat the flag where each line has several",
     )
     add_file(parser, "--src", "the sources or contexts")
-    parser.add_argument("--encoding", default="utf-8", help="of all the files that are read")
-    add_comparison_arguments(parser)
-    add_output_arguments(parser)
-    add_scoring_arguments(parser)
+    parser.add_argument("--encoding", default="utf-8", help="encoding of the text files read")
+    evaluate_flags.add_comparison_arguments(parser)
+    evaluate_flags.add_table_arguments(parser)
 
     group = parser.add_argument_group("adversarial success (needs --src and the first three)")
     add_file(group, "--train-src", "training contexts")
@@ -73,14 +57,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    options = scoring_options(args)
-    files = name_files(args.hypotheses)
+    options = evaluate_flags.scoring_options(args)
+    files = evaluate_flags.name_files(args.hypotheses)
     training_files = _name_training_files(args.train_hyp, list(files))
     refuse_repeats(args.ref, "give each reference once")
-    paths = [*args.ref, args.src, *(path for runs in files.values() for path in runs)]
+    paths = [*args.ref, args.src, *chain(*files.values())]
     training = [args.train_src, args.train_ref, *(args.extra_pairs or ()), *training_files.values()]
-    check_outputs(args, [*paths, *training])
-    texts = read_columns(paths, args.encoding)
+    check_outputs(
+        evaluate_flags.table_files(args), [args.stopwords, *paths, *training], args.overwrite
+    )
+    texts = evaluate_flags.read_columns(paths, args.encoding)
     first = next(iter(files)) if len(files) > 1 else None
     evaluation = evaluate(
         {name: [texts[path] for path in runs] for name, runs in files.items()},
@@ -93,15 +79,19 @@ def run(args: argparse.Namespace) -> None:
         seed=args.seed,
     )
     if args.html is not None:
-        sweep = list(_sweep(evaluation))
-        write_report(args.html, evaluation, sweep, title=args.title or DEFAULT_TITLE)
-    write_tables(args, evaluation)
+        sweep = [
+            SweepPoint.of(match[1], float(match[2]), scores)
+            for name, scores in evaluation.to_dict().items()
+            if (match := _SWEEP_NAME.fullmatch(name))
+        ]
+        write_report(args.html, evaluation, sweep, title=args.title)
+    evaluate_flags.write_tables(args, evaluation)
 
 
 def _name_training_files(arguments: Sequence[str], systems: Sequence[str]) -> dict[str, Path]:
     if len(systems) == len(arguments) == 1 and Path(arguments[0]).exists():
         return {systems[0]: Path(arguments[0])}
-    files = name_files(arguments)
+    files = evaluate_flags.name_files(arguments)
     for name, paths in files.items():
         if len(paths) > 1:
             raise UserError(f"--train-hyp names {name} twice: give one file for all its seeds")
@@ -114,7 +104,9 @@ def _read_adversarial(args: argparse.Namespace, files: dict[str, Path]) -> Adver
         return None
     if missing := [flag for flag, value in needed.items() if not value]:
         raise UserError(f"adversarial success needs {' and '.join(missing)} as well")
-    texts = read_columns([args.train_src, args.train_ref, *files.values()], args.encoding)
+    texts = evaluate_flags.read_columns(
+        [args.train_src, args.train_ref, *files.values()], args.encoding
+    )
     extra = read_parallel(*(args.extra_pairs or ()), encoding=args.encoding)
     return AdversarialData(
         texts[args.train_src],
@@ -122,9 +114,3 @@ def _read_adversarial(args: argparse.Namespace, files: dict[str, Path]) -> Adver
         {name: texts[path] for name, path in files.items()},
         [(context, reply) for context, reply in islice(extra, MAX_EXTRA_PAIRS)],
     )
-
-
-def _sweep(evaluation: Evaluation) -> Iterable[SweepPoint]:
-    for name, scores in evaluation.to_dict().items():
-        if match := _SWEEP_NAME.fullmatch(name):
-            yield SweepPoint.of(match[1], float(match[2]), scores)

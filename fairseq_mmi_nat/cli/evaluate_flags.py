@@ -1,19 +1,16 @@
 """The flags that `evaluate` shares with `report` and `ratings`, and what they ask for."""
 
-import argparse
 import re
-from collections.abc import Sequence
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
-from fairseq_mmi_nat.cli.arguments import add_tokenize, comma_list
-from fairseq_mmi_nat.common.files import read_lines, refuse_overwrite, staged
+from fairseq_mmi_nat.cli.arguments import Once, add_file, add_tokenize, comma_list, refuse_repeats
+from fairseq_mmi_nat.common.files import read_lines, read_parallel, staged
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation import Evaluation, ScoringOptions, to_csv, to_latex, to_markdown
+from fairseq_mmi_nat.evaluation import ScoringOptions, tables
 from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES
-from fairseq_mmi_nat.evaluation.escaping import CSV_ENCODING
-from fairseq_mmi_nat.evaluation.inputs import refuse_inputs, refuse_repeats
-from fairseq_mmi_nat.evaluation.results import MEASURES
+from fairseq_mmi_nat.evaluation.results import HUMAN, MEASURES, Evaluation
 
 _FILES = {
     "html": "a report page",
@@ -23,20 +20,21 @@ _FILES = {
 }
 
 
-class Once(argparse.Action):
-    """For a flag without a default, whose first value argparse would drop for a second."""
+def add_table_arguments(parser: ArgumentParser) -> None:
+    """Add the flags that say what to measure, and which tables to write."""
+    group = parser.add_argument_group("tables")
+    for name, what in _FILES.items():
+        add_file(group, f"--{name}", f"also write {what}")
+    group.add_argument("--overwrite", action="store_true", help="replace these files")
+    group.add_argument("--title", help="what was tested, above the tables and the page")
+    group.add_argument(
+        "--measures",
+        action="extend",
+        type=comma_list,
+        metavar="KEYS",
+        help="the tables' columns by their JSON keys, such as bleu,chrf (default: all)",
+    )
 
-    def __call__(self, _: Any, args: Any, value: Any, flag: str | None = None) -> None:
-        if getattr(args, self.dest) not in (None, value):
-            raise UserError(f"{flag} is given twice, and only one can count: give it once")
-        setattr(args, self.dest, value)
-
-
-def add_file(parser: argparse._ActionsContainer, flag: str, text: str, **more: Any) -> None:
-    parser.add_argument(flag, **{"metavar": "FILE", **more}, type=Path, action=Once, help=text)
-
-
-def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("tokens")
     add_tokenize(group)
     group.add_argument("--lowercase", action="store_true", help="ignore case in BLEU and chrF")
@@ -55,29 +53,21 @@ def add_scoring_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def scoring_options(args: argparse.Namespace) -> ScoringOptions:
+def scoring_options(args: Namespace) -> ScoringOptions:
+    stopwords = None
+    if args.stopwords is not None:
+        text = " ".join(read_lines(args.stopwords, args.encoding))
+        # A comma or semicolon is a stop word where it stands alone, and a separator elsewhere.
+        stopwords = frozenset(re.findall(r"(?<!\S)[,;](?!\S)|[^\s,;]+", text))
+        if not stopwords:
+            raise UserError(f"{args.stopwords} is empty: list one stop word a line")
     return ScoringOptions(
-        args.tokenize,
-        args.lowercase,
-        _read_stopwords(args),
-        args.tokenized_bleu,
-        args.compound_split,
+        args.tokenize, args.lowercase, stopwords, args.tokenized_bleu, args.compound_split
     )
 
 
-def _read_stopwords(args: argparse.Namespace) -> frozenset[str] | None:
-    if args.stopwords is None:
-        return None
-    text = " ".join(read_lines(args.stopwords, args.encoding))
-    # A comma or semicolon is a stop word where it stands alone, and a separator elsewhere.
-    words = frozenset(re.findall(r"(?<!\S)[,;](?!\S)|[^\s,;]+", text))
-    if not words:
-        raise UserError(f"{args.stopwords} is empty: list one stop word a line")
-    return words
-
-
-def add_comparison_arguments(parser: argparse.ArgumentParser, draws: bool = True) -> None:
-    """`report` goes without the flags of the `draws`, since its --seed is fairseq's."""
+def add_comparison_arguments(parser: ArgumentParser, draws: bool = True) -> None:
+    """`report` sets `draws` to False, since its --seed is fairseq's and not the bootstrap's."""
     add = parser.add_argument
     add("--json", action="store_true", help="print JSON in place of the table")
     add(
@@ -87,53 +77,61 @@ def add_comparison_arguments(parser: argparse.ArgumentParser, draws: bool = True
         help="the system that p-values are against (default: the first)",
     )
     if draws:
-        add(
-            "--resamples", type=int, default=DEFAULT_RESAMPLES, metavar="N", help="of the bootstrap"
-        )
-        add("--seed", type=int, default=1, metavar="N", help="of every random draw")
+        add("--resamples", type=int, default=DEFAULT_RESAMPLES, metavar="N", help="bootstrap draws")
+        add("--seed", type=int, default=1, metavar="N", help="seed of every random draw")
 
 
-def add_output_arguments(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("tables")
-    for name, what in _FILES.items():
-        add_file(group, f"--{name}", f"also write {what}")
-    group.add_argument("--overwrite", action="store_true", help="replace these files")
-    group.add_argument("--title", help="what was tested, above the tables and the page")
-    group.add_argument(
-        "--measures",
-        action="extend",
-        type=comma_list,
-        metavar="KEYS",
-        help="the tables' columns by their JSON keys, such as bleu,chrf (default: all)",
-    )
-
-
-def named_outputs(args: argparse.Namespace) -> list[Path]:
+def table_files(args: Namespace) -> list[Path]:
+    """Return the files that the table flags name, having checked --measures before any work."""
+    keys = [measure.key for measure in MEASURES]
+    if unknown := [key for key in args.measures or () if key not in keys]:
+        raise UserError(f"{unknown[0]} is not a measure: choose --measures from {', '.join(keys)}")
     return [path for name in _FILES if (path := getattr(args, name))]
 
 
-def check_outputs(args: argparse.Namespace, inputs: Sequence[Path | None]) -> None:
-    """Before any work is done."""
-    keys = [measure.key for measure in MEASURES]
-    if strays := [key for key in args.measures or () if key not in keys]:
-        raise UserError(f"{strays[0]} is not a measure: choose --measures from {', '.join(keys)}")
-    outputs = named_outputs(args)
-    refuse_repeats(outputs, "give each format a file of its own")
-    refuse_inputs(outputs, [args.stopwords, *inputs])
-    refuse_overwrite(*outputs, overwrite=args.overwrite)
-
-
-def write_tables(args: argparse.Namespace, evaluation: Evaluation) -> None:
-    """Write those that the flags ask for, and print the table or the JSON."""
+def write_tables(args: Namespace, evaluation: Evaluation) -> None:
+    """Write the tables that the flags ask for, and print the table or the JSON."""
     if args.measures:
         evaluation = evaluation.only(args.measures)
     for path, text, encoding in (
-        (args.markdown, lambda: to_markdown(evaluation, args.title), "utf-8"),
-        (args.latex, lambda: to_latex(evaluation, args.title), "utf-8"),
-        (args.csv, lambda: to_csv(evaluation), CSV_ENCODING),
+        (args.markdown, tables.to_markdown(evaluation, args.title), "utf-8"),
+        (args.latex, tables.to_latex(evaluation, args.title), "utf-8"),
+        (args.csv, tables.to_csv(evaluation), tables.CSV_ENCODING),
     ):
         if path is not None:
             with staged(path) as scratch:
-                scratch.write_bytes(text().encode(encoding, "replace"))
+                scratch.write_bytes(text.encode(encoding, "replace"))
     heading = f"{args.title}\n\n" if args.title else ""
     print(evaluation.to_json() if args.json else heading + evaluation.table())
+
+
+def name_files(arguments: Sequence[str]) -> dict[str, list[Path]]:
+    """Group FILE and NAME=FILE by name. A bare file goes by its name, or its path on a clash."""
+    named: list[tuple[str | None, Path]] = []
+    for argument in arguments:
+        name, equals, rest = argument.partition("=")
+        # A file may well be called lambda=0.5.txt.
+        if not equals or Path(argument).exists():
+            named.append((None, Path(argument)))
+        elif name and rest:
+            named.append((name, Path(rest).expanduser()))
+        else:
+            raise UserError(f"{argument} lacks a name or a file: write NAME=FILE")
+    short_names = [name or path.name for name, path in named]
+    files: dict[str, list[Path]] = {}
+    for (given, path), short in zip(named, short_names, strict=True):
+        name = given or (short if short_names.count(short) == 1 else str(path))
+        if name == HUMAN:
+            raise UserError(f"{HUMAN} names the references' row: write another NAME={path}")
+        files.setdefault(name, []).append(path)
+        refuse_repeats(files[name], f"give each run of {name} once")
+    return files
+
+
+def read_columns(paths: Iterable[Path | None], encoding: str) -> dict[Path, list[str]]:
+    """Read line-parallel files whole. Blank lines keep their place."""
+    unique = [path for path in dict.fromkeys(paths) if path is not None]
+    rows = list(read_parallel(*unique, encoding=encoding))
+    if not rows:
+        raise UserError(f"{unique[0]} is empty: give files with one sentence a line")
+    return {path: [row[i] for row in rows] for i, path in enumerate(unique)}

@@ -5,66 +5,42 @@ import logging
 import re
 from pathlib import Path
 
-from fairseq_mmi_nat.cli.evaluate_flags import add_comparison_arguments, add_file
-from fairseq_mmi_nat.common.files import refuse_overwrite, staged
+from fairseq_mmi_nat.cli.arguments import add_actions, add_file, check_outputs
+from fairseq_mmi_nat.cli.evaluate_flags import add_comparison_arguments, name_files, read_columns
+from fairseq_mmi_nat.common.files import staged
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation import HUMAN
-from fairseq_mmi_nat.evaluation.inputs import name_files, read_columns, refuse_inputs
-from fairseq_mmi_nat.evaluation.ratings.answers import read_answers
-from fairseq_mmi_nat.evaluation.ratings.key import Key
-from fairseq_mmi_nat.evaluation.ratings.sheets import (
-    INSTRUCTIONS,
-    QUESTIONS,
-    draw_sheets,
-    write_sheet,
-)
+from fairseq_mmi_nat.evaluation.ratings import sheets
 from fairseq_mmi_nat.evaluation.ratings.summary import summarise
+from fairseq_mmi_nat.evaluation.results import HUMAN
 
 logger = logging.getLogger(__name__)
 
 _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t"}
-_OWN_FILE = re.compile(r"judge-\d+\.csv|instructions\.txt")
+_WRITTEN_FILE = re.compile(r"judge-\d+\.csv|instructions\.txt")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-    write, read = (
-        actions.add_parser(
-            name,
-            help=text,
-            description=text,
-            formatter_class=parser.formatter_class,
-            allow_abbrev=False,
-        )
-        for name, text in [
-            ("write", "write blind, shuffled sheets and their key"),
-            ("read", "read the filled sheets and print the table"),
-        ]
+    write, read = add_actions(
+        parser,
+        write="write blind, shuffled sheets and their key",
+        read="read the filled sheets and print the table",
     )
-    write.add_argument("hypotheses", nargs="+", metavar="[NAME=]FILE", help="a system's replies")
+    add = write.add_argument
+    add("hypotheses", nargs="+", metavar="[NAME=]FILE", help="a system's replies")
     add_file(write, "--src", "the contexts", required=True)
     add_file(write, "--ref", "human replies, to be rated too; give any others as NAME=FILE")
-    add_file(write, "--out", "for the judges", required=True, metavar="DIR")
+    add_file(write, "--out", "the folder for the judges", required=True, metavar="DIR")
     add_file(write, "--key", "the key to write, outside --out", required=True)
-    write.add_argument("--items", type=int, default=1000, metavar="N", help="contexts to sample")
-    write.add_argument(
-        "--judges", type=int, default=1, metavar="N", help="sheets to deal them into"
-    )
-    write.add_argument(
-        "--separator",
-        choices=_SEPARATORS,
-        default="comma",
-        help="what the judges' software expects",
-    )
-    write.add_argument("--seed", type=int, default=1, metavar="N", help="of the sample and order")
-    write.add_argument("--encoding", default="utf-8", help="of the files that are read")
-    write.add_argument("--overwrite", action="store_true", help="replace the sheets and the key")
+    add("--items", type=int, default=1000, metavar="N", help="contexts to sample")
+    add("--judges", type=int, default=1, metavar="N", help="sheets to deal them into")
+    add("--separator", choices=_SEPARATORS, default="comma", help="the separator of columns")
+    add("--seed", type=int, default=1, metavar="N", help="seed of the sample and order")
+    add("--overwrite", action="store_true", help="replace the sheets and the key")
 
     read.add_argument(
         "sheets", nargs="+", type=Path, metavar="SHEET", help="a CSV file or a folder"
     )
     add_file(read, "--key", "the sheets' key", required=True)
-    read.add_argument("--encoding", default="utf-8", help="of the sheets")
     add_comparison_arguments(read)
 
 
@@ -81,38 +57,37 @@ def _write(args: argparse.Namespace) -> None:
     if args.ref is not None:
         files[HUMAN] = args.ref
     inputs = [args.src, *files.values()]
-    _check_outputs(args, inputs)
+    _check_folder(args, inputs)
     texts = read_columns(inputs, args.encoding)
     systems = {name: texts[path] for name, path in files.items()}
-    sheets, key = draw_sheets(systems, texts[args.src], args.items, args.judges, args.seed)
+    dealt, key = sheets.draw_sheets(systems, texts[args.src], args.items, args.judges, args.seed)
     with staged(args.out.resolve()) as folder:
         folder.mkdir()
-        (folder / "instructions.txt").write_text(INSTRUCTIONS, encoding="utf-8")
-        for judge, rows in enumerate(sheets, 1):
-            write_sheet(folder / f"judge-{judge}.csv", rows, _SEPARATORS[args.separator])
+        (folder / "instructions.txt").write_text(sheets.INSTRUCTIONS, encoding="utf-8")
+        for judge, rows in enumerate(dealt, 1):
+            sheets.write_sheet(folder / f"judge-{judge}.csv", rows, _SEPARATORS[args.separator])
         key.save(args.key)
     logger.info("wrote %d rows to %s; keep %s from the judges", len(key.rows), args.out, args.key)
 
 
-def _check_outputs(args: argparse.Namespace, inputs: list[Path]) -> None:
+def _check_folder(args: argparse.Namespace, inputs: list[Path]) -> None:
     if args.key.resolve().is_relative_to(args.out.resolve()):
         raise UserError(f"the judges get all of {args.out}: put --key outside it")
     if args.out.is_file():
         raise UserError(f"{args.out} is a file: --out names a folder for the sheets")
     present = list(args.out.iterdir()) if args.out.exists() else []
-    if others := [path for path in present if not _OWN_FILE.fullmatch(path.name)]:
+    if others := [path for path in present if not _WRITTEN_FILE.fullmatch(path.name)]:
         raise UserError(f"{args.out} holds {others[0].name}: give the sheets a folder of their own")
-    refuse_inputs([args.key, *present], inputs)
-    refuse_overwrite(args.key, *present, overwrite=args.overwrite)
+    check_outputs([args.key, *present], inputs, args.overwrite)
 
 
 def _read(args: argparse.Namespace) -> None:
-    key = Key.load(args.key)
+    key = sheets.Key.load(args.key)
     # A sheet that is named twice, or also through its folder, counts once.
-    sheets = {sheet.resolve(): sheet for path in args.sheets for sheet in _sheets_at(path)}
-    answers = [a for sheet in sheets.values() for a in read_answers(sheet, key, args.encoding)]
+    paths = {sheet.resolve(): sheet for path in args.sheets for sheet in _sheets_at(path)}
+    answers = [a for path in paths.values() for a in sheets.read_answers(path, key, args.encoding)]
     summary = summarise(answers, key, args.baseline or key.systems[0], args.resamples, args.seed)
-    cells = len(key.rows) * len(QUESTIONS)
+    cells = len(key.rows) * len(sheets.QUESTIONS)
     if missing := cells - len({(answer.row_id, answer.question) for answer in answers}):
         logger.warning(
             "warning: %d of %d ratings are missing; a context counts only where all its replies "
@@ -126,11 +101,11 @@ def _read(args: argparse.Namespace) -> None:
 def _sheets_at(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    sheets = [
+    files = [
         file
         for file in sorted(path.iterdir())
         if file.suffix.lower() in (".csv", ".tsv") and not file.name.startswith(".")
     ]
-    if not sheets:
+    if not files:
         raise UserError(f"{path} holds no .csv file: save the sheets there as CSV in UTF-8")
-    return sheets
+    return files

@@ -4,15 +4,13 @@ import argparse
 import io
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 
-from tqdm import tqdm
-
-from fairseq_mmi_nat.cli.main import HelpFormatter
-from fairseq_mmi_nat.common.files import refuse_overwrite, write_text
+from fairseq_mmi_nat.cli.arguments import add_actions, check_outputs, positive
+from fairseq_mmi_nat.common.files import write_text
+from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.syntax import kendall
 from fairseq_mmi_nat.syntax.binarize import BINARIZATIONS
@@ -37,62 +35,49 @@ _CORPUS = ("source", "trees", "target", "alignments")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-
-    def add_action(name: str, summary: str, *inputs: str) -> argparse.ArgumentParser:
-        action = actions.add_parser(
-            name,
-            help=summary,
-            description=summary,
-            formatter_class=HelpFormatter,
-            allow_abbrev=False,
-        )
-        for flag in inputs:
-            action.add_argument(
-                f"--{flag}", type=Path, required=True, metavar="FILE", help=_INPUTS[flag]
-            )
-        action.add_argument("--encoding", default="utf-8", help="encoding of the text files")
-        return action
-
-    train = add_action("train", "learn a reordering model from aligned, parsed text", *_CORPUS)
-    train.add_argument("--out", type=Path, required=True, metavar="FILE", help="the model to write")
-    train.add_argument(
+    train, apply, score = add_actions(
+        parser,
+        train="learn a reordering model from aligned, parsed text",
+        apply="reorder parsed text, line by line",
+        score="measure Kendall's tau against the target order",
+    )
+    _add_inputs(train, *_CORPUS)
+    add = train.add_argument
+    add("--out", type=Path, required=True, metavar="FILE", help="the model to write")
+    add(
         "--binarization",
         choices=BINARIZATIONS,
         default="em",
         help="how to split nodes of three or more children; em learns it",
     )
-    train.add_argument(
+    add(
         "--orientation",
         choices=list(ORIENTATION_MODELS),
         default="maxent",
         help="the model of whether a node is inverted: rule frequencies, or maximum entropy",
     )
-    train.add_argument(
+    add(
         "--em-iterations",
-        type=_positive,
+        type=positive,
         default=EM_ITERATIONS,
         metavar="N",
         help="rounds of EM for --binarization em",
     )
 
-    apply = add_action("apply", "reorder parsed text, line by line", "model", "source", "trees")
-    apply.add_argument(
-        "--out", type=Path, metavar="FILE", help="the likeliest orders (default: standard output)"
-    )
-    apply.add_argument(
-        "--orders", type=Path, metavar="FILE", help="also write the n best orders, for decoding"
-    )
-    apply.add_argument(
+    _add_inputs(apply, "model", "source", "trees")
+    add = apply.add_argument
+    add("--out", type=Path, metavar="FILE", help="the likeliest orders (default: standard output)")
+    add("--orders", type=Path, metavar="FILE", help="also write the n best orders, for decoding")
+    add(
         "--nbest",
-        type=_positive,
+        type=positive,
         default=8,
         metavar="N",
         help="orders to keep in --orders, of each clause and of a sentence's clauses",
     )
-    apply.add_argument(
+    add(
         "--split-above",
-        type=_positive,
+        type=positive,
         default=30,
         metavar="WORDS",
         help="in --orders, split longer sentences into clauses",
@@ -100,14 +85,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for action in (train, apply):
         action.add_argument("--overwrite", action="store_true", help="replace existing output")
 
-    score = add_action("score", "measure Kendall's tau against the target order", "model", *_CORPUS)
+    _add_inputs(score, "model", *_CORPUS)
     score.add_argument("--json", action="store_true", help="print the figures as JSON")
 
 
+def _add_inputs(parser: argparse.ArgumentParser, *names: str) -> None:
+    for name in names:
+        parser.add_argument(
+            f"--{name}", type=Path, required=True, metavar="FILE", help=_INPUTS[name]
+        )
+
+
 def run(args: argparse.Namespace) -> None:
-    actions: dict[str, Callable[[argparse.Namespace], None]]
-    actions = {"train": _train, "apply": _apply, "score": _score}
-    actions[args.action](args)
+    {"train": _train, "apply": _apply, "score": _score}[args.action](args)
 
 
 def _train(args: argparse.Namespace) -> None:
@@ -121,15 +111,14 @@ def _apply(args: argparse.Namespace) -> None:
     _check_outputs(args, *filter(None, (args.out, args.orders)))
     reorderer = Reorderer.load(args.model)
     sentences = read_sentences(args.source, args.trees, args.encoding)
+    nbest = args.nbest if args.orders else 1
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # the same bytes as --out, whatever the locale
     with write_text(args.out) if args.out else nullcontext(sys.stdout) as stream:
 
         def print_and_plan() -> Iterator[list[Plan]]:
-            for sentence in tqdm(sentences, desc="reordering", unit=" lines", disable=None):
-                plans = reorderer.plans(
-                    sentence, args.nbest if args.orders else 1, args.split_above
-                )
+            for sentence in progress(sentences, "reordering", "lines"):
+                plans = reorderer.plans(sentence, nbest, args.split_above)
                 print(*(clause[0].text for clause in plans[0].clauses), file=stream)
                 yield plans
 
@@ -141,12 +130,7 @@ def _apply(args: argparse.Namespace) -> None:
 
 
 def _score(args: argparse.Namespace) -> None:
-    scores = kendall.score(_read_pairs(args), Reorderer.load(args.model))
-    figures = {
-        **asdict(scores),
-        "tree_gap_closed": scores.gap_closed(scores.tree_oracle),
-        "target_gap_closed": scores.gap_closed(1.0),
-    }
+    figures = kendall.score(_read_pairs(args), Reorderer.load(args.model))
     if args.json:
         print(json.dumps(figures))
         return
@@ -156,21 +140,10 @@ def _score(args: argparse.Namespace) -> None:
 
 def _read_pairs(args: argparse.Namespace) -> Iterator[Pair]:
     pairs = read_pairs(args.source, args.trees, args.target, args.alignments, args.encoding)
-    yield from tqdm(pairs, desc="reading", unit=" pairs", disable=None)
+    yield from progress(pairs, "reading", "pairs")
 
 
 def _check_outputs(args: argparse.Namespace, *outputs: Path) -> None:
-    taken = {getattr(args, flag).resolve() for flag in _INPUTS if hasattr(args, flag)}
-    for path in outputs:
-        if path.resolve() in taken:
-            raise UserError(f"{path} is named twice: give each output a name of its own")
-        if path.is_dir() or path.suffix.lower() == ".gz":
-            raise UserError(f"{path} names a folder or a gzip file: name a plain file to write")
-        taken.add(path.resolve())
-    refuse_overwrite(*outputs, overwrite=args.overwrite)
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a whole number of 1 or more")
-    return int(text)
+    if gzipped := [path for path in outputs if path.suffix.lower() == ".gz"]:
+        raise UserError(f"{gzipped[0]} names a gzip file: name a plain file to write")
+    check_outputs(outputs, [getattr(args, name, None) for name in _INPUTS], args.overwrite)

@@ -1,25 +1,16 @@
-"""`mmi-nat report`."""
+"""mmi-nat report: decode a held-out set with each system of one or more runs, and measure it."""
 
 import logging
 from argparse import Action, ArgumentParser, Namespace
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.cli.arguments import add_systems, positive
-from fairseq_mmi_nat.cli.evaluate_flags import (
-    add_comparison_arguments,
-    add_output_arguments,
-    add_scoring_arguments,
-    check_outputs,
-    named_outputs,
-    scoring_options,
-    write_tables,
-)
+from fairseq_mmi_nat.cli import evaluate_flags
+from fairseq_mmi_nat.cli.arguments import add_systems, check_outputs, positive, refuse_repeats
 from fairseq_mmi_nat.common.locking import lock_run
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.material import MIN_TRAINING_CONTEXTS
+from fairseq_mmi_nat.evaluation.options import MIN_TRAINING_CONTEXTS
 from fairseq_mmi_nat.run.folder import Run
 
 logger = logging.getLogger(__name__)
@@ -28,7 +19,7 @@ TAKES_FAIRSEQ_FLAGS = True
 
 
 class _Runs(Action):
-    """The first is `run` too, where the dispatcher looks for every command's."""
+    """Store the run folders, and the first also as `args.run`, which the dispatcher locks."""
 
     def __call__(self, _: Any, args: Any, folders: Any, flag: str | None = None) -> None:
         args.run, args.runs = folders[0], folders
@@ -56,9 +47,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--reuse", action="store_true", help="take the text in RUN/output, where there is some")
     add("--encoding", default="utf-8", help="encoding of the stop words")
-    add_comparison_arguments(parser, draws=False)
-    add_output_arguments(parser)
-    add_scoring_arguments(parser)
+    evaluate_flags.add_comparison_arguments(parser, draws=False)
+    evaluate_flags.add_table_arguments(parser)
 
 
 def run(args: Namespace) -> None:
@@ -66,13 +56,18 @@ def run(args: Namespace) -> None:
         raise UserError(f"--adversarial {args.adversarial}: give {MIN_TRAINING_CONTEXTS} or more")
     if args.flags and not args.flags[0].startswith("-"):
         raise UserError(f"{args.flags[0]} belongs to no flag: give all runs side by side")
-    runs, scoring = [Run.open(folder) for folder in args.runs], scoring_options(args)
+    refuse_repeats(args.runs, "give each seed's run once")
+    runs = [Run.open(folder) for folder in args.runs]
+    scoring = evaluate_flags.scoring_options(args)
     from fairseq_mmi_nat.run.steps.held_out import ReportSettings
     from fairseq_mmi_nat.run.steps.joint_report import common_systems, joint_report
     from fairseq_mmi_nat.run.steps.report import PAGE, RESULTS, report
 
-    _refuse_own_files(args, [folder / name for folder in args.runs for name in (RESULTS, PAGE)])
-    check_outputs(args, [])
+    outputs = evaluate_flags.table_files(args)
+    reports = [(folder / name).resolve() for folder in args.runs for name in (RESULTS, PAGE)]
+    if taken := [path for path in outputs if path.resolve() in reports]:
+        raise UserError(f"{taken[0]} is that run's own report: choose another name to write to")
+    check_outputs(outputs, [args.stopwords], args.overwrite)
     has_test = any(any(run.data_bin.glob("test.*.idx")) for run in runs)
     split = args.split or ("test" if has_test else "valid")
     settings = ReportSettings(
@@ -83,13 +78,11 @@ def run(args: Namespace) -> None:
             locks.enter_context(lock_run(folder, shared=True))
         names = common_systems(runs, args.systems, args.flags)
         if len(runs) > 1:
-            write_tables(args, joint_report(runs, names, args.flags, settings, args.html))
+            evaluate_flags.write_tables(
+                args, joint_report(runs, names, args.flags, settings, args.html)
+            )
         else:
-            write_tables(args, report(runs[0], names, args.flags, settings, args.html))
+            evaluate_flags.write_tables(
+                args, report(runs[0], names, args.flags, settings, args.html)
+            )
             logger.info(f"wrote {args.run / RESULTS} and {args.run / PAGE}")
-
-
-def _refuse_own_files(args: Namespace, own: Sequence[Path]) -> None:
-    for path in named_outputs(args):
-        if path.resolve() in map(Path.resolve, own):
-            raise UserError(f"{path} is that run's own report: choose another name to write to")

@@ -2,22 +2,114 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
+from sklearn.feature_extraction import FeatureHasher
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler, normalize
 
-from fairseq_mmi_nat.evaluation.material import MAX_EXTRA_PAIRS, AdversarialData
-from fairseq_mmi_nat.evaluation.metrics import Statistic, ratio
-from fairseq_mmi_nat.evaluation.pair_features import Association, Surface, ngrams
+from fairseq_mmi_nat.evaluation.bootstrap import Statistic, mean
+from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS, AdversarialData
 from fairseq_mmi_nat.evaluation.results import Reliability
-from fairseq_mmi_nat.evaluation.text import Tokens
+from fairseq_mmi_nat.evaluation.stopwords import Tokens
 
 _FOLDS = 5
 _PLENTY = 4
-"""With this many extra pairs for each training pair, the association needs no others."""
-_CLIP = 5.0
+"""With this many extra pairs for each training pair, `Association` is fitted on them alone."""
+_CLIP = 5.0  # standard deviations
+_BUCKETS = 2**19
+_CHARACTER_ORDER = 4
+_RANKS = (8, 32, 96)
+"""How many canonical directions each similarity uses: from broad kinds of reply to topics."""
+_MIN_COUNT = 6
+_MAX_TERMS = 50_000
+_RARITY_DAMPING = 10
+_POWER_ITERATIONS = 3
+
+
+def _hashed(lines: Sequence[Tokens], terms: Callable[[Tokens], list[str]]) -> sparse.csr_matrix:
+    hasher = FeatureHasher(_BUCKETS, input_type="string", alternate_sign=False, dtype=np.float32)
+    return hasher.transform(map(terms, lines)).sign()
+
+
+def _words_and_bigrams(line: Tokens) -> list[str]:
+    return [*line, *map(" ".join, pairwise(["<s>", *line, "</s>"]))]
+
+
+def _character_ngrams(line: Tokens) -> list[str]:
+    text = f" {' '.join(line)} "
+    return [text[i : i + _CHARACTER_ORDER] for i in range(len(text) - _CHARACTER_ORDER + 1)]
+
+
+def ngrams(lines: Sequence[Tokens]) -> sparse.csr_matrix:
+    """Return a 0/1 matrix of the hashed words and bigrams that each line has."""
+    return _hashed(lines, _words_and_bigrams)
+
+
+def _sums(matrix: sparse.csr_matrix, axis: int) -> np.ndarray:
+    return np.asarray(matrix.sum(axis)).ravel()
+
+
+class Surface:
+    """Features that need no training pairs: what a reply shares with its context, and its shape."""
+
+    def __init__(self, lines: Sequence[Tokens]) -> None:
+        self._weights = {
+            terms: TfidfTransformer().fit(_hashed(lines, terms))
+            for terms in (_words_and_bigrams, _character_ngrams)
+        }
+
+    def features(self, contexts: Sequence[Tokens], replies: Sequence[Tokens]) -> np.ndarray:
+        overlaps = []
+        for terms, weights in self._weights.items():
+            left, right = (weights.transform(_hashed(side, terms)) for side in (contexts, replies))
+            overlaps.append(np.sqrt(_sums(left.multiply(right), 1)))
+        shapes = [
+            (
+                np.log1p(len(reply)),
+                np.log1p(len(reply)) - np.log1p(len(context)),
+                1 - len(set(reply)) / max(len(reply), 1),
+                any(left == right for left, right in pairwise(reply)),
+            )
+            for context, reply in zip(contexts, replies, strict=True)
+        ]
+        return np.column_stack([*overlaps, shapes])
+
+
+class Association:
+    """What people answer to what, learned from human pairs by canonical correlation analysis.
+
+    It scores the pairs that it was fitted on too highly, so it is applied only to others.
+    """
+
+    def __init__(self, contexts: sparse.csr_matrix, replies: sparse.csr_matrix, seed: int) -> None:
+        self._reply_counts = _sums(replies, 0)
+        counts = _sums(contexts, 0) + self._reply_counts
+        size = np.clip((counts >= _MIN_COUNT).sum(), _RANKS[-1] + 1, _MAX_TERMS)
+        self._terms = np.argsort(-counts, kind="stable")[:size]
+        x, y = contexts[:, self._terms], replies[:, self._terms]
+        x_scale, y_scale = (sparse.diags((_sums(m, 0) + _RARITY_DAMPING) ** -0.5) for m in (x, y))
+        x, y = x @ x_scale, y @ y_scale
+        # A randomised SVD of x.T @ y, which is too large to form.
+        basis = np.random.default_rng(seed).standard_normal((size, _RANKS[-1] + 1), np.float32)
+        for _ in range(_POWER_ITERATIONS):
+            basis, _ = np.linalg.qr(y.T @ (x @ (x.T @ (y @ basis))))
+        left, strengths, right = np.linalg.svd(x.T @ (y @ basis), full_matrices=False)
+        # The first direction only says how common a term is.
+        self._context_map = (x_scale @ left * np.sqrt(strengths))[:, 1:]
+        self._reply_map = (y_scale @ (basis @ right.T) * np.sqrt(strengths))[:, 1:]
+
+    def features(self, contexts: sparse.csr_matrix, replies: sparse.csr_matrix) -> np.ndarray:
+        x = contexts[:, self._terms] @ self._context_map
+        y = replies[:, self._terms] @ self._reply_map
+        cosines = [(normalize(x[:, :rank]) * normalize(y[:, :rank])).sum(1) for rank in _RANKS]
+        # Dull replies are made of common n-grams, and broken ones of unseen n-grams.
+        shares = normalize(replies, "l1")
+        familiarity = [shares @ np.log1p(self._reply_counts), shares @ (self._reply_counts == 0)]
+        return np.column_stack([*cosines, *familiarity])
 
 
 @dataclass(frozen=True)
@@ -35,6 +127,8 @@ class _Examples:
 
 
 class _Classifier:
+    """A logistic regression that tells positive examples from negative ones."""
+
     def __init__(self, positive: _Examples, negative: _Examples) -> None:
         self._scaler = StandardScaler().fit(np.vstack([positive.dense, negative.dense]))
         self._model = LogisticRegression(solver="liblinear", random_state=0).fit(
@@ -69,25 +163,21 @@ class Adversary:
         self._contexts, self._sources = self._tokens(data.contexts), self._tokens(sources)
         self._surface = Surface(self._contexts + self._tokens(data.human_replies))
         self._folds = self._fit_folds(data, set(zip(sources, references, strict=True)))
-        self._human_train = self._training_examples(data.human_replies)
-        self._human_test = self._test_examples(references)
+        self._human_train = self._examples(data.human_replies, training=True)
+        self._human_test = self._examples(references)
         self._human_vs_human = self._accuracy_on_halves(self._human_train, self._human_test)
         self._human_vs_random = self._accuracy_on_random(data.human_replies, references)
 
     def measure(
         self, system: str, runs: Sequence[Sequence[str]]
     ) -> tuple[list[dict[str, Statistic]], Reliability]:
-        """The two adversarial measures of each run, and how far to trust them."""
-        training = self._training_examples(self.systems[system])
-        tests = [self._test_examples(run) for run in runs]
+        """Return the two adversarial measures of each run, and how far to trust them."""
+        training = self._examples(self.systems[system], training=True)
+        tests = [self._examples(run) for run in runs]
         evaluator = _Classifier(self._human_train, training)
-        humans_missed = 1 - evaluator.accepts(self._human_test)
-        ones = np.ones(len(humans_missed))
+        missed = 1 - evaluator.accepts(self._human_test)
         statistics = [
-            {
-                "adversarial_success": ratio(fooled, ones),
-                "adversarial_error": ratio((fooled + humans_missed) / 2, ones),
-            }
+            {"adversarial_success": mean(fooled), "adversarial_error": mean((fooled + missed) / 2)}
             for fooled in map(evaluator.accepts, tests)
         ]
         machine_vs_machine = self._accuracy_on_halves(training, tests[0])
@@ -118,17 +208,16 @@ class Adversary:
             folds.append((rows, Association(contexts[others], replies[others], self._seed)))
         return folds
 
-    def _training_examples(self, lines: Sequence[str]) -> _Examples:
+    def _examples(self, lines: Sequence[str], training: bool = False) -> _Examples:
+        """Pair replies with the test contexts, or with the training contexts."""
+        contexts = self._contexts if training else self._sources
         replies = self._tokens(lines)
-        x, y = ngrams(self._contexts), ngrams(replies)
-        learned = np.vstack([model.features(x[rows], y[rows]) for rows, model in self._folds])
-        return _Examples(np.hstack([learned, self._surface.features(self._contexts, replies)]), y)
-
-    def _test_examples(self, lines: Sequence[str]) -> _Examples:
-        replies = self._tokens(lines)
-        x, y = ngrams(self._sources), ngrams(replies)
-        learned = np.mean([model.features(x, y) for _, model in self._folds], 0)
-        return _Examples(np.hstack([learned, self._surface.features(self._sources, replies)]), y)
+        x, y = ngrams(contexts), ngrams(replies)
+        if training:
+            learned = np.vstack([model.features(x[rows], y[rows]) for rows, model in self._folds])
+        else:
+            learned = np.mean([model.features(x, y) for _, model in self._folds], 0)
+        return _Examples(np.hstack([learned, self._surface.features(contexts, replies)]), y)
 
     def _accuracy_on_halves(self, training: _Examples, test: _Examples) -> float:
         """Label a random half of one kind of pair positive: nothing should be learned."""
@@ -138,12 +227,13 @@ class Adversary:
         return float(np.where(test_labels, accepted, 1 - accepted).mean())
 
     def _accuracy_on_random(self, replies: Sequence[str], references: Sequence[str]) -> float:
+        """Tell true replies from replies to other contexts, as a sound evaluator can."""
         random = np.random.default_rng(self._seed)
         # A reply stays in its fold, whose association has not seen it.
         wrong = [replies[i] for rows, _ in self._folds for i in _derange(rows, random)]
         wrong_test = [references[i] for i in _derange(np.arange(len(references)), random)]
-        evaluator = _Classifier(self._human_train, self._training_examples(wrong))
-        rejected = 1 - evaluator.accepts(self._test_examples(wrong_test))
+        evaluator = _Classifier(self._human_train, self._examples(wrong, training=True))
+        rejected = 1 - evaluator.accepts(self._examples(wrong_test))
         return float((evaluator.accepts(self._human_test) + rejected).mean() / 2)
 
 

@@ -1,28 +1,31 @@
-"""From the texts of several systems to the paper's Table 1."""
+"""Compare several systems' output, as in the paper's Table 1, and warn of misleading text."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from statistics import stdev
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.common.tokenizers import misfit
+from fairseq_mmi_nat.common.writing import lacks_spaces
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.bootstrap import (
-    DEFAULT_RESAMPLES,
-    Resampled,
-    mean_of_runs,
-    p_value_of_runs,
-    resample,
-)
-from fairseq_mmi_nat.evaluation.doubts import find_doubts
-from fairseq_mmi_nat.evaluation.material import AdversarialData
+from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES, estimate, resample
 from fairseq_mmi_nat.evaluation.metrics import Scorer
-from fairseq_mmi_nat.evaluation.results import HUMAN, Estimate, Evaluation, SystemResult
+from fairseq_mmi_nat.evaluation.options import (
+    AdversarialData,
+    References,
+    Runs,
+    ScoringOptions,
+    reference_sets,
+)
+from fairseq_mmi_nat.evaluation.results import HUMAN, Evaluation, SystemResult
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
-from fairseq_mmi_nat.evaluation.text import References, ScoringOptions, reference_sets
 
 logger = logging.getLogger(__name__)
 
-Runs = Sequence[Sequence[str]]
+_REFERENCES = "the reference text"
+_SUBWORD_MARK = re.compile(r"\S@@(?:\s|$)|\u2581")
 
 
 def evaluate(
@@ -36,56 +39,55 @@ def evaluate(
     resamples: int = DEFAULT_RESAMPLES,
     seed: int = 1,
 ) -> Evaluation:
-    """Measure each system, given as one list of lines for each of its runs (seeds).
+    """Measure each system and the references, with bootstrap intervals and p-values.
 
-    BLEU and chrF use every reference. The first stands for the human in all else.
+    Args:
+        systems: For each system's name, one list of lines for each of its runs (seeds).
+        references: One reference for each test line or, as in sacrebleu, several such lists.
+            BLEU and chrF use them all. The first stands for the human in everything else.
+        sources: The source of each test line, for the echo rate and the adversarial evaluator.
+        baseline: The system that p-values are against. Without one, there are none.
+        adversarial: A training set for the adversarial evaluator, which otherwise does not run.
+        options: How the text is tokenised, and whether to add tokenised BLEU.
+        resamples: How many times the bootstrap draws the test lines.
+        seed: The seed of every random draw.
     """
-    sets = reference_sets(references)
-    human = sets[0]
+    human, *other_references = sets = reference_sets(references)
     _check_texts(systems, human, sources)
     texts = {**systems, HUMAN: [human]}
     check_baseline(baseline, list(texts))
     scorer = Scorer(sets, options, sources)
-    warnings = list(find_doubts(systems, sets, sources, scorer.options))
-    if scorer.stopwords.name == NO_LIST:
-        warnings.append(
-            "there is a list of stop words only for English, so none are counted: "
-            "give --stopwords FILE for this language"
-        )
+    warnings = list(_warnings(systems, sets, sources, scorer))
     for warning in warnings:
         logger.warning("warning: %s", warning)
-    judge = None
+    adversary = None
     if adversarial is not None:
-        if sources is None:
-            raise UserError("the adversarial evaluator reads the test contexts: give --src")
-        if strays := [name for name in adversarial.replies if name not in systems]:
-            raise UserError(
-                f"there are training replies for {strays[0]}, which is not being evaluated: "
-                f"name one of {', '.join(systems)}"
-            )
         from fairseq_mmi_nat.evaluation.adversarial import Adversary  # scikit-learn is slow to load
 
-        judge = Adversary(adversarial, sources, human, scorer.tokens, seed)
+        if sources is None:
+            raise UserError("the adversarial evaluator reads the test contexts: give --src")
+        adversarial.check_systems(list(systems))
+        adversary = Adversary(adversarial, sources, human, scorer.tokens, seed)
 
     resampled, reliabilities = {}, {}
-    measured = scorer.statistics_of_each([run for runs in texts.values() for run in runs])
+    measured = scorer.statistics(list(chain(*texts.values())))
     for name, runs in progress(texts.items(), "resampling", "systems"):
         statistics = [next(measured) for _ in runs]
-        if judge is not None and name in judge.systems:
-            verdicts, reliabilities[name] = judge.measure(name, runs)
-            statistics = [own | more for own, more in zip(statistics, verdicts, strict=True)]
-        per_run = [resample(run, resamples, seed) for run in statistics]
-        resampled[name] = {key: [run[key] for run in per_run] for key in per_run[0]}
+        if adversary is not None and name in adversary.systems:
+            verdicts, reliabilities[name] = adversary.measure(name, runs)
+            statistics = [run | verdict for run, verdict in zip(statistics, verdicts, strict=True)]
+        by_run = [resample(run, resamples, seed) for run in statistics]
+        resampled[name] = {key: [run[key] for run in by_run] for key in by_run[0]}
 
     results = {}
     for name, measures in resampled.items():
         rival = resampled[baseline] if baseline is not None and baseline != name else {}
-        estimates = {key: _estimate(runs, rival.get(key)) for key, runs in measures.items()}
+        estimates = {key: estimate(runs, rival.get(key)) for key, runs in measures.items()}
         results[name] = SystemResult(texts[name], estimates, reliabilities.get(name))
     signatures = scorer.signatures() | {"bootstrap": f"resamples:{resamples}|seed:{seed}"}
     if baseline is not None and any(len(runs) > 1 for runs in systems.values()):
         signatures["bootstrap"] += "|runs:behrens-fisher"
-    return Evaluation(results, sources, baseline, signatures, warnings, sets[1:])
+    return Evaluation(results, sources, baseline, signatures, warnings, other_references)
 
 
 def check_baseline(baseline: str | None, names: Sequence[str]) -> None:
@@ -112,12 +114,66 @@ def _check_texts(
             )
 
 
-def _estimate(runs: Sequence[Resampled], baseline: Sequence[Resampled] | None) -> Estimate:
-    mean = mean_of_runs(runs)
-    return Estimate(
-        mean.value,
-        *mean.interval(),
-        deviation=stdev(run.value for run in runs) if len(runs) > 1 else None,
-        p_value=p_value_of_runs(runs, baseline) if baseline else None,
-        run_values=tuple(run.value for run in runs),
-    )
+def _warnings(
+    systems: Mapping[str, Runs], sets: Runs, sources: Sequence[str] | None, scorer: Scorer
+) -> Iterator[str]:
+    """Yield a sentence for everything in the texts that would make the figures mislead."""
+    references, *others = sets
+    compared = {f"reference {number}": lines for number, lines in enumerate(others, 2)}
+    compared |= {name: list(chain(*runs)) for name, runs in systems.items()}
+    texts = {_REFERENCES: references, **compared}
+    for name, lines in texts.items():
+        if count := count_subword_lines(lines):
+            yield (
+                f"{name} still holds sub-word marks (@@ or \u2581) in {count} of its lines: "
+                "join the pieces first, or the figures cannot be compared with others"
+            )
+    misfits = (misfit(scorer.options.tokenize, lines, name) for name, lines in texts.items())
+    if first := next(filter(None, misfits), None):
+        yield first
+    if scorer.options.tokenized_bleu and lacks_spaces(references):
+        yield f"--tokenized-bleu finds words by spaces, and {_REFERENCES} has none: leave it out"
+    yield from _unicode_warnings({**compared, "the source text": sources or []}, references)
+    for name, runs in systems.items():
+        copies = [tuple(run) for run in runs]
+        if copy := next((i for i, run in enumerate(copies) if run in copies[:i]), None):
+            yield (
+                f"runs {copies.index(copies[copy]) + 1} and {copy + 1} of {name} have the same "
+                "text: if they are one model and not two seeds, the deviation and p come out too "
+                "small"
+            )
+    if scorer.stopwords.name == NO_LIST:
+        yield (
+            "there is a list of stop words only for English, so none are counted: "
+            "give --stopwords FILE for this language"
+        )
+
+
+def count_subword_lines(lines: Sequence[str]) -> int:
+    """Count the lines that still hold the marks of BPE or SentencePiece."""
+    return sum(_SUBWORD_MARK.search(line) is not None for line in lines)
+
+
+def _unicode_warnings(
+    texts: Mapping[str, Sequence[str]], references: Sequence[str]
+) -> Iterator[str]:
+    """Warn of each text whose Unicode normal form clearly differs from the references'."""
+    reference_share = _share_not_nfc(references)
+    for name, lines in texts.items():
+        if reference_share is None or (share := _share_not_nfc(lines)) is None:
+            continue
+        sides = [(share, name, lines), (reference_share, _REFERENCES, references)]
+        (low, nfc_name, _), (high, odd_name, odd_lines) = sorted(sides)
+        if high > 2 * low + 0.01:
+            is_nfd = all(unicodedata.is_normalized("NFD", line) for line in odd_lines)
+            form = "in Unicode form NFD" if is_nfd else "not all in one Unicode form"
+            yield (
+                f"{odd_name} is {form} and {nfc_name} in NFC, so letters that look the same do "
+                "not match: save both in NFC"
+            )
+
+
+def _share_not_nfc(lines: Sequence[str]) -> float | None:
+    """Return the share of non-ASCII lines that are not in NFC, or None if all lines are ASCII."""
+    is_nfc = [unicodedata.is_normalized("NFC", line) for line in lines if not line.isascii()]
+    return is_nfc.count(False) / len(is_nfc) if is_nfc else None

@@ -1,11 +1,11 @@
-"""Every measure as a function of sums over lines, which makes tuning and the bootstrap cheap."""
+"""BLEU, chrF and the measures of diversity, each as a function of sums over lines."""
 
 import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -15,34 +15,10 @@ from sacrebleu.metrics import BLEU, CHRF
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.tokenizers import choose_tokenizer, open_tokenizer
 from fairseq_mmi_nat.common.writing import sample_text
-from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.stopwords import StopWords, uncontracted
-from fairseq_mmi_nat.evaluation.text import (
-    References,
-    ScoringOptions,
-    Tokens,
-    reference_sets,
-    tokenized_bleu_preparer,
-)
-
-_ALPHANUMERIC = re.compile(r"[^\W_]")
-
-
-@dataclass(frozen=True)
-class Statistic:
-    rows: np.ndarray
-    """Counts, one row for each line of the corpus."""
-    from_totals: Callable[[list[float]], float]
-    """The measure, given the sum of any sample of the rows."""
-
-    def value(self) -> float:
-        return self.from_totals(self.rows.sum(0).tolist())
-
-
-def ratio(numerators: Sequence[float] | np.ndarray, denominators: np.ndarray) -> Statistic:
-    """One sum over another, and 0 where there is nothing to count."""
-    rows = np.column_stack([numerators, denominators]).astype(np.float64)
-    return Statistic(rows, lambda totals: totals[0] / totals[1] if totals[1] else 0.0)
+from fairseq_mmi_nat.errors import UserError, import_extra
+from fairseq_mmi_nat.evaluation.bootstrap import Statistic, mean, ratio
+from fairseq_mmi_nat.evaluation.options import References, Runs, ScoringOptions, reference_sets
+from fairseq_mmi_nat.evaluation.stopwords import StopWords, Tokens, choose_stopwords
 
 
 def distinct(
@@ -55,46 +31,80 @@ def distinct(
     that only it has, plus an even share of the rest. These add up to the corpus's count.
     """
     lines_with = Counter(chain.from_iterable(set(ngrams(line)) for line in lines))
-    own = [sum(lines_with[ngram] == 1 for ngram in set(ngrams(line))) for line in lines]
-    shared = len(lines_with) - sum(own)
-    rows = np.column_stack([own, [len(list(ngrams(line))) for line in lines]]).astype(np.float64)
+    unique = [sum(lines_with[ngram] == 1 for ngram in set(ngrams(line))) for line in lines]
+    shared = len(lines_with) - sum(unique)
+    rows = np.column_stack([unique, [len(list(ngrams(line))) for line in lines]])
     # A resample has as many lines as the corpus, so the even shares always add up to `shared`.
     return Statistic(rows, lambda t: min((t[0] + shared) / t[1], 1.0) if t[1] else 0.0)
 
 
+def split_compounds(line: str) -> str:
+    """Split words at hyphens, as fairseq's compound_split_bleu.sh does."""
+    return re.sub(r"(\S)-(\S)", r"\1 ##AT##-##AT## \2", line)
+
+
+def _pretokenizer(language: str, compound_split: bool) -> Callable[[str], str]:
+    """Return what both sides go through before tokenised BLEU splits them at spaces."""
+    tokenize: Callable[[str], str] = str
+    if language != "none":
+        moses = import_extra("sacremoses", "moses").MosesTokenizer(language)
+        tokenize = partial(moses.tokenize, escape=False, return_str=True)
+    return (lambda line: split_compounds(tokenize(line))) if compound_split else tokenize
+
+
 class _Overlap:
-    """A sacrebleu metric split into its two halves: counts of a line, and a score of sums."""
+    """A sacrebleu metric, split into the n-gram counts of each line and the score of their sums."""
 
     def __init__(
-        self, metric: BLEU | CHRF, references: int, prepare: Callable[[str], str] = str
+        self, metric: BLEU | CHRF, references: list[list[str]], prepare: Callable[[str], str] = str
     ) -> None:
         self.metric = metric
+        self._references = references
         self._prepare = prepare
-        blank = self.ngrams([""] * references)  # which also settles the signature's nrefs
-        self.width = len(self.counts(blank, ""))
+        self._cached_ngrams: dict[int, Any] = {}
+        self._cached_counts: dict[tuple[int, str], np.ndarray] = {}
+        metric._cache_references([[""]] * len(references))  # sets the signature's nrefs
 
-    def ngrams(self, references: Sequence[str]) -> Any:
-        """Those of one sentence take tens of kilobytes."""
-        return self.metric._cache_references([[self._prepare(text)] for text in references])[0]
+    def of_runs(self, runs: Runs) -> list[Statistic]:
+        """Measure all runs in one pass, keeping no reference's n-grams (tens of kilobytes each)."""
+        rows = []
+        for line in progress(range(len(runs[0])), "evaluating", "lines"):
+            ngrams = self._reference_ngrams(line)
+            texts = [run[line] for run in runs]
+            counts = {text: self._count(text, ngrams) for text in set(texts)}
+            rows.append(np.array([counts[text] for text in texts]))
+        return [Statistic(run_rows, self._score) for run_rows in np.stack(rows, 1)]
 
-    def counts(self, ngrams: Any, text: str) -> list[int]:
+    def of_trial(self, hypotheses: Sequence[str]) -> Statistic:
+        """Measure one run and cache the work, since most lines recur in tuning's next trial."""
+        for line, text in enumerate(hypotheses):
+            if line not in self._cached_ngrams:
+                self._cached_ngrams[line] = self._reference_ngrams(line)
+            if (line, text) not in self._cached_counts:
+                self._cached_counts[line, text] = self._count(text, self._cached_ngrams[line])
+        rows = [self._cached_counts[key] for key in enumerate(hypotheses)]
+        return Statistic(np.array(rows), self._score)
+
+    def _reference_ngrams(self, line: int) -> Any:
+        texts = [[self._prepare(lines[line])] for lines in self._references]
+        return self.metric._cache_references(texts)[0]
+
+    def _count(self, text: str, ngrams: Any) -> np.ndarray:
         segment = self.metric._preprocess_segment(self._prepare(text))
-        return self.metric._compute_segment_statistics(segment, ngrams)
+        return np.array(self.metric._compute_segment_statistics(segment, ngrams), np.int32)
 
-    def from_totals(self, totals: list[float]) -> float:
+    def _score(self, totals: list[float]) -> float:
         return min(self.metric._compute_score_from_stats(list(map(int, totals))).score, 100.0)
 
 
-def _bleu2(totals: list[float]) -> float:
-    length, reference_length, *counts = map(int, totals)
-    score = BLEU.compute_bleu(
-        counts[:2], counts[4:6], length, reference_length, "exp", max_ngram_order=2
-    )
-    return min(score.score, 100.0)
-
-
 class Scorer:
-    """Scores hypotheses against fixed references."""
+    """Scores hypotheses against fixed references, quickly where lines recur, as in tuning.
+
+    Args:
+        references: One reference for each test line or, as in sacrebleu, several such lists.
+        options: How the text is tokenised, and whether to add tokenised BLEU.
+        sources: The source of each test line. With them, the echo rate is measured too.
+    """
 
     def __init__(
         self,
@@ -102,144 +112,91 @@ class Scorer:
         options: ScoringOptions | None = None,
         sources: Sequence[str] | None = None,
     ) -> None:
-        """With the `sources` it measures echo too."""
-        sets = reference_sets(references)
-        self._references = list(zip(*sets, strict=True))
-        self._all_references = list(chain(*sets))
-        self._size = len(self._references)
+        self._references = sets = reference_sets(references)
         options = options or ScoringOptions()
-        tokenizer = choose_tokenizer(options.tokenize, self._all_references)
-        self.options = options = replace(options, tokenize=tokenizer)
+        tokenizer = choose_tokenizer(options.tokenize, list(chain(*sets)))
+        self.options = replace(options, tokenize=tokenizer)
         self._tokenizer = open_tokenizer(tokenizer)
         self._overlaps = {
-            "bleu": _Overlap(BLEU(lowercase=options.lowercase, tokenize=tokenizer), len(sets)),
-            "chrf": _Overlap(CHRF(lowercase=options.lowercase), len(sets)),
+            "bleu": _Overlap(BLEU(lowercase=options.lowercase, tokenize=tokenizer), sets),
+            "chrf": _Overlap(CHRF(lowercase=options.lowercase), sets),
         }
         if options.tokenized_bleu is not None:
-            self._overlaps["tokenized_bleu"] = _Overlap(
-                BLEU(lowercase=options.lowercase, tokenize="none", smooth_method="none"),
-                len(sets),
-                tokenized_bleu_preparer(options.tokenized_bleu, options.compound_split),
-            )
-        self._ngrams: dict[int, list[Any]] = {}
-        self._seen: dict[tuple[int, str], tuple[Tokens, np.ndarray]] = {}
-        self._sources = None if sources is None else [self.tokens(x) for x in sources]
+            unsmoothed = BLEU(lowercase=options.lowercase, tokenize="none", smooth_method="none")
+            prepare = _pretokenizer(options.tokenized_bleu, options.compound_split)
+            self._overlaps["tokenized_bleu"] = _Overlap(unsmoothed, sets, prepare)
+        self._sources = None if sources is None else list(map(self.tokens, sources))
 
     @cached_property
     def stopwords(self) -> StopWords:
-        sample = [self.tokens(line) for line in sample_text(self._all_references).split("\n")]
-        return StopWords.choose(self.options.stopwords, sample, self.tokens)
-
-    def _content_words(self, reply: Tokens) -> list[str]:
-        """They have a letter or a digit, and are no stop word, contracted or not."""
-        marked = zip(reply, self.stopwords.mark(tuple(map(uncontracted, reply))), strict=True)
-        return [word for word, stop in marked if not stop and _ALPHANUMERIC.search(word)]
-
-    def _echo(self, replies: Sequence[Tokens]) -> dict[str, Statistic]:
-        if self._sources is None:
-            return {}
-        content = [self._content_words(reply) for reply in replies]
-        pairs = zip(content, map(set, self._sources), strict=True)
-        echoed = [sum(word in source for word in words) for words, source in pairs]
-        return {"echo_rate": ratio(echoed, np.array([len(words) for words in content]))}
+        sample = sample_text(list(chain(*self._references))).split("\n")
+        return choose_stopwords(self.options.stopwords, sample, self.tokens)
 
     def tokens(self, text: str) -> Tokens:
-        """The one tokenisation of every measure but BLEU and chrF: BLEU's, in lower case."""
+        """Tokenise for every measure but BLEU and chrF: with BLEU's tokeniser, in lower case."""
         return tuple(map(sys.intern, self._tokenizer(text.lower().rstrip()).split()))
 
     def score(self, hypotheses: Sequence[str]) -> dict[str, float]:
-        """The measures that tuning needs. It remembers each (line, text) that it has seen.
+        """Measure `hypotheses`, one for each test line, without intervals.
 
-        They are bleu, bleu2, chrf, distinct1, distinct2, avg_length, repeat_rate, length_ratio
+        The keys are bleu, bleu2, chrf, distinct1, distinct2, avg_length, repeat_rate, length_ratio
         and, with sources, echo_rate.
         """
         self._check_size(hypotheses)
-        replies, counts = zip(*map(self._remembered, range(self._size), hypotheses), strict=True)
-        statistics = self._measure(replies, np.array(counts))
+        statistics = {name: metric.of_trial(hypotheses) for name, metric in self._overlaps.items()}
+        statistics |= self._token_statistics(list(map(self.tokens, hypotheses)))
         scores = {name: statistic.value() for name, statistic in statistics.items()}
-        totals = statistics["bleu"].rows.sum(0).tolist()
-        length_ratio = totals[0] / totals[1] if totals[1] else 0.0
-        return scores | {"bleu2": _bleu2(totals), "length_ratio": length_ratio}
+        # sacrebleu's counts: two lengths, the matches of orders 1 to 4, and their totals.
+        length, reference_length, *counts = statistics["bleu"].rows.sum(0).tolist()
+        bleu2 = BLEU.compute_bleu(
+            counts[:2], counts[4:6], length, reference_length, "exp", max_ngram_order=2
+        )
+        return scores | {"bleu2": min(bleu2.score, 100.0), "length_ratio": float(bleu2.ratio)}
 
-    def statistics(self, hypotheses: Sequence[str]) -> dict[str, Statistic]:
-        """Every measure of the table that needs no training, line by line."""
-        return next(self.statistics_of_each([hypotheses]))
-
-    def statistics_of_each(self, runs: Sequence[Sequence[str]]) -> Iterator[dict[str, Statistic]]:
-        """All runs meet a reference together, so that its n-grams are found once and not kept."""
+    def statistics(self, runs: Runs) -> Iterator[dict[str, Statistic]]:
+        """For each run, yield the per-line counts of every measure that needs no training."""
         for run in runs:
             self._check_size(run)
-        width = sum(overlap.width for overlap in self._overlaps.values())
-        counts = np.empty((len(runs), self._size, width), np.int32)
-        for line in progress(range(self._size), "evaluating", "lines"):
-            ngrams, texts = self._reference_ngrams(line), [run[line] for run in runs]
-            found = {text: self._counts(ngrams, text) for text in set(texts)}
-            counts[:, line] = [found[text] for text in texts]
-        for run, own in zip(runs, counts, strict=True):
-            replies = [self.tokens(text) for text in run]
-            yield self._measure(replies, own) | self._dullness(replies)
-
-    def _dullness(self, replies: Sequence[Tokens]) -> dict[str, Statistic]:
-        [(commonest, _)] = Counter(replies).most_common(1)
-        return {
-            "stopword_rate": ratio(
-                [sum(self.stopwords.mark(reply)) for reply in replies],
-                np.array([len(reply) for reply in replies]),
-            ),
-            "commonest_rate": ratio([reply == commonest for reply in replies], np.ones(self._size)),
-        }
+        overlaps = {name: metric.of_runs(runs) for name, metric in self._overlaps.items()}
+        for index, run in enumerate(runs):
+            replies = list(map(self.tokens, run))
+            statistics = {name: by_run[index] for name, by_run in overlaps.items()}
+            statistics |= self._token_statistics(replies)
+            stops = [sum(self.stopwords.mark(reply)) for reply in replies]
+            statistics["stopword_rate"] = ratio(stops, list(map(len, replies)))
+            [(commonest, _)] = Counter(replies).most_common(1)
+            statistics["commonest_rate"] = mean([reply == commonest for reply in replies])
+            yield statistics
 
     def signatures(self) -> dict[str, str]:
-        """What a reader needs in order to get the same figures."""
+        """Describe the settings, in sacrebleu's notation, so that a reader can repeat them."""
         options = self.options
         signatures = {name: str(o.metric.get_signature()) for name, o in self._overlaps.items()}
-        if options.tokenized_bleu is not None:
+        if language := options.tokenized_bleu:
             split = "yes" if options.compound_split else "no"
-            signatures["tokenized_bleu"] += (
-                f"|moses:{options.tokenized_bleu}|compound-split:{split}"
-            )
-        stopwords = self.stopwords.name
-        return signatures | {"tokens": f"case:lc|tok:{options.tokenize}|stopwords:{stopwords}"}
+            signatures["tokenized_bleu"] += f"|moses:{language}|compound-split:{split}"
+        signatures["tokens"] = f"case:lc|tok:{options.tokenize}|stopwords:{self.stopwords.name}"
+        return signatures
 
     def _check_size(self, hypotheses: Sequence[str]) -> None:
-        if len(hypotheses) != self._size:
+        if len(hypotheses) != len(self._references[0]):
             raise UserError(
-                f"there are {len(hypotheses)} hypotheses and {self._size} references: "
-                "give one hypothesis for each reference"
+                f"there are {len(hypotheses)} hypotheses and {len(self._references[0])} "
+                "references: give one hypothesis for each reference"
             )
 
-    def _reference_ngrams(self, line: int) -> list[Any]:
-        return [overlap.ngrams(self._references[line]) for overlap in self._overlaps.values()]
-
-    def _counts(self, ngrams: list[Any], text: str) -> list[int]:
-        """Those of every overlap, in one row."""
-        pairs = zip(self._overlaps.values(), ngrams, strict=True)
-        return [count for overlap, own in pairs for count in overlap.counts(own, text)]
-
-    def _remembered(self, line: int, text: str) -> tuple[Tokens, np.ndarray]:
-        if (line, text) not in self._seen:
-            if line not in self._ngrams:
-                self._ngrams[line] = self._reference_ngrams(line)
-            counts = np.array(self._counts(self._ngrams[line], text))
-            self._seen[line, text] = self.tokens(text), counts
-        return self._seen[line, text]
-
-    def _measure(self, replies: Sequence[Tokens], counts: np.ndarray) -> dict[str, Statistic]:
-        ends = np.cumsum([overlap.width for overlap in self._overlaps.values()])
-        columns = zip(self._overlaps.items(), np.hsplit(counts, ends[:-1]), strict=True)
-        overlaps = {
-            name: Statistic(own.astype(np.float64), overlap.from_totals)
-            for (name, overlap), own in columns
-        }
+    def _token_statistics(self, replies: Sequence[Tokens]) -> dict[str, Statistic]:
+        statistics = {}
+        if self._sources is not None:
+            content = [self.stopwords.content_words(reply) for reply in replies]
+            pairs = zip(content, map(set, self._sources), strict=True)
+            echoed = [sum(word in source for word in words) for words, source in pairs]
+            statistics["echo_rate"] = ratio(echoed, list(map(len, content)))
         lengths = np.array([len(reply) for reply in replies])
         repeats = [sum(left == right for left, right in pairwise(reply)) for reply in replies]
-        return (
-            overlaps
-            | self._echo(replies)
-            | {
-                "distinct1": distinct(replies),
-                "distinct2": distinct(replies, pairwise),
-                "avg_length": ratio(lengths, np.ones(self._size)),
-                "repeat_rate": ratio(repeats, np.maximum(lengths - 1, 0)),
-            }
-        )
+        return statistics | {
+            "distinct1": distinct(replies),
+            "distinct2": distinct(replies, pairwise),
+            "avg_length": mean(lengths),
+            "repeat_rate": ratio(repeats, np.maximum(lengths - 1, 0)),
+        }

@@ -7,19 +7,20 @@ from typing import Any
 
 from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
+from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE, Estimate
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
 
 HUMAN = "human"
 """The name of the references' row."""
 
 RELIABLE_ACCURACY = 0.65
-SIGNIFICANCE = 0.05
 UNRELIABLE = f"?: unreliable, since human/random is under {RELIABLE_ACCURACY}"
 
 
 @dataclass(frozen=True)
 class Measure:
+    """A column of the tables. Its values are multiplied by `scale` for display."""
+
     key: str
     title: str
     meaning: str
@@ -53,24 +54,6 @@ MEASURES = (
 
 
 @dataclass(frozen=True)
-class Estimate:
-    value: float
-    """The mean over the system's runs."""
-    low: float
-    high: float
-    deviation: float | None
-    """The sample standard deviation over runs, where there are several."""
-    p_value: float | None
-    """Against the baseline, where there is one."""
-    run_values: Sequence[float] = ()
-    """The measure in each run, in the order given."""
-
-    @property
-    def significant(self) -> bool:
-        return self.p_value is not None and self.p_value < SIGNIFICANCE
-
-
-@dataclass(frozen=True)
 class Reliability:
     """The adversarial evaluator's accuracy on three tasks whose right outcome is known."""
 
@@ -96,6 +79,8 @@ class SystemResult:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` returns. `table`, `to_dict` and `to_json` give its figures."""
+
     systems: Mapping[str, SystemResult]
     """In the order given, with the references last, under HUMAN."""
     sources: Sequence[str] | None
@@ -103,45 +88,40 @@ class Evaluation:
     signatures: Mapping[str, str]
     warnings: Sequence[str]
     other_references: Sequence[Sequence[str]] = ()
-    """Those after the first, which is the text of HUMAN."""
+    """The references after the first. The first is the one run of HUMAN."""
 
     @property
     def measures(self) -> list[Measure]:
-        """Those measured for at least one system."""
+        """The columns to show: every measure that at least one system has."""
         keys = {key for system in self.systems.values() for key in system.estimates}
-        if self.lacks_stopwords:
+        if self.signatures["tokens"].endswith(f"stopwords:{NO_LIST}"):
             keys.discard("stopword_rate")
         return [measure for measure in MEASURES if measure.key in keys]
 
     @property
-    def lacks_stopwords(self) -> bool:
-        return self.signatures.get("tokens", "").endswith(f"stopwords:{NO_LIST}")
+    def run_counts(self) -> dict[str, int]:
+        return {name: len(system.runs) for name, system in self.systems.items() if name != HUMAN}
 
     @property
     def test(self) -> str:
-        """How the p-values came about, in words."""
-        runs = {name: len(s.runs) for name, s in self.systems.items() if name != HUMAN}
-        if max(runs.values(), default=1) == 1:
+        """The significance test behind the p-values, in words."""
+        if max(self.run_counts.values(), default=1) == 1:
             return f"paired bootstrap against {self.baseline}, two-sided"
         text = f"two-sided test against {self.baseline}, over both the test lines and the seeds"
-        if single := [name for name, count in runs.items() if count == 1]:
+        if single := [name for name, count in self.run_counts.items() if count == 1]:
             text += f" (one run cannot show the variance of {', '.join(single)})"
         return text
 
     def only(self, keys: Collection[str]) -> "Evaluation":
-        """The same with just these measures, for a narrower table."""
+        """Return a copy with only the measures of these JSON keys, for a narrower table."""
         measured = [measure.key for measure in self.measures]
-        if strays := [key for key in keys if key not in measured]:
-            raise UserError(f"{strays[0]} was not measured: choose from {', '.join(measured)}")
+        if unknown := [key for key in keys if key not in measured]:
+            raise UserError(f"{unknown[0]} was not measured: choose from {', '.join(measured)}")
         judged = any(measure.adversarial for measure in self.measures if measure.key in keys)
-        systems = {
-            name: SystemResult(
-                system.runs,
-                {key: estimate for key, estimate in system.estimates.items() if key in keys},
-                system.reliability if judged else None,
-            )
-            for name, system in self.systems.items()
-        }
+        systems = {}
+        for name, system in self.systems.items():
+            kept = {key: estimate for key, estimate in system.estimates.items() if key in keys}
+            systems[name] = SystemResult(system.runs, kept, system.reliability if judged else None)
         return replace(self, systems=systems)
 
     def shown(self, name: str, measure: Measure) -> Estimate | None:
@@ -151,12 +131,14 @@ class Evaluation:
         return self.systems[name].estimates.get(measure.key)
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
+        """Return each system's entry of the JSON: its measures, intervals and p-values."""
         return {name: self._entry(system) for name, system in self.systems.items()}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
     def table(self) -> str:
+        """Lay the figures out for a terminal."""
         rows = [["System", *(measure.title for measure in self.measures)]]
         for name in self.systems:
             rows += self._rows(name)
@@ -180,8 +162,8 @@ class Evaluation:
 
     def _rows(self, name: str) -> list[list[str]]:
         system = self.systems[name]
-        values, intervals = [name], [f"  {CONFIDENCE:.0%} interval"]
-        deviations, p_values = [f"  sd of {len(system.runs)} runs"], ["  p"]
+        titles = name, f"  {CONFIDENCE:.0%} interval", f"  sd of {len(system.runs)} runs", "  p"
+        values, intervals, deviations, p_values = ([title] for title in titles)
         for measure in self.measures:
             e = self.shown(name, measure)
             doubt = "?" if system.unreliable and measure.adversarial else ""

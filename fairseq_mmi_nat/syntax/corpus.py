@@ -6,13 +6,12 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.errors import UserError, import_extra
-from fairseq_mmi_nat.syntax.trees import Node, bottom_up, phrase_node, post_order, tag_node
+from fairseq_mmi_nat.syntax.trees import Node, phrase_node, post_order, tag_node
 
 logger = logging.getLogger(__name__)
 
@@ -94,14 +93,10 @@ def parse_sentence(text: str, brackets: str) -> Sentence:
     return Sentence(words, tree)
 
 
-def tags_of(tree: Node) -> list[str]:
-    return [node.label for node in bottom_up(tree) if not node.children]
-
-
 def _read_parsed(
     source: Path, trees: Path, *others: Path, encoding: str
 ) -> Iterator[tuple[Sentence, list[str]]]:
-    _tree_class()  # a missing extra is no fault of line 1
+    import_extra("nltk.tree", "syntax")  # now, so that a missing extra is not blamed on line 1
     failed = 0
     rows = read_parallel(source, trees, *others, encoding=encoding)
     for number, (text, brackets, *rest) in enumerate(rows, 1):
@@ -115,15 +110,12 @@ def _read_parsed(
         logger.warning("%s has no parse for %d sentence(s), which keep their order", trees, failed)
 
 
-@cache
-def _tree_class() -> Any:
-    return import_extra("nltk.tree", "syntax").Tree
-
-
 def _read_brackets(brackets: str) -> Any:
+    from nltk.tree import Tree
+
     try:
         # Recent nltk takes "\)" for an escaped bracket, which in Penn trees it never is.
-        return _tree_class().fromstring(brackets.replace("\\)", "\\ )"))
+        return Tree.fromstring(brackets.replace("\\)", "\\ )"))
     except ValueError as error:
         if "depth" in str(error).partition("\n")[0]:
             raise UserError(

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
-from tqdm import tqdm
 
+from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.syntax.binarize import Binarizer
 from fairseq_mmi_nat.syntax.corpus import Pair
 from fairseq_mmi_nat.syntax.forest import parallel_binarize
@@ -48,12 +48,10 @@ class PackedCorpus:
 
 
 def learn_binarizer(pairs: Sequence[Pair], iterations: int) -> Binarizer:
-    """Find each pair's likeliest binarization, and count its steps for use without a target."""
-    progress = tqdm(pairs, desc="extracting rules", unit=" pairs", disable=None)
+    """Find each parsed pair's likeliest binarization, and count its steps to binarize new text."""
     corpus = pack(
         extract_rules(parallel_binarize(pair.source.tree, Alignment(pair).admissible), pair)
-        for pair in progress
-        if pair.source.tree is not None
+        for pair in progress(pairs, "extracting rules", "pairs")
     )
     log_probs = initial_log_probs(corpus)
     for iteration in range(1, iterations + 1):

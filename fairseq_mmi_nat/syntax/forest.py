@@ -6,13 +6,6 @@ from dataclasses import dataclass
 from fairseq_mmi_nat.syntax.trees import Node, bottom_up, virtual_label
 
 
-@dataclass(frozen=True, slots=True)
-class Multiplicative:
-    """An AND node: one way to divide a phrase."""
-
-    children: tuple["Additive", ...]
-
-
 @dataclass(eq=False, slots=True)
 class Additive:
     """An OR node: the children first to last - 1 of `origin`, with every way to divide them."""
@@ -23,8 +16,8 @@ class Additive:
     origin: Node
     first: int
     last: int
-    options: tuple[Multiplicative, ...]
-    """Empty for the tag of a word."""
+    options: tuple[tuple["Additive", ...], ...]
+    """Each way to divide them (the paper's multiplicative nodes). A word's tag has none."""
 
 
 Forest = list[Additive]
@@ -34,11 +27,11 @@ Factorizable = Callable[[int, int], bool]
 """Whether the words start to end - 1 may form a phrase."""
 
 
-def parallel_binarize(tree: Node, factorizable: Factorizable | None = None) -> Forest:
+def parallel_binarize(tree: Node, factorizable: Factorizable) -> Forest:
     """Pack the binarizations; a node with r children gives at most r(r - 1) / 2 additive nodes.
 
-    With `factorizable`, children are grouped only if a run of two or more among them is
-    factorizable, and a phrase that can go neither left nor right stays flat.
+    Children are grouped only if a run of two or more among them is `factorizable`, and a phrase
+    that can go neither left nor right stays flat.
     """
     forest: Forest = []
     packed: dict[Node, Additive] = {}
@@ -49,22 +42,18 @@ def parallel_binarize(tree: Node, factorizable: Factorizable | None = None) -> F
     return forest
 
 
-def as_forest(tree: Node) -> Forest:
-    """Return the forest that holds only this tree."""
-    return parallel_binarize(tree, lambda start, end: False)
-
-
-def _pack(node: Node, children: list[Additive], factorizable: Factorizable | None) -> Forest:
+def _pack(node: Node, children: list[Additive], factorizable: Factorizable) -> Forest:
+    """Return a node for each run of children that may be grouped, and last the phrase's own."""
     width = len(children)
     runs: dict[tuple[int, int], Additive] = {}
 
-    def divide(first: int, last: int) -> tuple[Multiplicative, ...]:
-        options = []
+    def divide(first: int, last: int) -> tuple[tuple[Additive, ...], ...]:
+        options: list[tuple[Additive, ...]] = []
         if left := runs.get((first, last - 1)):
-            options.append(Multiplicative((left, children[last - 1])))
+            options.append((left, children[last - 1]))
         if right := runs.get((first + 1, last)):
-            options.append(Multiplicative((children[first], right)))
-        return tuple(options) or (Multiplicative(tuple(children[first:last])),)
+            options.append((children[first], right))
+        return tuple(options) or (tuple(children[first:last]),)
 
     label = virtual_label(node.label)
     for size in range(2, width):
@@ -72,7 +61,7 @@ def _pack(node: Node, children: list[Additive], factorizable: Factorizable | Non
             last = first + size
             start, end = children[first].start, children[last - 1].end
             holds_run = (first, last - 1) in runs or (first + 1, last) in runs
-            if holds_run or factorizable is None or factorizable(start, end):
+            if holds_run or factorizable(start, end):
                 options = divide(first, last)
                 runs[first, last] = Additive(label, start, end, node, first, last, options)
     options = divide(0, width) if children else ()

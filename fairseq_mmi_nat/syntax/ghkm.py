@@ -16,7 +16,7 @@ _Fragment = tuple[str | Additive, ...]
 
 
 class Rule(NamedTuple):
-    """Such as VP, "(VP x0:VB x1:NP )", ("x1", "'wo'", "x0")."""
+    """A tree-to-string rule, such as Rule("VP", "(VP x0:VB x1:NP )", ("x1", "'wo'", "x0"))."""
 
     root: str
     source: str
@@ -35,7 +35,7 @@ DerivationForest = dict[Additive, list[Application]]
 
 
 class Alignment:
-    """Tells which source spans translate as a unit."""
+    """Tells which source spans are admissible: linked to a target span that no other word is."""
 
     def __init__(self, pair: Pair) -> None:
         from_source = [0] * len(pair.source.words)
@@ -92,7 +92,7 @@ def extract_rules(forest: Forest, pair: Pair) -> DerivationForest:
 
 def _expand(node: Additive, below: dict[Additive, list[_Fragment]]) -> Iterator[_Fragment]:
     for option in node.options:
-        choices = product(*(below[child] for child in option.children))
+        choices = product(*(below[child] for child in option))
         for parts in islice(choices, MAX_RULES_PER_NODE):
             yield tuple(chain.from_iterable(parts))
 
@@ -100,6 +100,7 @@ def _expand(node: Additive, below: dict[Additive, list[_Fragment]]) -> Iterator[
 def _apply(
     node: Additive, fragment: _Fragment, spans: dict[Additive, range], pair: Pair
 ) -> Application:
+    """Turn a tree fragment into a rule, reading its target side off the node's span."""
     source = []
     tails: list[Additive] = []
     variable_at = {}

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import combinations
 from statistics import fmean
 
@@ -16,21 +15,6 @@ Ranks = dict[int, float]
 """The mean target position of each aligned source word."""
 
 
-@dataclass(frozen=True)
-class Scores:
-    """Means of tau over the sentences that have one. The target's own order scores 1."""
-
-    sentences: int
-    unordered: float
-    reordered: float
-    tree_oracle: float
-    """The best order that inverting nodes of the binarized tree can reach."""
-
-    def gap_closed(self, oracle: float) -> float | None:
-        gap = oracle - self.unordered
-        return (self.reordered - self.unordered) / gap if gap > 0 else None
-
-
 def target_ranks(links: Iterable[Link]) -> Ranks:
     targets = defaultdict(list)
     for source, target in links:
@@ -39,37 +23,53 @@ def target_ranks(links: Iterable[Link]) -> Ranks:
 
 
 def kendall_tau(positions: Iterable[int], ranks: Ranks) -> float:
-    """(concordant - discordant) / (concordant + discordant): ties and unaligned words are out."""
+    """(concordant - discordant) / (concordant + discordant), ties and unaligned words aside."""
     pairs = combinations([ranks[position] for position in positions if position in ranks], 2)
     return fmean(1 if first < second else -1 for first, second in pairs if first != second)
 
 
 def oracle_positions(tree: Node, words: Sequence[str], ranks: Ranks) -> Sequence[int]:
-    """Each pair of words is ordered by one node alone, so the best choices are independent."""
+    """Return the order with the highest tau that inverting nodes of the tree can reach.
 
-    def gain(node: Node) -> float:
+    Each pair of words is ordered by one node alone, so the best choices are independent.
+    """
+
+    def net_discordant(node: Node) -> float:
         left, right = (
             [ranks[position] for position in range(child.start, child.end) if position in ranks]
             for child in node.children
         )
         return sum((first > second) - (first < second) for first in left for second in right)
 
-    return best_permutations(tree, words, gain, 1)[0].positions
+    return best_permutations(tree, words, net_discordant, 1)[0].positions
 
 
-def score(pairs: Iterable[Pair], reorderer: Reorderer) -> Scores:
+def score(pairs: Iterable[Pair], reorderer: Reorderer) -> dict[str, float | None]:
+    """Return the mean tau of the source as written, as reordered, and of the tree oracle.
+
+    The two gaps are the share of the way that reordering goes to that oracle and to the target's
+    own order, which scores 1. Sentences without a tau are left out.
+    """
     rows = []
     for pair in pairs:
-        sentence, ranks = pair.source, target_ranks(pair.links)
+        words, ranks = pair.source.words, target_ranks(pair.links)
         if len(set(ranks.values())) < 2:
             continue
-        unordered: Sequence[int] = range(len(sentence.words))
-        oracle = unordered
-        if sentence.tree is not None:
-            tree = reorderer.binarizer.binarize(sentence.tree)
-            oracle = oracle_positions(tree, sentence.words, ranks)
-        orders = unordered, reorderer.best_positions(sentence), oracle
+        orders: list[Sequence[int]] = [range(len(words))] * 3
+        if pair.source.tree is not None:
+            tree = reorderer.binarizer.binarize(pair.source.tree)
+            [best] = best_permutations(tree, words, reorderer.log_odds(pair.source), 1)
+            orders[1:] = best.positions, oracle_positions(tree, words, ranks)
         rows.append([kendall_tau(order, ranks) for order in orders])
     if not rows:
         raise UserError("no line links two words to different places: check the alignments")
-    return Scores(len(rows), *map(fmean, zip(*rows, strict=True)))
+    unordered, reordered, oracle = map(fmean, zip(*rows, strict=True))
+    improvement = reordered - unordered
+    return {
+        "sentences": len(rows),
+        "unordered": unordered,
+        "reordered": reordered,
+        "tree_oracle": oracle,
+        "tree_gap_closed": improvement / (oracle - unordered) if oracle > unordered else None,
+        "target_gap_closed": improvement / (1 - unordered) if unordered < 1 else None,
+    }

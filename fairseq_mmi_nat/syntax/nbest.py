@@ -60,6 +60,7 @@ def best_plans(
 
 
 def _join(left: list[Permutation], right: list[Permutation], odds: float) -> Iterator[Permutation]:
+    """Yield a binary node's orders, best first, from its children's and its odds of inversion."""
     likelier = -math.log1p(math.exp(-abs(odds)))
     scores = [[likelier, likelier - abs(odds)], _log_probs(left), _log_probs(right)]
     for log_prob, (unlikely, i, j) in best_combinations(scores):

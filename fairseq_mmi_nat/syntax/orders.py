@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ class Plan:
 
 
 def write_orders(path: Path, sentences: Iterable[Sequence[Plan]]) -> None:
+    """Write a side file at `path`, given the plans of each sentence, best first."""
     records = (
         {"version": FORMAT_VERSION, "plans": [asdict(plan) for plan in plans]}
         for plans in sentences
@@ -44,7 +46,7 @@ def write_orders(path: Path, sentences: Iterable[Sequence[Plan]]) -> None:
 
 
 def read_orders(path: Path) -> list[list[Plan]]:
-    """Return the plans of each sentence, best first."""
+    """Read the side file at `path`, and return the plans of each sentence, best first."""
     sentences = []
     for number, line in enumerate(read_lines(path), 1):
         if not line.strip():
@@ -66,7 +68,8 @@ def compose(
 ) -> tuple[float, list[Order]]:
     """Choose the best order of each clause, then the best plan; ties go to the likelier one.
 
-    `scores` maps the text of every order to the model score of its translation.
+    `plans` are one sentence's. `scores` maps the text of every order to the model score of its
+    translation, to which `weight` times the order's log-probability is added.
     Returns the winning plan's total and its chosen orders in sequence.
     """
 
@@ -82,22 +85,14 @@ def compose(
 
 def _parse_plan(record: Any) -> Plan:
     clauses = tuple(
-        tuple(_parse_order(order) for order in _filled(clause))
+        tuple(Order(order["text"], float(order["log_prob"])) for order in _filled(clause))
         for clause in _filled(record["clauses"])
     )
-    return Plan(clauses, _parse_log_prob(record))
-
-
-def _parse_order(record: Any) -> Order:
-    if not isinstance(record["text"], str):
-        raise TypeError("text is not a string")
-    return Order(record["text"], _parse_log_prob(record))
-
-
-def _parse_log_prob(record: Any) -> float:
-    if not math.isfinite(record["log_prob"]):
-        raise ValueError("log_prob is not finite")
-    return float(record["log_prob"])
+    plan = Plan(clauses, float(record["log_prob"]))
+    for order in chain(*clauses):
+        if not isinstance(order.text, str) or not math.isfinite(plan.log_prob + order.log_prob):
+            raise ValueError("expected a text and a finite log-probability")
+    return plan
 
 
 def _filled(items: Any) -> list[Any]:

@@ -1,13 +1,17 @@
-"""Two models of whether a binary node is inverted: rule frequencies and maximum entropy."""
+"""Whether a binary node is in order or inverted in the target (Li et al. 2007).
+
+The training instances come from word alignments. Two models learn from them: rule frequencies
+and maximum entropy.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fairseq_mmi_nat.syntax.corpus import Sentence, tags_of
-from fairseq_mmi_nat.syntax.trees import Node
+from fairseq_mmi_nat.syntax.corpus import Pair, Sentence
+from fairseq_mmi_nat.syntax.trees import Node, bottom_up
 
 _EDGE = "<edge>"
 _BIAS = "bias"
@@ -15,15 +19,93 @@ _REGULARIZATION = 0.05
 """scikit-learn's C."""
 
 
+class Point(NamedTuple):
+    """An alignment point as one source phrase sees it."""
+
+    target: int
+    probability: float
+
+
+class LinkModel:
+    """How probable a link is: p(target word | source word) * p(source word | target word)."""
+
+    def __init__(self, pairs: Iterable[Pair]) -> None:
+        self._both = Counter(
+            (pair.source.words[source], pair.target[target])
+            for pair in pairs
+            for source, target in pair.links
+        )
+        self._source: Counter[str] = Counter()
+        self._target: Counter[str] = Counter()
+        for (source, target), count in self._both.items():
+            self._source[source] += count
+            self._target[target] += count
+
+    def probability(self, source: str, target: str) -> float:
+        return self._both[source, target] ** 2 / (self._source[source] * self._target[target])
+
+
+def orientations(tree: Node, pair: Pair, links: LinkModel) -> Iterator[tuple[Node, bool]]:
+    """Yield each binary node that the alignment decides, and whether it is inverted."""
+    points: list[list[Point]] = [[] for _ in pair.source.words]
+    for source, target in pair.links:
+        probability = links.probability(pair.source.words[source], pair.target[target])
+        points[source].append(Point(target, probability))
+    for node in bottom_up(tree):
+        if len(node.children) == 2:
+            left, right = (
+                [point for word in points[child.start : child.end] for point in word]
+                for child in node.children
+            )
+            inverted = is_inverted(left, right)
+            if inverted is not None:
+                yield node, inverted
+
+
+def is_inverted(left: Sequence[Point], right: Sequence[Point]) -> bool | None:
+    """Compare two target spans, dropping the least probable points that make them overlap.
+
+    Gives up, with None, rather than drop more than half of either phrase's points.
+    """
+    if not left or not right:
+        return None
+    sides = sorted(left), sorted(right)
+    fewest = (len(left) + 1) // 2, (len(right) + 1) // 2
+    while True:
+        if sides[0][-1].target < sides[1][0].target:
+            return False
+        if sides[1][-1].target < sides[0][0].target:
+            return True
+        droppable = [
+            (sides[side][end].probability, side, end)
+            for side in (0, 1)
+            if len(sides[side]) > fewest[side]
+            for end in _overlapping_ends(sides[side], sides[1 - side])
+        ]
+        if not droppable:
+            return None
+        _, side, end = min(droppable)
+        del sides[side][end]
+
+
+def _overlapping_ends(span: list[Point], other: list[Point]) -> Iterator[int]:
+    """Yield the ends of a span (0, -1) whose retreat could take it clear of the other span."""
+    if span[-1].target > other[-1].target or span[0].target >= other[0].target:
+        yield 0
+    if span[0].target < other[0].target or span[-1].target <= other[-1].target:
+        yield -1
+
+
 class Tokens(NamedTuple):
-    """Lower-cased words and their tags. One more of each ends them, so -1 is an edge too."""
+    """Lower-cased words and their tags. Each list ends in an edge mark, which serves as -1 too."""
 
     words: list[str]
     tags: list[str]
 
     @classmethod
     def of(cls, sentence: Sentence) -> "Tokens":
-        tags = tags_of(sentence.tree) if sentence.tree else []
+        nodes = bottom_up(sentence.tree) if sentence.tree else []
+        tags = [node.label for node in nodes if not node.children]
         return cls([*(word.lower() for word in sentence.words), _EDGE], [*tags, _EDGE])
 
 
@@ -67,7 +149,6 @@ class MaxEntModel:
 
     @classmethod
     def fit(cls, instances: Iterable[Instance]) -> "MaxEntModel":
-        import numpy as np
         from sklearn.feature_extraction.text import CountVectorizer
         from sklearn.linear_model import LogisticRegression
 
@@ -80,7 +161,7 @@ class MaxEntModel:
                 labels.append(instance.inverted)
                 yield features(instance.node, instance.tokens)
 
-        vectorizer = CountVectorizer(analyzer=iter, min_df=2, dtype=np.float64)
+        vectorizer = CountVectorizer(analyzer=iter, min_df=2, dtype=float)
         matrix = vectorizer.fit_transform(rows())
         classifier = LogisticRegression(
             C=_REGULARIZATION, solver="liblinear", dual=True, fit_intercept=False, random_state=0
@@ -97,7 +178,7 @@ ORIENTATION_MODELS: dict[str, type[OrientationModel]] = {"rules": RuleModel, "ma
 
 
 def features(node: Node, tokens: Tokens) -> list[str]:
-    """Stored weights are keyed by these names: changing them needs a new model format version."""
+    """Name a node's features. Stored weights use these names, so a change needs a new format."""
     left, right = node.children
     words, tags = tokens
     rule = f"{node.label} {left.label} {right.label}"
@@ -139,7 +220,7 @@ def features(node: Node, tokens: Tokens) -> list[str]:
 
 
 def _rule_keys(node: Node) -> tuple[str, ...]:
-    """The rule, then what stands in for it if it was never seen."""
+    """Return the node's rule, then the vaguer keys that an unseen rule backs off to."""
     left, right = node.children
     children = f"{left.label} {right.label}"
     return f"{node.label} {children}", children, node.label

@@ -8,21 +8,21 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from tqdm import tqdm
-
-from fairseq_mmi_nat.common.files import write_text
+from fairseq_mmi_nat.common.files import write_lines
+from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.records import check_format
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.syntax.binarize import BINARIZATIONS, Binarizer
 from fairseq_mmi_nat.syntax.corpus import Pair, Sentence
-from fairseq_mmi_nat.syntax.instances import LinkModel, orientations
-from fairseq_mmi_nat.syntax.nbest import LogOdds, best_permutations, best_plans
+from fairseq_mmi_nat.syntax.nbest import LogOdds, best_plans
 from fairseq_mmi_nat.syntax.orders import Order, Plan
 from fairseq_mmi_nat.syntax.orientation import (
     ORIENTATION_MODELS,
     Instance,
+    LinkModel,
     OrientationModel,
     Tokens,
+    orientations,
 )
 
 logger = logging.getLogger(__name__)
@@ -36,18 +36,12 @@ class Reorderer:
     binarizer: Binarizer
     model: OrientationModel
 
-    def best_positions(self, sentence: Sentence) -> Sequence[int]:
-        """Return the positions of the sentence's words in their likeliest order."""
-        if sentence.tree is None:
-            return range(len(sentence.words))
-        tree = self.binarizer.binarize(sentence.tree)
-        return best_permutations(tree, sentence.words, self._log_odds(sentence), 1)[0].positions
-
     def plans(self, sentence: Sentence, n: int, split_above: int) -> list[Plan]:
+        """Return the n best orders of the sentence, clause by clause if it is a long one."""
         if sentence.tree is None:
             return [Plan(((Order(" ".join(sentence.words), 0.0),),), 0.0)]
         tree = self.binarizer.binarize(sentence.tree)
-        return best_plans(tree, sentence.words, self._log_odds(sentence), n, split_above)
+        return best_plans(tree, sentence.words, self.log_odds(sentence), n, split_above)
 
     def save(self, path: Path) -> None:
         names = {kind: name for name, kind in ORIENTATION_MODELS.items()}
@@ -58,12 +52,10 @@ class Reorderer:
             "orientation": names[type(self.model)],
             "parameters": self.model.parameters,
         }
-        with write_text(path) as stream:
-            stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+        write_lines(path, [json.dumps(record, ensure_ascii=False)])
 
     @classmethod
     def load(cls, path: Path) -> "Reorderer":
-        remedy = "make one with mmi-nat reorder train"
         try:
             record = json.loads(path.read_bytes())
             check_format(path, record["version"], FORMAT_VERSION)
@@ -76,10 +68,11 @@ class Reorderer:
                 raise ValueError("unknown binarization, or a weight that is not a number")
             model = ORIENTATION_MODELS[record["orientation"]](parameters)
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
+            remedy = "make one with mmi-nat reorder train"
             raise UserError(f"{path} is not a reordering model: {remedy}") from error
         return cls(Binarizer(method, counts), model)
 
-    def _log_odds(self, sentence: Sentence) -> LogOdds:
+    def log_odds(self, sentence: Sentence) -> LogOdds:
         return partial(self.model.log_odds, tokens=Tokens.of(sentence))
 
 
@@ -101,17 +94,17 @@ def train_reorderer(pairs: Sequence[Pair], binarizer: Binarizer, orientation: st
 
 
 def _instances(pairs: Sequence[Pair], binarizer: Binarizer) -> Iterator[Instance]:
-    """Binarize without looking at the target, so that training trees look like later input."""
+    """Yield the training instances. Trees are binarized without the target, as later input is."""
     links = LinkModel(pairs)
-    found = 0
-    for pair in tqdm(pairs, desc="collecting instances", unit=" pairs", disable=None):
+    count = 0
+    for pair in progress(pairs, "collecting instances", "pairs"):
         if pair.source.tree is not None:
             tokens = Tokens.of(pair.source)
             for node, inverted in orientations(binarizer.binarize(pair.source.tree), pair, links):
-                found += 1
+                count += 1
                 yield Instance(node, tokens, inverted)
-    if not found:
+    if not count:
         raise UserError(
             "the alignments put no two phrases in any order: train on more, or longer, pairs"
         )
-    logger.info("%d training instances from %d pairs", found, len(pairs))
+    logger.info("%d training instances from %d pairs", count, len(pairs))

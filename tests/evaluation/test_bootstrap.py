@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fairseq_mmi_nat.evaluation import evaluate
-from fairseq_mmi_nat.evaluation.bootstrap import resample
-from fairseq_mmi_nat.evaluation.metrics import Scorer, distinct, ratio
+from fairseq_mmi_nat.evaluation.bootstrap import ratio, resample
+from fairseq_mmi_nat.evaluation.metrics import Scorer, distinct
 
 
 def mean_of(values):
@@ -28,7 +28,7 @@ def test_interval_and_p_value_of_a_mean_agree_with_normal_theory():
 def test_a_resample_equals_scoring_the_drawn_lines():
     references = ["a b c d e", "b c d e f g", "x y z", "a a b b c"]
     hypotheses = ["a b c d", "b c d e f f", "x z", "a b b c"]
-    samples = resample(Scorer(references).statistics(hypotheses), 5, seed=3)
+    samples = resample(next(Scorer(references).statistics([hypotheses])), 5, seed=3)
     random = np.random.default_rng(3)
     for index in range(5):
         lines = random.integers(4, size=4)

@@ -10,12 +10,13 @@ import sacrebleu
 from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
-from fairseq_mmi_nat.evaluation.text import count_subword_lines, split_compounds
+from fairseq_mmi_nat.evaluation.compare import count_subword_lines
+from fairseq_mmi_nat.evaluation.metrics import split_compounds
 
 
 def measure(hypotheses, references=None, **options):
     scorer = Scorer(references or hypotheses, ScoringOptions(**options))
-    return {name: s.value() for name, s in scorer.statistics(hypotheses).items()}
+    return {name: s.value() for name, s in next(scorer.statistics([hypotheses])).items()}
 
 
 def test_distinct_is_over_the_whole_corpus():
@@ -122,7 +123,7 @@ def test_runs_measured_together_get_the_figures_of_each_alone():
     references, other = sentences(30, 0), sentences(30, 1)
     runs = [other, references[:15] + other[15:], references]
     options = ScoringOptions(tokenized_bleu="none", compound_split=True)
-    together = Scorer(references, options, other).statistics_of_each(runs)
+    together = Scorer(references, options, other).statistics(runs)
     for run, statistics in zip(runs, together, strict=True):
         alone = Scorer(references, options, other).score(run)
         shared = alone.keys() & statistics.keys()
@@ -135,7 +136,7 @@ def test_the_table_keeps_no_n_grams_of_the_references():
     measure(["loads the stop words"])
     tracemalloc.start()
     try:
-        Scorer(references).statistics(lines)
+        next(Scorer(references).statistics([lines]))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

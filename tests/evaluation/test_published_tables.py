@@ -8,8 +8,9 @@ import pytest
 from bs4 import BeautifulSoup
 
 from fairseq_mmi_nat.cli.main import main
-from fairseq_mmi_nat.evaluation import Reliability, evaluate, to_csv, to_latex, to_markdown
-from fairseq_mmi_nat.evaluation.escaping import for_latex, for_sheet
+from fairseq_mmi_nat.evaluation import evaluate, to_csv, to_latex, to_markdown
+from fairseq_mmi_nat.evaluation.results import Reliability
+from fairseq_mmi_nat.evaluation.tables import for_latex, for_sheet
 
 SIGNS = r"""[a](b)_c_ *d* `e` \| <i> &amp; ~~f~~ $g$ 5% #1 {h}^2 -- "j" !`"""
 

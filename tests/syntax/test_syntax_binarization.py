@@ -12,7 +12,7 @@ from syntax_fixtures import make_pair, random_pair, shape
 from fairseq_mmi_nat.syntax import em
 from fairseq_mmi_nat.syntax.binarize import Binarizer
 from fairseq_mmi_nat.syntax.corpus import Pair, Sentence, parse_sentence
-from fairseq_mmi_nat.syntax.forest import as_forest, parallel_binarize
+from fairseq_mmi_nat.syntax.forest import parallel_binarize
 from fairseq_mmi_nat.syntax.ghkm import MAX_RULES_PER_NODE, Alignment, extract_rules
 from fairseq_mmi_nat.syntax.trees import bottom_up, phrase_node, tag_node, virtual_label
 
@@ -47,8 +47,13 @@ def unpack(node):
     return [
         f"({node.label} {' '.join(parts)})"
         for option in node.options
-        for parts in product(*map(unpack, option.children))
+        for parts in product(*map(unpack, option))
     ] or [f"({node.label} {node.start})"]
+
+
+def as_forest(tree):
+    """The forest that holds only this tree."""
+    return parallel_binarize(tree, lambda *span: False)
 
 
 def derivation_forest(pair):
@@ -95,7 +100,7 @@ def test_the_forest_holds_exactly_the_allowed_binarizations():
     limited = 0
     for pair in PAIRS:
         tree = pair.source.tree
-        free = unpack(parallel_binarize(tree)[-1])
+        free = unpack(parallel_binarize(tree, lambda *span: True)[-1])
         assert sorted(free) == sorted(map(shape, all_binarizations(tree, lambda *span: True)))
         assert len(set(free)) == math.prod(
             2 ** max(0, len(node.children) - 2) for node in bottom_up(tree)
@@ -160,7 +165,7 @@ def test_the_derivation_forest_holds_the_derivation_of_each_binarization_once():
 )
 def test_a_flat_node_of_40_children_stays_polynomial(targets, derivation_nodes):
     tree = phrase_node("NP", [tag_node("NN", position) for position in range(40)])
-    assert len(parallel_binarize(tree)) == 40 + 40 * 39 // 2
+    assert len(parallel_binarize(tree, lambda *span: True)) == 40 + 40 * 39 // 2
     pair = Pair(Sentence(("a",) * 40, tree), ("x",) * 40, tuple(enumerate(targets)))
     forest = derivation_forest(pair)
     assert len(forest) == derivation_nodes

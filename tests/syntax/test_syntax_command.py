@@ -92,8 +92,8 @@ def test_a_bad_line_is_reported_and_nothing_is_written(capsys, name, line, comma
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        (f"{APPLY} --out src --overwrite", "named twice"),
-        (f"{APPLY} --out new --orders new", "named twice"),
+        (f"{APPLY} --out src --overwrite", "also an input"),
+        (f"{APPLY} --out new --orders new", "given twice"),
         (f"{APPLY} --out tgt", "--overwrite"),
         (f"{APPLY} --out new.gz", "plain file"),
         (f"{APPLY} --model trees", "not a reordering model"),

@@ -11,9 +11,9 @@ from syntax_fixtures import make_pair, random_pair, random_tree
 from fairseq_mmi_nat.syntax import kendall
 from fairseq_mmi_nat.syntax.binarize import Binarizer
 from fairseq_mmi_nat.syntax.corpus import parse_sentence
-from fairseq_mmi_nat.syntax.instances import LinkModel, Point, is_inverted, orientations
 from fairseq_mmi_nat.syntax.nbest import best_permutations, best_plans
 from fairseq_mmi_nat.syntax.orders import compose
+from fairseq_mmi_nat.syntax.orientation import LinkModel, Point, is_inverted, orientations
 from fairseq_mmi_nat.syntax.reorderer import train_reorderer
 from fairseq_mmi_nat.syntax.trees import bottom_up, phrase_node, tag_node
 

@@ -1,20 +1,28 @@
-"""Blind, shuffled sheets for judges."""
+"""Write blind, shuffled sheets for judges with their key, and read the filled sheets back."""
 
 import csv
 import hashlib
+import io
 import json
 import random
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
 
+from fairseq_mmi_nat.common.files import read_lines, write_text
+from fairseq_mmi_nat.common.records import check_format, from_record
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.escaping import CSV_ENCODING, without_formulas
-from fairseq_mmi_nat.evaluation.ratings.key import Key, Origin
+from fairseq_mmi_nat.evaluation.tables import CSV_ENCODING, without_formulas
 
+FORMAT_VERSION = 1
 QUESTIONS = ("coherence", "content richness")
 SCALE = ("strongly disagree", "disagree", "unsure", "agree", "strongly agree")
 """Points 1 to 5."""
+_COLUMNS = ("id", *QUESTIONS)
+_SEPARATORS = ",;\t|"
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 INSTRUCTIONS = f"""\
 In each row, B replies to A. Say how far you agree with two statements.
@@ -28,18 +36,45 @@ Judge each row by itself. Leave the id column as it is, and save the sheet as CS
 """
 
 
-class Row(NamedTuple):
-    id: str
-    context: str
-    reply: str
+@dataclass(frozen=True)
+class Origin:
+    line: int
+    """The context's line in the test set, counted from 1."""
+    systems: list[str]
+    """All the systems that gave this reply: equal replies are rated once."""
+
+
+@dataclass(frozen=True)
+class Key:
+    """Tells whose reply each row of the sheets is. It is kept from the judges."""
+
+    systems: list[str]
+    rows: dict[str, Origin]
+    """The origin of each row of the sheets, by the row's id."""
+
+    def save(self, path: Path) -> None:
+        with write_text(path) as stream:
+            json.dump({"format_version": FORMAT_VERSION, **asdict(self)}, stream)
+
+    @classmethod
+    def load(cls, path: Path) -> "Key":
+        try:
+            stored = json.loads(path.read_bytes())
+            check_format(path, stored["format_version"], FORMAT_VERSION)
+            return from_record(cls, stored, path)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{path} is not a key: give the file that `ratings write --key` wrote"
+            ) from error
 
 
 def draw_sheets(
     systems: Mapping[str, Sequence[str]], sources: Sequence[str], items: int, judges: int, seed: int
-) -> tuple[list[list[Row]], Key]:
+) -> tuple[list[list[list[str]]], Key]:
     """Sample contexts, and give all the replies to one context to the same judge.
 
-    A strict or a mild judge then weighs on every system alike.
+    A strict or a mild judge then weighs on every system alike. Returns the key, and each
+    judge's rows of id, context and reply.
     """
     items = min(items, len(sources))
     if not 1 <= judges <= items:
@@ -64,18 +99,103 @@ def draw_sheets(
         for line, reply in draw.sample(list(authors), len(authors)):
             row_id = f"{prefix}n{len(origins) + 1}"
             origins[row_id] = Origin(line + 1, authors[line, reply])
-            sheet.append(Row(row_id, _cell("A", sources[line]), reply))
+            sheet.append([row_id, _cell("A", sources[line]), reply])
         sheets.append(sheet)
     return sheets, Key(list(systems), origins)
 
 
 def _cell(speaker: str, text: str) -> str:
-    """Behind a speaker's label, no text is read as a formula, a number or a date."""
+    """Label text with its speaker, so that no spreadsheet reads a formula, a number or a date."""
     return without_formulas(f"{speaker}: {text}")
 
 
-def write_sheet(path: Path, rows: Sequence[Row], separator: str) -> None:
+def write_sheet(path: Path, rows: Sequence[Sequence[str]], separator: str) -> None:
     with path.open("w", encoding=CSV_ENCODING, newline="") as stream:
         writer = csv.writer(stream, delimiter=separator)
-        writer.writerow([*Row._fields, *QUESTIONS])
+        writer.writerow(["id", "context", "reply", *QUESTIONS])
         writer.writerows([*row, *[""] * len(QUESTIONS)] for row in rows)
+
+
+@dataclass(frozen=True)
+class Answer:
+    row_id: str
+    question: str
+    points: int
+
+
+def read_answers(path: Path, key: Key, encoding: str) -> list[Answer]:
+    """Return the ratings in one filled sheet. A cell that is left empty gives none."""
+    answers, seen = [], set()
+    for number, (typed_id, *cells) in _rows(path, encoding):
+        place = f"{path}, line {number}"
+        row_id = _plain(typed_id)
+        if row_id not in key.rows:
+            if not any(cell.strip() for cell in cells):
+                continue  # an empty row, or a note
+            raise UserError(
+                f"{place}, has the id {typed_id!r}, which is not in the key: "
+                "use the key that was written with this sheet, or correct or delete the row"
+            )
+        if row_id in seen:
+            raise UserError(f"{place}, repeats the id {row_id}: keep one row for each id")
+        seen.add(row_id)
+        for question, cell in zip(QUESTIONS, cells, strict=True):
+            if cell.strip():
+                answers.append(Answer(row_id, question, _points(cell, f"{place}, {question},")))
+    if not seen:
+        raise UserError(f"{path} has no id of this key: give the key that was written with it")
+    return answers
+
+
+def _plain(cell: str) -> str:
+    """Fold case and punctuation, so that "Strongly_agree." is a point of the scale."""
+    return " ".join(re.sub(r"""[_"'.,]|(?<=\w)-(?=\w)""", " ", cell).lower().split())
+
+
+def _points(cell: str, place: str) -> int:
+    text = _plain(cell)
+    if text in SCALE:
+        return SCALE.index(text) + 1
+    with suppress(ValueError):
+        number = float(cell.lstrip("'").replace(",", "."))
+        if number in range(1, len(SCALE) + 1):
+            return int(number)
+    raise UserError(f"{place} is {cell!r}: write 1 to 5, or one of {', '.join(SCALE)}")
+
+
+def _rows(path: Path, encoding: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the line number, id and ratings of each row under the header."""
+    if path.suffix.lower() in _WORKBOOKS:
+        raise UserError(f"{path} is a workbook: save it as CSV in UTF-8")
+    lines = list(io.StringIO("\n".join(read_lines(path, encoding, limit=None)), newline=None))
+    try:
+        start, separator, header = _find_header(lines, path)
+        columns = [header.index(column) for column in _COLUMNS]
+        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+        for cells in reader:
+            number = start + reader.line_num
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise UserError(
+                    f"{path}, line {number}, has more cells than the header: "
+                    f"quote the text that holds {separator!r}, or give every column a title"
+                )
+            cells += [""] * (len(header) - len(cells))
+            chosen = [cells[column] for column in columns]
+            if tuple(map(_plain, chosen)) != _COLUMNS:  # sheets pasted together repeat the header
+                yield number, chosen
+    except csv.Error as error:
+        raise UserError(f"{path} is not CSV ({error}): save it again as CSV in UTF-8") from error
+
+
+def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+    """Return the header's line number, the separator at which `csv` finds it, and its titles."""
+    for number, line in enumerate(lines, 1):
+        for separator in _SEPARATORS:
+            header = [_plain(cell) for cell in next(csv.reader([line], delimiter=separator), [])]
+            if all(column in header for column in _COLUMNS):
+                if twice := [column for column in _COLUMNS if header.count(column) > 1]:
+                    raise UserError(
+                        f"{path} has two columns called {twice[0]}: keep one sheet for each judge"
+                    )
+                return number, separator, header
+    raise UserError(f"{path} has no header with the columns {', '.join(_COLUMNS)}: put it back")

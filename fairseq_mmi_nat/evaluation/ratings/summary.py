@@ -8,16 +8,14 @@ import numpy as np
 
 from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE, resample
+from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE, mean, resample
 from fairseq_mmi_nat.evaluation.compare import check_baseline
-from fairseq_mmi_nat.evaluation.metrics import ratio
-from fairseq_mmi_nat.evaluation.ratings.answers import Answer
-from fairseq_mmi_nat.evaluation.ratings.key import Key
-from fairseq_mmi_nat.evaluation.ratings.sheets import QUESTIONS
+from fairseq_mmi_nat.evaluation.ratings.sheets import QUESTIONS, Answer, Key
 from fairseq_mmi_nat.evaluation.results import format_p_value
 
 DISAGREE, UNSURE, AGREE = range(3)
 _COLLAPSED = {1: DISAGREE, 2: DISAGREE, 3: UNSURE, 4: AGREE, 5: AGREE}
+_HEADER = ("Disagree %", "Unsure %", "Agree %", f"{CONFIDENCE:.0%} interval", "p", "Contexts")
 
 
 @dataclass(frozen=True)
@@ -46,17 +44,9 @@ class Summary:
         return json.dumps(systems, indent=2, allow_nan=False)
 
     def table(self) -> str:
-        header = [
-            "Disagree %",
-            "Unsure %",
-            "Agree %",
-            f"{CONFIDENCE:.0%} interval",
-            "p",
-            "Contexts",
-        ]
         rows = []
         for question, rated in self.questions.items():
-            rows.append([question.capitalize(), *header])
+            rows.append([question.capitalize(), *_HEADER])
             for name, s in rated.items():
                 shares = [f"{100 * share:.1f}" for share in (s.disagree, s.unsure, s.agree)]
                 interval = "-".join(f"{100 * end:.1f}" for end in s.interval)
@@ -70,6 +60,7 @@ class Summary:
 def summarise(
     answers: Iterable[Answer], key: Key, baseline: str, resamples: int, seed: int
 ) -> Summary:
+    """Compare the systems on each question, over the contexts whose replies are all rated."""
     check_baseline(baseline, key.systems)
     lines = sorted({origin.line for origin in key.rows.values()})
     position = {line: index for index, line in enumerate(lines)}
@@ -94,16 +85,15 @@ def _compare(
 ) -> dict[str, Shares]:
     """Votes are contexts × verdicts. Each context counts once, however many judges saw it."""
     shares = {name: counts / counts.sum(1, keepdims=True) for name, counts in votes.items()}
-    statistics = {name: ratio(s[:, AGREE], np.ones(len(s))) for name, s in shares.items()}
-    agree = resample(statistics, resamples, seed)
+    agree = resample({name: mean(rows[:, AGREE]) for name, rows in shares.items()}, resamples, seed)
     return {
         name: Shares(
-            disagree=float(own[:, DISAGREE].mean()),
-            unsure=float(own[:, UNSURE].mean()),
+            disagree=float(rows[:, DISAGREE].mean()),
+            unsure=float(rows[:, UNSURE].mean()),
             agree=agree[name].value,
             interval=agree[name].interval(),
             p_value=None if name == baseline else agree[name].p_value(agree[baseline]),
-            contexts=len(own),
+            contexts=len(rows),
         )
-        for name, own in shares.items()
+        for name, rows in shares.items()
     }

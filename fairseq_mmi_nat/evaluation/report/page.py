@@ -1,31 +1,62 @@
 """Fill the report's template."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from fairseq_mmi_nat.common.files import write_text
-from fairseq_mmi_nat.evaluation import results
-from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE
-from fairseq_mmi_nat.evaluation.material import Explanation, SweepPoint
+from fairseq_mmi_nat.evaluation import bootstrap, results
 from fairseq_mmi_nat.evaluation.report import plot
-from fairseq_mmi_nat.evaluation.results import Evaluation
-
-DEFAULT_TITLE = "Evaluation report"
+from fairseq_mmi_nat.evaluation.results import HUMAN, Evaluation
 
 _COLOURS = 10
 _DARKEST_COST = 8.0
 """Nats at which a log-probability gets the full shade."""
 
 
+@dataclass(frozen=True)
+class Explanation:
+    """What each model gave to each token of one reply, in nats, for the report to shade.
+
+    Args:
+        system: The name of the system that replied.
+        source: The text that it replied to.
+        tokens: The reply's tokens.
+        forward: The forward model's log-probability of each token.
+        backward: Each token's PMI with the source. Above 0, it makes the source more likely.
+        lm: The language model's log-probability of each token.
+    """
+
+    system: str
+    source: str
+    tokens: Sequence[str]
+    forward: Sequence[float]
+    backward: Sequence[float] | None = None
+    lm: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        for values in (self.forward, self.backward, self.lm):
+            if values is not None and len(values) != len(self.tokens):
+                raise ValueError(f"{len(values)} values for {len(self.tokens)} tokens")
+
+
 def write_report(
     path: Path,
     evaluation: Evaluation,
-    sweep: Sequence[SweepPoint] = (),
+    sweep: Sequence[plot.SweepPoint] = (),
     explanations: Sequence[Explanation] = (),
     *,
-    title: str = DEFAULT_TITLE,
+    title: str | None = None,
 ) -> None:
-    """Write the page, which loads nothing from anywhere. It replaces a file of that name."""
+    """Write an evaluation as one HTML page, which loads nothing from elsewhere.
+
+    Args:
+        path: The file to write. An existing one is replaced.
+        evaluation: What `evaluate` returned.
+        sweep: Points to plot as a curve over λ for each system. Without any, a system is a point.
+        explanations: Replies to show token by token, with what each model gave them.
+        title: The page's heading, by default "Evaluation report".
+    """
     import jinja2  # only here, so that a run without a report does not wait for it
 
     environment = jinja2.Environment(
@@ -36,48 +67,37 @@ def write_report(
         lstrip_blocks=True,
     )
     environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    # Colours run out, and curves need their own most.
-    names = dict.fromkeys(
-        [*(p.system for p in sweep), *evaluation.systems, *(e.system for e in explanations)]
-    )
-    names.pop(results.HUMAN)
-    colours = {name: f"c{i % _COLOURS}" for i, name in enumerate(names)} | {results.HUMAN: "human"}
+    # Colours repeat after ten, so the systems with curves take theirs first.
+    names = [*(p.system for p in sweep), *evaluation.systems, *(e.system for e in explanations)]
+    machines = dict.fromkeys(name for name in names if name != HUMAN)
+    colours = {name: f"c{i % _COLOURS}" for i, name in enumerate(machines)} | {HUMAN: "human"}
     by_source: dict[str, list[Explanation]] = {}
     for explanation in explanations:
         by_source.setdefault(explanation.source, []).append(explanation)
     gains = [abs(gain) for e in explanations if e.backward is not None for gain in e.backward]
     texts = [(name, colours[name], system.runs[0]) for name, system in evaluation.systems.items()]
     for number, lines in enumerate(evaluation.other_references, 2):
-        texts.append((f"{results.HUMAN} {number}", colours[results.HUMAN], lines))
+        texts.append((f"{HUMAN} {number}", colours[HUMAN], lines))
     page = environment.get_template("report.html").render(
-        title=title,
+        title=title or "Evaluation report",
         evaluation=evaluation,
         results=results,
-        confidence=CONFIDENCE,
+        bootstrap=bootstrap,
         colours=colours,
-        longest_bars={
-            m.key: max(
-                (e.high for n in evaluation.systems if (e := evaluation.shown(n, m))), default=0
-            )
-            for m in evaluation.measures
-        },
+        longest_bars={m.key: _longest_bar(evaluation, m) for m in evaluation.measures},
         frame=plot,
-        plots=[
-            plot.quality_plot(evaluation, sweep, key, name)
-            for key, name in (("bleu", "BLEU"), ("chrf", "chrF"))
-        ],
-        has_sweep=bool(sweep),
-        has_tuned=any(point.tuned for point in sweep),
+        plots=[plot.quality_plot(evaluation, sweep, name) for name in ("BLEU", "chrF")],
+        sweep=sweep,
         explanations=by_source,
         darkest_cost=_DARKEST_COST,
         darkest_gain=min(max(gains, default=0.0), _DARKEST_COST) or 1.0,
-        replies={
-            "sources": None if evaluation.sources is None else list(evaluation.sources),
-            "systems": [
-                {"name": name, "colour": colour, "lines": list(lines)}
-                for name, colour, lines in texts
-            ],
-        },
+        sources=None if evaluation.sources is None else list(evaluation.sources),
+        replies=[{"name": name, "colour": c, "lines": list(lines)} for name, c, lines in texts],
     )
     with write_text(path) as stream:
         stream.write(page)
+
+
+def _longest_bar(evaluation: Evaluation, measure: results.Measure) -> float:
+    shown = (evaluation.shown(name, measure) for name in evaluation.systems)
+    return max((estimate.high for estimate in shown if estimate), default=0)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fairseq_mmi_nat.evaluation.material import SweepPoint
 from fairseq_mmi_nat.evaluation.results import HUMAN, Evaluation
 
 WIDTH, HEIGHT = 440, 330
@@ -14,6 +13,37 @@ HOLLOW_REPEAT_RATE = 0.1
 
 _LETTER_WIDTH, _LINE_HEIGHT, _GAP = 6.3, 12, 3
 _RADIUS, RING_RADIUS = 4, 8
+
+
+@dataclass(frozen=True)
+class SweepPoint:
+    """One point of a system's curve in the report: its measures at one value of λ.
+
+    Args:
+        system: The system's name.
+        mmi_lambda: λ, the weight of the backward model.
+        bleu: BLEU, from 0 to 100.
+        chrf: chrF, from 0 to 100.
+        distinct2: The share of different bigrams, from 0 to 1.
+        repeat_rate: The share of adjacent tokens that are equal, from 0 to 1.
+        tuned: Whether the system decodes with this λ. The plot rings such a point.
+    """
+
+    system: str
+    mmi_lambda: float
+    bleu: float
+    chrf: float
+    distinct2: float
+    repeat_rate: float
+    tuned: bool = False
+
+    @classmethod
+    def of(
+        cls, system: str, weight: float, scores: Mapping[str, float], tuned: bool = False
+    ) -> "SweepPoint":
+        """Make a point from the measures that `Scorer.score` returns."""
+        shown = {key: scores[key] for key in ("bleu", "chrf", "distinct2", "repeat_rate")}
+        return cls(system, weight, tuned=tuned, **shown)
 
 
 @dataclass(frozen=True)
@@ -38,18 +68,17 @@ class Axis:
 
 
 @dataclass
-class Mark:
+class Marker:
+    point: SweepPoint
+    tooltip: str
+    label: str
     x: float
     y: float
-    label: str
-    tooltip: str
-    hollow: bool
-    tuned: bool = False
     label_at: tuple[float, float] | None = None
 
     @property
     def radius(self) -> float:
-        return RING_RADIUS if self.tuned else _RADIUS
+        return RING_RADIUS if self.point.tuned else _RADIUS
 
 
 @dataclass(frozen=True)
@@ -57,45 +86,41 @@ class Plot:
     title: str
     x: Axis
     y: Axis
-    series: Mapping[str, list[Mark]]
+    series: Mapping[str, list[Marker]]
     human_x: float | None
 
 
-def quality_plot(evaluation: Evaluation, sweep: Sequence[SweepPoint], key: str, title: str) -> Plot:
-    """Each system's curve as λ moves or, with no sweep, each system as one point."""
-    points = [
-        (p.system, f"{p.mmi_lambda:g}", p.distinct2, getattr(p, key), p.repeat_rate, p.tuned)
-        for p in sorted(sweep, key=lambda p: p.mmi_lambda)
-    ]
+def quality_plot(evaluation: Evaluation, sweep: Sequence[SweepPoint], title: str) -> Plot:
+    """Plot BLEU or chrF against distinct-2: a curve over λ for each system, or else one point."""
+    key = title.lower()
+    points = sorted(sweep, key=lambda point: point.mmi_lambda)
+    human = []  # distinct-2 depends on the corpus's size, and a sweep may have had another corpus
     if not sweep:
-        estimates = {name: s.estimates for name, s in evaluation.systems.items() if name != HUMAN}
-        points = [
-            (name, name, e["distinct2"].value, e[key].value, e["repeat_rate"].value, False)
-            for name, e in estimates.items()
-        ]
-    # Distinct-2 falls with the size of a corpus, and a sweep may have been run on another one.
-    human = [] if sweep else [100 * evaluation.systems[HUMAN].estimates["distinct2"].value]
-    x = Axis.covering([100 * point[2] for point in points] + human, LEFT, RIGHT)
-    y = Axis.covering([point[3] for point in points] or [0], BOTTOM, TOP)
-    series: dict[str, list[Mark]] = {}
-    for system, label, distinct2, quality, repeats, tuned in points:
-        name = f"{system}, λ = {label}" if sweep else system
-        name += " (in use)" * tuned
+        scores = evaluation.to_dict()
+        human = [100 * scores.pop(HUMAN)["distinct2"]]
+        points = [SweepPoint.of(name, 0.0, scores[name]) for name in scores]
+    x = Axis.covering([100 * point.distinct2 for point in points] + human, LEFT, RIGHT)
+    y = Axis.covering([getattr(point, key) for point in points] or [0], BOTTOM, TOP)
+    series: dict[str, list[Marker]] = {}
+    for point in points:
+        label = f"{point.mmi_lambda:g}" if sweep else point.system
+        name = f"{point.system}, λ = {label}" if sweep else label
+        quality = getattr(point, key)
         tooltip = (
-            f"{name}: {title} {quality:.2f}, distinct-2 {distinct2:.1%}, repeats {repeats:.1%}"
+            f"{name}{' (in use)' if point.tuned else ''}: {title} {quality:.2f}, "
+            f"distinct-2 {point.distinct2:.1%}, repeats {point.repeat_rate:.1%}"
         )
-        hollow = repeats > HOLLOW_REPEAT_RATE
-        mark = Mark(x.place(100 * distinct2), y.place(quality), label, tooltip, hollow, tuned)
-        series.setdefault(system, []).append(mark)
-    _place_labels([mark for marks in series.values() for mark in marks])
+        marker = Marker(point, tooltip, label, x.place(100 * point.distinct2), y.place(quality))
+        series.setdefault(point.system, []).append(marker)
+    _place_labels([marker for markers in series.values() for marker in markers])
     return Plot(title, x, y, series, x.place(human[0]) if human else None)
 
 
-def _place_labels(marks: Sequence[Mark]) -> None:
-    """Give each label the first free spot around its mark. The tooltip serves where none is."""
-    taken = [(m.x - m.radius, m.y - m.radius, m.x + m.radius, m.y + m.radius) for m in marks]
-    for mark in sorted(marks, key=lambda mark: not mark.tuned):
-        width, gap = _LETTER_WIDTH * len(mark.label), mark.radius + _GAP
+def _place_labels(markers: Sequence[Marker]) -> None:
+    """Give each label the first free spot around its marker, or leave it out if there is none."""
+    taken = [(m.x - m.radius, m.y - m.radius, m.x + m.radius, m.y + m.radius) for m in markers]
+    for marker in sorted(markers, key=lambda marker: not marker.point.tuned):
+        width, gap = _LETTER_WIDTH * len(marker.label), marker.radius + _GAP
         spots = [
             (-width / 2, -gap),
             (gap, 4),
@@ -105,12 +130,12 @@ def _place_labels(marks: Sequence[Mark]) -> None:
             (-4, gap + _LINE_HEIGHT - 2),
         ]
         for dx, dy in spots:
-            left, bottom = mark.x + dx, mark.y + dy
+            left, bottom = marker.x + dx, marker.y + dy
             top, right = bottom - _LINE_HEIGHT + 2, left + width
             inside = left >= LEFT and right <= WIDTH and top >= 0 and bottom <= BOTTOM
             if inside and not any(
                 left < x1 and x0 < right and top < y1 and y0 < bottom for x0, y0, x1, y1 in taken
             ):
                 taken.append((left, top, right, bottom))
-                mark.label_at = round(left, 1), round(bottom, 1)
+                marker.label_at = round(left, 1), round(bottom, 1)
                 break

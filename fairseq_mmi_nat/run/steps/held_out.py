@@ -8,9 +8,9 @@ from functools import cached_property
 
 from fairseq_mmi_nat.common.files import read_lines, write_lines
 from fairseq_mmi_nat.common.progress import progress
-from fairseq_mmi_nat.evaluation import AdversarialData, Evaluation, ScoringOptions, evaluate
-from fairseq_mmi_nat.evaluation.compare import Runs
-from fairseq_mmi_nat.evaluation.material import MAX_EXTRA_PAIRS
+from fairseq_mmi_nat.evaluation import AdversarialData, ScoringOptions, evaluate
+from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS, Runs
+from fairseq_mmi_nat.evaluation.results import Evaluation
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import open_hub

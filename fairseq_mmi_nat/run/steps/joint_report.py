@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.evaluation import Evaluation, write_report
+from fairseq_mmi_nat.evaluation import write_report
 from fairseq_mmi_nat.evaluation.compare import check_baseline
-from fairseq_mmi_nat.evaluation.inputs import refuse_repeats
+from fairseq_mmi_nat.evaluation.results import Evaluation
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import chosen_systems
 from fairseq_mmi_nat.run.steps.held_out import TRAINING_SAMPLE, HeldOut, Output, ReportSettings
@@ -37,7 +37,6 @@ def joint_report(
     page: Path | None = None,
 ) -> Evaluation:
     """Of each run it writes only what it decodes into output/."""
-    refuse_repeats([run.folder for run in runs], "give each seed's run once")
     check_baseline(settings.baseline, names)
     # Seeds share an adversarial evaluator, which learns from the first run.
     first = HeldOut.of(runs[0], settings)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fairseq_mmi_nat.common.files import write_lines
-from fairseq_mmi_nat.evaluation import Evaluation, Explanation, Scorer, SweepPoint, write_report
+from fairseq_mmi_nat.evaluation import Explanation, Scorer, SweepPoint, write_report
 from fairseq_mmi_nat.evaluation.compare import check_baseline
+from fairseq_mmi_nat.evaluation.results import Evaluation
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.held_out import TRAINING_SAMPLE, HeldOut, Output, ReportSettings
