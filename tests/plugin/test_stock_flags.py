@@ -67,7 +67,7 @@ def test_the_table_holds_every_flag_of_fairseqs_with_its_default():
 
 
 def test_the_manual_shows_the_table():
-    section = (ROOT / "docs/training.md").read_text().partition("## Coming from fairseq")[2]
+    section = (ROOT / "docs/fairseq.md").read_text().partition("## Generation flags")[2]
     shown = {}
     for line in re.findall(r"^\| `--.*", section.partition("\n## ")[0], re.MULTILINE):
         flags, *cells = line.strip("| ").split(" | ")
