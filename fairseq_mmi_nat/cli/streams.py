@@ -30,7 +30,7 @@ def input_name(args: Namespace) -> str:
 
 
 def feed(args: Namespace, doing: str, take: Callable[[list[str], int], None]) -> int:
-    """Hand on each block with the number of its first line. Gives the count of lines."""
+    """Pass `take` each block of input and its first line's number. Return the count of lines."""
     done = 0
 
     def counted(block: list[str]) -> None:
@@ -48,7 +48,7 @@ def feed(args: Namespace, doing: str, take: Callable[[list[str], int], None]) ->
 
 
 def write_rows(rows: Iterable[str]) -> None:
-    # Half a character can stand only in a JSON string, where its escape is JSON too.
+    # A lone surrogate can stand only in a JSON string, where its escape is valid JSON too.
     sys.stdout.buffer.write("".join(f"{row}\n" for row in rows).encode(errors="backslashreplace"))
     sys.stdout.buffer.flush()
 
@@ -58,8 +58,6 @@ def from_json(line: str) -> Any:
         return json.loads(line, strict=False)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "it is too deep or too long").removesuffix(" at")
-        if "\r" in line.strip():
-            cause = "a carriage return alone ends no line"
         raise UserError(f"it is not JSON ({cause}): give one whole value a line") from error
 
 
@@ -68,7 +66,7 @@ def as_json(value: Any) -> str:
 
 
 class Faults:
-    """A line that cannot be read costs no other its answer, and fails the command at the end."""
+    """Counts bad lines, so that the others are still answered and the command fails at its end."""
 
     def __init__(self, name: str) -> None:
         self.name, self.count, self.first = name, 0, 0

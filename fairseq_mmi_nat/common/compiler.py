@@ -1,4 +1,4 @@
-"""numba, for installs that cannot be written to as well."""
+"""Compiling with numba, also where its cache cannot be written."""
 
 import logging
 from collections.abc import Callable

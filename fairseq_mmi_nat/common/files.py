@@ -8,14 +8,15 @@ import shutil
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice, zip_longest
+from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, warn_once
 
 UNKNOWN_WORD = "\u2047"
-"""Stands in a corpus for a word that its makers did not keep."""
+"""The character that stands for an unknown word, in a corpus and in a model's output."""
 
 LONGEST_LINE = 1_000_000
 """In characters. Readers of a document that may stand on one line pass `limit=None`."""
@@ -23,60 +24,57 @@ LONGEST_LINE = 1_000_000
 _MOST_WAITING = 2**20  # bytes
 GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-_MISREAD_MARKS = ("\u00ef\u00bb\u00bf", "\u043f\u00bb\u0457", "\u010f\u00bb\u017c", "\ufffe")
-"""A byte-order mark, as Windows' code pages and the other byte order read it."""
 
 
-class LongLine(UserError):
-    number: int
+def _split_lines(text: TextIO, name: str, size: int) -> Iterator[str]:
+    """Yield lines with their ends, reading at most `size` characters at a time.
 
-
-def check_decoded(text: str, is_start: bool) -> None:
-    """Some wrong encodings fit every byte. UTF-16 read as any other is full of NULs."""
-    if "\0" in text:
-        raise UnicodeError("it holds a NUL, as utf-16-le and utf-16-be do")
-    if is_start and text.startswith(_MISREAD_MARKS):
-        raise UnicodeError("it starts with the byte-order mark of another encoding")
-
-
-def why_not_decoded(error: UnicodeError) -> str:
-    """To follow the encoding's name. Python's own account of a bad byte would not help."""
-    return f" ({error})" if type(error) is UnicodeError and error.args else ""
+    A line feed ends a line, and a stray carriage return before it does not. Carriage returns end
+    the lines only of a text that has no line feed in its first `size` characters.
+    """
+    chunks = iter(partial(text.readline, size), "")
+    rest = next(chunks, "")
+    if rest.endswith("\n"):
+        if "\r" in rest.strip():
+            warn_once(f"warning: {name} has line feeds, so the carriage returns in it end no line")
+        yield from chain([rest], chunks)
+        return
+    while rest:
+        chunk = next(chunks, "")
+        lines = io.StringIO(rest + chunk, newline="").readlines()
+        # The last line may go on in the next chunk.
+        rest = lines.pop() if chunk and len(lines[-1]) < size else ""
+        yield from lines
 
 
 def decode_lines(
-    stream: IO[bytes],
-    name: str,
-    encoding: str = "utf-8",
-    limit: int | None = LONGEST_LINE,
-    newline: str | None = "\n",
+    stream: IO[bytes], name: str, encoding: str = "utf-8", limit: int | None = LONGEST_LINE
 ) -> Iterator[str]:
-    """Yield lines without their ends or a BOM. `newline`, which ends one, is as in `open`."""
-    number = 0
-    try:
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline)
+    """Yield lines without their ends or byte-order marks. All commands read text through this.
+
+    A line is yielded as soon as its line feed arrives. `name` names the stream in messages.
+    """
+    try:  # Bad bytes are escaped, and not raised a buffer ahead, so that their line can be named.
+        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
     except LookupError as error:
         raise UserError(f"{encoding} is not an encoding: try utf-8, cp1252 or utf-16") from error
-    most = -1 if limit is None else limit + len("\ufeff\r\n") + 1
+    size = -1 if limit is None else limit + len("\ufeff\r\n") + 1
+    number = 1
     try:
-        while read := text.readline(most):
-            if not read.isascii() and _UNDECODED_BYTE.search(read):
+        for raw in _split_lines(text, name, size):
+            if not raw.isascii() and _UNDECODED_BYTE.search(raw):
                 raise UnicodeError
-            if not number or "\0" in read:
-                check_decoded(read, is_start=not number)
-            number += 1
-            line = read.lstrip("\ufeff").rstrip("\r\n")  # files that cat has joined have several
-            if limit is not None and (len(line) > limit or len(read) == most):
-                refusal = LongLine(
+            line = raw.lstrip("\ufeff").rstrip("\r\n")  # files that cat has joined have several
+            if limit is not None and (len(line) > limit or len(raw) >= size):
+                raise UserError(
                     f"{name}, line {number}, has more than {limit:,} characters: "
                     "give one sentence a line, each ended by a line feed"
                 )
-                refusal.number = number
-                raise refusal
             yield line
+            number += 1
     except UnicodeError as error:
         raise UserError(
-            f"{name}, line {number + 1}, is not {encoding}{why_not_decoded(error)}: "
+            f"{name}, line {number}, is not {encoding}: "
             "save it as UTF-8 or name its encoding with --encoding"
         ) from error
     except GZIP_ERRORS as error:
@@ -88,10 +86,12 @@ def damaged_gzip(name: object, error: Exception) -> str:
 
 
 class _Pausing(io.BufferedIOBase):
-    """Takes all that is waiting in a pipe, and calls `on_pause` before it waits for more."""
+    """Wraps a pipe, and calls `on_pause` before every read that may have to wait for input."""
 
     def __init__(self, stream: Any, on_pause: Callable[[], None]) -> None:
-        self.stream, self.on_pause, self.waiting = stream, on_pause, io.BytesIO()
+        self.stream = stream
+        self.on_pause = on_pause
+        self.waiting = io.BytesIO()
 
     def readable(self) -> bool:
         return True
@@ -107,7 +107,7 @@ class _Pausing(io.BufferedIOBase):
 def feed_blocks(
     stream: IO[bytes], name: str, encoding: str, most: int, take: Callable[[list[str]], None]
 ) -> None:
-    """Hand on lines, `most` at a time, or fewer where the writer may be waiting for an answer."""
+    """Pass `take` blocks of `most` lines, or fewer if a pipe's writer may await an answer."""
     block: list[str] = []
 
     def flush() -> None:
@@ -139,26 +139,11 @@ def read_blocks(path: Path) -> Iterator[bytes]:
 
 
 def read_lines(
-    path: Path,
-    encoding: str = "utf-8",
-    limit: int | None = LONGEST_LINE,
-    newline: str | None = "\n",
+    path: Path, encoding: str = "utf-8", limit: int | None = LONGEST_LINE
 ) -> Iterator[str]:
-    """Stream a plain or gzipped text file. A carriage return ends a line if nothing else does."""
-
-    def lines(newline: str | None) -> Iterator[str]:
-        with open_bytes(path) as stream:
-            yield from decode_lines(stream, str(path), encoding, limit, newline)
-
-    rest = lines(newline)
-    try:
-        first = list(islice(rest, 2))
-    except LongLine as error:
-        if error.number > 1:
-            raise
-        yield from lines(None)
-    else:
-        yield from first[0].split("\r") if len(first) == 1 else chain(first, rest)
+    """Stream the lines of a plain or gzipped text file."""
+    with open_bytes(path) as stream:
+        yield from decode_lines(stream, str(path), encoding, limit)
 
 
 def read_parallel(*paths: Path, encoding: str = "utf-8") -> Iterator[tuple[str, ...]]:
@@ -181,7 +166,7 @@ def read_parallel(*paths: Path, encoding: str = "utf-8") -> Iterator[tuple[str, 
 
 
 def remove(path: Path) -> None:
-    """Delete a file or folder if it is there. Of a link, only the link goes."""
+    """Delete a file or folder if it is there. A link is deleted, and its target is kept."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     else:
@@ -189,7 +174,7 @@ def remove(path: Path) -> None:
 
 
 def is_vacant(path: Path) -> bool:
-    """Whether nothing is stored there. People make an empty folder, or link one, in advance."""
+    """Whether the path is absent or an empty folder, which people often make in advance."""
     return not any(path.iterdir()) if path.is_dir() else not path.exists()
 
 
@@ -203,7 +188,7 @@ def staged(path: Path) -> Iterator[Path]:
         path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch, old = (path.with_name(f".{path.name}.{os.getpid()}{x}.partial") for x in ("", ".old"))
-    for leftover in (scratch, old):  # of a killed process with our number, as in a container
+    for leftover in (scratch, old):  # left by a killed process with the same id, as in a container
         remove(leftover)
     try:
         yield scratch

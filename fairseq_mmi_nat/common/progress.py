@@ -15,7 +15,7 @@ PROGRESS_LINE = re.compile(r"progress\|([^|]*)\| ([^|]*)\|(\d+)\|(?:(\d+)|None)"
 
 
 def progress(items: Iterable[Any] | None, label: str, unit: str, total: int | None = None) -> tqdm:
-    """Silent for short work, and sparing where stderr is a log file."""
+    """Return a bar that appears after two seconds, and updates rarely if stderr is a log file."""
     watched = WATCHED in os.environ
     pause = 0.2 if watched or sys.stderr.isatty() else 20
     look = {"unit": f" {unit}", "bar_format": PROGRESS_FORMAT if watched else None}
@@ -46,7 +46,7 @@ class StageBar(AbstractContextManager):
         self.show(line[1], line[2], int(line[3]), int(line[4]) if line[4] else None)
 
     def aside(self) -> AbstractContextManager[None]:
-        """For printing a line without breaking the bar."""
+        """Return a context in which a line can be printed without breaking the bar."""
         return tqdm.external_write_mode(sys.stderr)
 
     def __exit__(self, *_: object) -> None:

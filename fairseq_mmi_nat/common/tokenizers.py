@@ -11,7 +11,7 @@ logger = logging.getLogger(__name__)
 
 AUTO = "auto"
 TOKENIZERS = ("13a", "none", "intl", "char", "zh", "ja-mecab", "ko-mecab", AUTO)
-"""Those that need no download."""
+"""The choices of --tokenize: sacrebleu's tokenisers that need no download."""
 
 USUAL = "13a"
 PROPER: dict[Writing, str] = {"chinese": "zh", "japanese": "ja-mecab", "alphabetic": "char"}
@@ -24,7 +24,7 @@ _NAMES: dict[Writing, str] = {
 
 @cache
 def open_tokenizer(name: str) -> Callable[[str], str]:
-    """It puts spaces between the tokens."""
+    """Return sacrebleu's tokeniser of that name, which puts spaces between the tokens."""
     from sacrebleu.metrics import BLEU
 
     try:
@@ -37,7 +37,7 @@ def open_tokenizer(name: str) -> Callable[[str], str]:
 
 @cache
 def proper_tokenizer(writing: Writing) -> str:
-    """Nobody asked for it by name, so its absence must not stop a run at its last step."""
+    """Name the tokeniser for this writing, or `char` with a warning if that is not installed."""
     try:
         open_tokenizer(PROPER[writing])
     except UserError as error:
@@ -54,7 +54,7 @@ def choose_tokenizer(asked: str, lines: Sequence[str]) -> str:
 
 
 def misfit(tokenizer: str, lines: Sequence[str], name: str) -> str | None:
-    """A warning, where the lines are plainly no text for this tokeniser."""
+    """Return a warning if the tokeniser plainly does not suit the script of the lines."""
     text = sample_text(lines)
     writing = unsegmented_writing(text)
     if writing and tokenizer not in (PROPER[writing], "char"):

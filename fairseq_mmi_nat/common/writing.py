@@ -1,4 +1,4 @@
-"""What scripts differ in: how words are told apart, and which text is in which."""
+"""Writing systems: cleaning and joining text, and recognising scripts that use no spaces."""
 
 import reprlib
 import unicodedata
@@ -16,14 +16,14 @@ UNSPACED = (
 """The characters of scripts that put no spaces between words, as a class for `regex`."""
 
 WORD_CHARACTER = r"[\p{L}\p{N}\p{M}\u200c\u200d]"
-"""With the marks and joiners that stand inside words, such as Hindi's vowel signs."""
+"""A letter, a digit, or a mark or joiner inside a word, such as a Hindi vowel sign."""
 
 Writing = Literal["chinese", "japanese", "alphabetic"]
-"""Thai, Lao, Khmer, Burmese and Tibetan are the alphabetic ones."""
+"""The kinds of writing without spaces. Thai, Lao, Khmer, Burmese and Tibetan are alphabetic."""
 
 JUDGED_LINES = 2000
 SEGMENTED_SHARE = 0.2
-"""Of the gaps between characters, those with a space. Raw text has few, between its clauses."""
+"""Text counts as segmented into words if spaces fill more than this share of its gaps."""
 
 _UNSPACED = regex.compile(UNSPACED)
 KANA = regex.compile(r"[\p{Hiragana}\p{Katakana}]")
@@ -36,7 +36,7 @@ _TIGHT = regex.compile(rf"{_WIDE_PUNCTUATION}.|.{_WIDE_PUNCTUATION}|{UNSPACED}{{
 
 
 def checked_text(text: object, where: str = "") -> str:
-    """What a Python caller gave for a text."""
+    """Return a Python caller's argument, refusing anything but a string of valid Unicode."""
     if not isinstance(text, str):
         raise UserError(
             f"{where}{reprlib.repr(text)} is not a string: give text, or a list of texts"
@@ -61,7 +61,7 @@ def join_text(parts: Iterable[str]) -> str:
 
 
 def without_nuls_and_boms(text: str) -> str:
-    """They are never text, though JSON can spell them and joined files hold them."""
+    """Remove NULs and byte-order marks, which JSON strings and joined files may hold."""
     return text.replace("\0", "").replace("\ufeff", "")
 
 
@@ -70,7 +70,7 @@ def composed(text: str) -> str:
 
 
 def single_spaced(text: str) -> str:
-    """Tabs and line breaks become spaces too. No-break and ideographic spaces are text."""
+    """Collapse white space to single spaces, but keep no-break and ideographic spaces."""
     if text.isascii():
         return " ".join(text.split())
     return "" if text.isspace() else _PLAIN_SPACES.sub(" ", text).strip(" ")
@@ -81,7 +81,7 @@ def has_unspaced(text: str) -> bool:
 
 
 def sample_text(lines: Sequence[str]) -> str:
-    """Enough to judge the lines by, from all over them."""
+    """Join an evenly spaced sample of the lines, enough to recognise their script."""
     return "\n".join(line[:1000] for line in lines[:: len(lines) // JUDGED_LINES + 1])
 
 
@@ -103,7 +103,7 @@ def is_segmented(text: str) -> bool:
 
 
 def unsegmented_writing(text: str) -> Writing | None:
-    """How the text is written, if spaces do not give its words."""
+    """How the text is written, if its script has no spaces and no tool has inserted any."""
     return None if is_segmented(text) else unspaced_writing(text)
 
 

@@ -1,4 +1,4 @@
-"""Make any text look like a corpus's own. Each normaliser is idempotent.
+"""Make any text look like a corpus's tokenisers. Each normaliser is idempotent.
 
 They keep the unknown word and the turn separator, so they also serve at decoding time.
 """
@@ -32,7 +32,7 @@ _ROMANIAN_LETTER = regex.compile("[\u015e\u015f\u0162\u0163]|[SsTt][\u0326\u0327
 
 
 class _Tokenisers:
-    """Made of patterns for a letter, a word, a mark that li2016 keeps, and any other sign."""
+    """The tokenising normalisers, given patterns for a letter, a word, li2016's marks and signs."""
 
     def __init__(self, letter: str, word: str, kept_mark: str, sign: str) -> None:
         self.letter, self.word, self.kept_mark, self.sign = letter, word, kept_mark, sign
@@ -47,8 +47,8 @@ class _Tokenisers:
 
     @cached_property
     def _li2016_token(self) -> regex.Pattern[str]:
-        own = f"[{UNKNOWN_WORD}{TURN_SEPARATOR}]"
-        return regex.compile(rf"'?{self.word}|\.+|{self.kept_mark}|{own}")
+        symbols = f"[{UNKNOWN_WORD}{TURN_SEPARATOR}]"
+        return regex.compile(rf"'?{self.word}|\.+|{self.kept_mark}|{symbols}")
 
     @cached_property
     def _opus_token(self) -> regex.Pattern[str]:
@@ -73,8 +73,8 @@ class _Tokenisers:
         return self.opus(text.lower())
 
     def by_name(self) -> dict[str, Normaliser]:
-        own = {"li2016": self.li2016, "opus": self.opus, "opus-lower": self.opus_lower}
-        return {**own, "romanian": romanian}
+        tokenisers = {"li2016": self.li2016, "opus": self.opus, "opus-lower": self.opus_lower}
+        return {**tokenisers, "romanian": romanian}
 
 
 def romanian(text: str) -> str:
@@ -82,15 +82,12 @@ def romanian(text: str) -> str:
     return _ROMANIAN_LETTER.sub(lambda letter: _COMMA_BELOW[letter[0][0]], text)
 
 
-_ANY_SCRIPT = _Tokenisers(
+NORMALISERS = _Tokenisers(
     WORD_CHARACTER,
     rf"[\p{{L}}\p{{N}}]{WORD_CHARACTER}*",
     r"[;\u061b\uff1b\p{Sentence_Terminal}]",
     r"(?=\S)\X",  # an emoji may be several characters
-)
-li2016, opus, opus_lower = _ANY_SCRIPT.li2016, _ANY_SCRIPT.opus, _ANY_SCRIPT.opus_lower
-
-NORMALISERS = _ANY_SCRIPT.by_name()
+).by_name()
 FIRST_NORMALISERS = _Tokenisers(
     r"[\p{L}\p{N}]", r"[\p{L}\p{N}\u0300-\u036f]+", "[?!;]", r"\S"
 ).by_name()

@@ -1,18 +1,22 @@
-"""From turns to (source, target) pairs."""
+"""Pairing each turn with those before it, and dropping the pairs that break the bounds."""
 
+import logging
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
 
+from fairseq_mmi_nat.common import writing
 from fairseq_mmi_nat.common.files import LONGEST_LINE, UNKNOWN_WORD
-from fairseq_mmi_nat.common.tokenizers import AUTO
-from fairseq_mmi_nat.common.writing import without_nuls_and_boms
+from fairseq_mmi_nat.common.tokenizers import AUTO, misfit, open_tokenizer, proper_tokenizer
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.turns import Turn
-from fairseq_mmi_nat.corpora.word_counts import word_counter
+
+logger = logging.getLogger(__name__)
 
 JUDGED_TURNS = 1000
+"""The first turns show whether the text has spaces between its words."""
 OTHER_ROLE = "with a reply from another role than --reply-role"
 
 
@@ -26,21 +30,57 @@ class Pair:
 @dataclass(frozen=True)
 class PairRules:
     context: int = 0
-    """Turns before the last one that the source also holds."""
+    """How many earlier turns the source holds before its last one."""
     min_words: int = 1
     max_words: int | None = None
     drop_unknown: bool = False
     normalise: Callable[[str], str] | None = None
     max_ratio: float | None = None
-    """Of the longer side's words to the shorter side's."""
+    """The most words of the longer side for each word of the shorter."""
     tokenizer: str = AUTO
+
+
+def _count_words(tokenizer: str, text: str) -> int:
+    """Punctuation counts only where it stands between spaces, as in any other text."""
+    tokenize = open_tokenizer(tokenizer)
+    parts = (tokenize(part).split() for part in text.split())
+    return sum(sum(any(map(str.isalnum, token)) for token in part) or 1 for part in parts)
+
+
+def _word_counter(tokenizer: str, sample: Sequence[str]) -> Callable[[str], int] | None:
+    """Return a function that counts words, or None if spaces separate the words of `sample`."""
+    if tokenizer != AUTO:
+        if warning := misfit(tokenizer, sample, "the input"):
+            logger.warning(f"warning: {warning}")
+        return lambda text: _count_words(tokenizer, text)
+    if writing.is_segmented(writing.sample_text(sample)):
+        return None
+    # A short Japanese turn may have no kana, and look like Chinese.
+    unspaced = writing.sample_text([*filter(writing.has_unspaced, sample)])
+    is_japanese = writing.unspaced_writing(unspaced) == "japanese"
+
+    @cache
+    def announced(script: writing.Writing) -> str:
+        name = proper_tokenizer(script)
+        unit = "" if name == "ja-mecab" else ", for which each character is a word"
+        logger.info(f"text without spaces is measured by the tokeniser {name}{unit}")
+        return name
+
+    def count(text: str) -> int:
+        if not writing.has_unspaced(text):
+            return len(text.split())
+        script = writing.unspaced_writing(text) or "chinese"
+        script = "japanese" if is_japanese and script == "chinese" else script
+        return _count_words(announced(script), text)
+
+    return count
 
 
 def _words(text: str, rules: PairRules) -> list[str]:
     """Splitting also removes every character that some program takes for the end of a line."""
     if TURN_SEPARATOR in text:
         text = text.replace(TURN_SEPARATOR, "|")
-    text = without_nuls_and_boms(text)
+    text = writing.without_nuls_and_boms(text)
     return (rules.normalise(text) if rules.normalise else text).split()
 
 
@@ -60,20 +100,22 @@ def _fault(turn: Turn, lengths: tuple[int, int], rules: PairRules) -> str | None
 
 def judge_pairs(turns: Iterable[Turn], rules: PairRules) -> Iterator[tuple[Pair, str | None]]:
     """Pair each turn with what came before it in its conversation, and say why it is dropped."""
-    turns, count_words = iter(turns), None
+    turns = iter(turns)
+    count_words = None
     if rules.min_words > 1 or rules.max_words or rules.max_ratio:
         first = list(islice(turns, JUDGED_TURNS))
-        count_words = word_counter(rules.tokenizer, [turn.text for turn in first])
+        count_words = _word_counter(rules.tokenizer, [turn.text for turn in first])
         turns = chain(first, turns)
     history: deque[str] = deque(maxlen=rules.context + 1)
     separator = f" {TURN_SEPARATOR} "
-    last_length, earlier = 0, list[str]()
+    earlier: list[str] = []
+    last_length = 0
     for turn in turns:
         words = _words(turn.text, rules)
         text = " ".join(words)
         length = count_words(text) if count_words else len(words)
         if turn.opens:
-            earlier = [" ".join(own) for x in turn.earlier if (own := _words(x, rules))]
+            earlier = [" ".join(kept) for said in turn.earlier if (kept := _words(said, rules))]
         else:
             source = separator.join([*earlier, *history])
             fault = _fault(turn, (last_length, length), rules)
@@ -90,7 +132,7 @@ def judge_pairs(turns: Iterable[Turn], rules: PairRules) -> Iterator[tuple[Pair,
 
 
 def make_pairs(turns: Iterable[Turn], rules: PairRules, dropped: Counter[str]) -> Iterator[Pair]:
-    """The pairs that are kept. The others are counted."""
+    """Yield the pairs that pass the rules, and count the others in `dropped`, by reason."""
     for pair, fault in judge_pairs(turns, rules):
         if fault:
             dropped[fault] += 1

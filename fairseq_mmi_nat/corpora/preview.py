@@ -13,7 +13,7 @@ SHOWN_KEPT, SHOWN_DROPPED, SHOWN_CHARACTERS = 6, 2, 200
 
 
 def _printable(text: str) -> str:
-    """The end is shown, since that is the turn which is answered."""
+    """Escape control characters, and shorten a long text to its end, the turn that is answered."""
     text = text if len(text) <= SHOWN_CHARACTERS else f"…{text[-SHOWN_CHARACTERS:]}"
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
 
@@ -34,7 +34,7 @@ class Preview:
         self.is_whole = next(judged, None) is None
 
     def lines(self, skipped: Counter[str]) -> Iterator[str]:
-        """The first pairs show how turns follow each other, and the rest are spread out."""
+        """Yield the report. It shows the first pairs in a row, and a few more from further on."""
         if not self.is_whole:
             yield f"Of the first {JUDGED_PAIRS:,} pairs:"
         half = SHOWN_KEPT // 2

@@ -13,6 +13,14 @@ import regex
 from fairseq_mmi_nat.common.writing import UNSPACED
 
 NEARLY_ALL = 0.8
+"""The share of a file's lines or cues from which a pattern counts as the file's convention."""
+FEW_LABELS = 5
+"""Among so few labels no name need recur, if nearly every speech has one."""
+RECURRING_IF_DENSE, RECURRING_IF_SPARSE = 0.25, 0.5
+"""The share of labels whose name recurs. It is low in a glossary, and in prose with colons."""
+LEAST_LABELLED, LEAST_LABELLED_IN_BRACKETS = 0.02, 0.2
+"""The share of places with a label. Brackets hold sounds too, so it takes more of them."""
+
 SMALL_TALK = regex.compile(
     r"(?i)(?:hi|hello|hey|thanks?|yes|no|ok|okay|good|bye|how|what|hallo|hola|bonjour)(?: .*)?"
     r"|你好|您好|こんにちは|привет"
@@ -76,7 +84,7 @@ _NO_NAME = regex.compile(
     r"|注意?|笑い?|笑声|拍手|掌声|音[乐樂楽]|ため息|[叹嘆][气氣]|哭|\w+[说說问問是はがを])[.\s\d]*",
     regex.I,
 )
-"""What often stands where a label would."""
+"""Words that often stand before a colon or in brackets, and name no speaker."""
 
 
 class Stamped(NamedTuple):
@@ -108,7 +116,7 @@ def is_proper_name(text: str) -> bool:
 
 
 def identity(name: str) -> str:
-    """What two spellings of one speaker's name have in common."""
+    """Fold a speaker's name, so that its spellings compare equal."""
     return " ".join(unicodedata.normalize("NFC", name).casefold().split())
 
 
@@ -133,9 +141,9 @@ class Speakers:
 
     style: Style
     names: frozenset[str]
-    """Those that recur."""
+    """The names that occur more than once."""
     share: float
-    """Of the places where a speech could begin, those with a label."""
+    """The labelled share of the places where a speech could begin."""
     timed: bool
     dated: bool
 
@@ -156,50 +164,61 @@ class Speakers:
         return expected and (label.timed or not (is_phrase or _NO_NAME.fullmatch(label.name)))
 
 
-def _speakers_in_style(style: Style, lines: Sequence[Label | None]) -> Speakers | None:
-    labels = [label for label in lines if label and label.style is style]
-    # A label alone on its line and the speech below it are one place.
-    places = max(len(labels), len(lines) - sum(not label.speech for label in labels))
+def _likely_labels(labels: list[Label], everywhere: bool) -> list[Label]:
+    """Keep the labels that look like names, or that recur as nicknames do."""
     counts = Counter(label.name for label in labels)
-    everywhere = len(labels) >= NEARLY_ALL * places
 
     def is_likely(label: Label) -> bool:
         if label.is_certain or is_proper_name(label.name):
             return True
-        if style is Style.BRACKETS or _NO_NAME.fullmatch(label.name) or len(counts) == 1:
+        if label.style is Style.BRACKETS or _NO_NAME.fullmatch(label.name) or len(counts) == 1:
             return False
         return counts[label.name] > 1 and (everywhere or " " not in label.name)
 
-    likely = list(filter(is_likely, labels))
-    names = Counter(label.name for label in likely)
-    if len(likely) < 2 or (style is Style.IRC and len(names) < 2):
+    return list(filter(is_likely, labels))
+
+
+def _name_speakers(likely: list[Label], share: float, everywhere: bool, opens_file: bool) -> bool:
+    """Whether the likely labels, which stand at `share` of the places, really name speakers."""
+    style = likely[0].style
+    counts = Counter(label.name for label in likely)
+    recurring = [count for count in counts.values() if count > 1]
+    recurring_share = sum(recurring) / len(likely)
+    if style is Style.IRC:  # A single <word> is markup.
+        return len(counts) > 1
+    if sum(label.is_certain for label in likely) > len(likely) / 2:
+        return True
+    if share >= NEARLY_ALL or (everywhere and recurring):
+        return len(likely) <= FEW_LABELS or recurring_share >= RECURRING_IF_DENSE
+    is_exchange = len(recurring) > 1 or (len(counts) > 1 and (opens_file or style is Style.HEADING))
+    least = LEAST_LABELLED_IN_BRACKETS if style is Style.BRACKETS else LEAST_LABELLED
+    return is_exchange and share >= least and recurring_share >= RECURRING_IF_SPARSE
+
+
+def _speakers_in_style(style: Style, lines: Sequence[Label | None]) -> Speakers | None:
+    """Return the speakers that labels of one style name. `lines` has each line's label, if any."""
+    labels = [label for label in lines if label and label.style is style]
+    # A label alone on its line and the speech below it are one place.
+    places = max(len(labels), len(lines) - sum(not label.speech for label in labels))
+    everywhere = len(labels) >= NEARLY_ALL * places
+    likely = _likely_labels(labels, everywhere)
+    if len(likely) < 2:
         return None
-    share = len(likely) / places
-    recurring = {name: count for name, count in names.items() if count > 1}
-    recurrences = sum(recurring.values())
-    if 2 * sum(label.is_certain for label in likely) > len(likely):
-        convincing = True
-    elif share >= NEARLY_ALL or (everywhere and recurring):
-        convincing = len(likely) <= 5 or 4 * recurrences >= len(likely)
-    else:
-        from_the_start = lines[0] is likely[0] or style is Style.HEADING
-        exchange = len(recurring) > 1 or (len(names) > 1 and from_the_start)
-        # Brackets hold sounds too, so it takes more of them.
-        least = 0.2 if style is Style.BRACKETS else 0.02
-        convincing = exchange and share >= least and 2 * recurrences >= len(likely)
-    if not convincing:
+    if not _name_speakers(likely, len(likely) / places, everywhere, lines[0] is likely[0]):
         return None
+    counts = Counter(label.name for label in likely)
+    recurring = frozenset(name for name, count in counts.items() if count > 1)
     timed = sum(label.timed for label in likely) >= NEARLY_ALL * len(likely)
-    dated = 2 * sum(label.dated for label in likely) > len(likely)
-    share = len(labels) / places if everywhere else share
-    return Speakers(style, frozenset(recurring), share, timed or dated, dated)
+    dated = sum(label.dated for label in likely) > len(likely) / 2
+    share = len(labels if everywhere else likely) / places
+    return Speakers(style, recurring, share, timed or dated, dated)
 
 
 def find_speakers(lines: Sequence[str]) -> Speakers | None:
-    """Judge from the lines at which a speech could begin: names recur, and "Note:" is no name."""
+    """Return how a file labels its speakers, if it does, from the lines that may start a speech."""
     labels = [parse_label(line) for line in lines]
-    found = filter(None, (_speakers_in_style(style, labels) for style in Style))
-    return max(found, key=lambda speakers: speakers.share, default=None)
+    candidates = filter(None, (_speakers_in_style(style, labels) for style in Style))
+    return max(candidates, key=lambda speakers: speakers.share, default=None)
 
 
 def labels_each_change(names: Sequence[str], dashes: int) -> bool:

@@ -1,4 +1,4 @@
-"""What a reader takes and what it yields."""
+"""`Reading`, the options that every reader takes, and `Turn`, what every reader yields."""
 
 import logging
 from collections import Counter
@@ -26,11 +26,11 @@ class Turn:
     is_reply: bool = True
     """The turn may be a target."""
     earlier: Sequence[str] = ()
-    """Where it ends a ready-made source, the turns before it there."""
+    """If the file gave a source of several turns, and this is its last, the ones before it."""
 
 
 class DamagedFile(UserError):
-    """One film cannot be read. Among many, that does not stop the others."""
+    """A file that cannot be read. Among several inputs it is reported and skipped."""
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Reading:
     keep_labels: bool = False
     skipped: Counter[str] = field(default_factory=Counter, init=False)
     roles: dict[str, None] = field(default_factory=dict, init=False)
-    """The first that were met, for the message when none of them replies."""
+    """The first roles that were read, to be listed if none of them replies."""
 
     _told: set[str] = field(default_factory=set, init=False)
 

@@ -1,4 +1,4 @@
-"""Between users' text and a run's tokens."""
+"""Encoding text as a run's subword pieces, and decoding pieces as text."""
 
 import logging
 import re
@@ -32,7 +32,7 @@ FACTS_FORMAT = 2
 TEXT_EDITION = 2
 """In edition 1 SentencePiece normalises, by NFKC. In 2 the text keeps its NFC form."""
 STAND_INS = {WORD_START: "\ufdd0", "\u2585": "\ufdd1"}
-"""SentencePiece reserves two characters, so in pieces two that no text may hold stand for them."""
+"""The two characters that SentencePiece reserves, and the noncharacters that replace them."""
 
 
 def with_stand_ins(text: str) -> str:
@@ -49,12 +49,12 @@ def _with_spaces(pieces: str) -> str:
 
 
 def join_pieces(pieces: str) -> str:
-    """From SentencePiece's pieces in a row to text. A model may put a bare ▁ before a word."""
+    """Turn concatenated SentencePiece pieces into text. A model may put a bare ▁ before a word."""
     return composed(single_spaced(_with_spaces(pieces)))
 
 
 def is_special(index: int, symbol: str) -> bool:
-    """fairseq's symbols, its fillers that pad a dictionary, and the mark between turns."""
+    """Whether a symbol is one of fairseq's four, a dictionary's filler or the turn separator."""
     return (
         index < len(SPECIAL_SYMBOLS) or symbol.startswith("madeupword") or TURN_SEPARATOR in symbol
     )
@@ -89,7 +89,7 @@ class CorpusFacts:
 
 @dataclass(frozen=True)
 class TextCodec:
-    """With a SentencePiece model, raw text; without one, words or `@@ ` pieces as they stand."""
+    """Converts between text and pieces. Without SentencePiece, text is already words or BPE."""
 
     sentencepiece: Path | bytes | None = None
     normaliser: str | None = None
@@ -122,7 +122,7 @@ class TextCodec:
         return frozenset([" ", *(piece for piece in pieces if len(piece) == 1)])
 
     def _nearest_known(self, character: str) -> str:
-        """What training never saw may be a known character in another shape, or invisible."""
+        """Drop an unseen character if it is invisible, or give its NFKC form if that was seen."""
         if character in self._characters:
             return character
         if unicodedata.category(character) in ("Cc", "Cf") or "\ufe00" <= character <= "\ufe0f":
@@ -142,7 +142,7 @@ class TextCodec:
         return self.segment(self.normalise(line)) or [UNKNOWN_SYMBOL] * bool(line.strip())
 
     def segment(self, normalised: str) -> list[str]:
-        """Text that spells a special symbol never becomes that symbol."""
+        """Split text into pieces. Text that spells a special symbol never becomes that symbol."""
         if not self.keeps_text:
             parts = normalised.split(UNKNOWN_WORD)
         else:
@@ -153,10 +153,8 @@ class TextCodec:
         for number, part in enumerate(parts):
             if number:
                 pieces.append(UNKNOWN_SYMBOL)
-            found = (
-                self._processor.encode(part, out_type=str) if self.sentencepiece else part.split()
-            )
-            pieces += [UNKNOWN_SYMBOL if piece in SPECIAL_SYMBOLS else piece for piece in found]
+            cut = self._processor.encode(part, out_type=str) if self.sentencepiece else part.split()
+            pieces += [UNKNOWN_SYMBOL if piece in SPECIAL_SYMBOLS else piece for piece in cut]
         return pieces
 
     def spaced(self, piece: str) -> str:

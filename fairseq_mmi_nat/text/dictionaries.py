@@ -23,7 +23,7 @@ def renumbering(symbols: Sequence[str], other: Sequence[str]) -> np.ndarray:
 
 
 def joint_dictionary(source: Any, target: Any) -> Any:
-    """Of two fairseq dictionaries. If they are alike, it is the target's own."""
+    """Merge two fairseq dictionaries. If they are equal, return the target's itself."""
     if source.symbols == target.symbols:
         return target
     joint = copy.deepcopy(target)

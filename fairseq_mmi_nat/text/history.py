@@ -9,7 +9,7 @@ Token = TypeVar("Token", str, int)
 
 
 def as_source(turns: Sequence[str], earlier: int) -> str:
-    """The newest turn after at most `earlier` others. Blank turns do not count."""
+    """Join the newest turn and at most `earlier` turns before it. Blank turns do not count."""
     if not turns or not turns[-1].strip():
         return ""
     said = [turn.replace(TURN_SEPARATOR, "|") for turn in turns if turn.strip()]
@@ -17,7 +17,7 @@ def as_source(turns: Sequence[str], earlier: int) -> str:
 
 
 def turn_marks(symbols: Sequence[str]) -> frozenset[int]:
-    """The ids that stand between turns."""
+    """Return the ids of the symbols that separate turns."""
     return frozenset(index for index, symbol in enumerate(symbols) if TURN_SEPARATOR in symbol)
 
 
@@ -30,5 +30,5 @@ def newest_turns(tokens: Sequence[Token], most: int, marks: Collection[Token]) -
 
 
 def newest_pieces(pieces: Sequence[str], most: int) -> Sequence[str]:
-    """The same before pieces become ids, which finds a separator that the dictionary lacks."""
+    """Apply `newest_turns` to pieces, where even a separator that the dictionary lacks shows."""
     return newest_turns(pieces, most, {piece for piece in pieces if TURN_SEPARATOR in piece})

@@ -124,9 +124,10 @@ def test_a_bad_json_line_costs_no_other_its_answer(tmp_path):
     assert "line 2: it is not JSON" in done.stderr and "line 4: a record needs" in done.stderr
 
 
-def test_json_lines_that_end_in_carriage_returns_are_named(caplog):
-    refusal("decode", PACK, "--jsonl", stdin='["cat"]\r["dog"]\r')
-    assert "a carriage return alone" in caplog.text
+def test_json_lines_may_end_in_carriage_returns():
+    replies = mmi_nat("decode", PACK, "--jsonl", stdin='["cat"]\n["dog"]\n')
+    assert replies.count("\n") == 2
+    assert mmi_nat("decode", PACK, "--jsonl", stdin='["cat"]\r["dog"]\r') == replies
 
 
 @pytest.mark.parametrize("system", ["dag-mmi", "nat-fast", "ar-mmi", None])

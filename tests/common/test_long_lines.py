@@ -26,8 +26,8 @@ def test_the_limit_counts_characters_without_a_bom_or_a_line_end(encoding, end):
         )
 
     assert read("ééééé") == ["ééééé"]
-    for text in ("éééééé", "é" + "\r" * 9 + "é"):
-        with pytest.raises(UserError, match="in, line 1, has more than 5 characters"):
+    for text, number in (("éééééé", 1), ("a\réééééé" * 2, 2), ("a\né" + "\r" * 9 + "é", 2)):
+        with pytest.raises(UserError, match=f"in, line {number}, has more than 5 characters"):
             read(text)
 
 

@@ -51,29 +51,19 @@ def test_a_preview_of_a_large_input_stops_and_says_so(extract, capsys, monkeypat
     assert shown.count("source") == 6 and "Turn 20." in shown and "Turn 21." not in shown
 
 
-@pytest.mark.parametrize("held", FILES)
-@pytest.mark.parametrize("asked", ["jsonl", "subtitles", "parlai", "tsv", "dailydialog", "opus"])
-def test_the_wrong_format_names_the_right_one(extract, caplog, capsys, asked, held):
-    path = extract.write("a.txt", FILES[held].format(*PAIR))
-    extract.run(asked, path)
-    said = capsys.readouterr().err + caplog.text
-    assert (f"try --format {held}" in said) == (asked != held), said
-
-
-def test_a_format_that_takes_any_text_warns(extract, caplog):
-    extract.pairs("lines", extract.write("a.txt", SRT.format(*PAIR)))
-    assert "seems to hold subtitles: try --format subtitles" in caplog.text
+@pytest.mark.parametrize("asked", ["jsonl", "subtitles", "dailydialog", "opus"])
+@pytest.mark.parametrize("held", ["lines", "csv"])
+def test_a_file_of_another_format_is_refused_by_the_name_of_the_flag(extract, asked, held):
+    assert "--format" in extract.error(asked, extract.write("a.txt", FILES[held].format(*PAIR)))
 
 
 @pytest.mark.parametrize("format_", FILES)
-@pytest.mark.parametrize(
-    ("saved", "given"),
-    [("utf-16-le", "utf-8"), ("utf-16", "latin-1"), ("utf-8-sig", "cp1252"), ("utf-32", "utf-16")],
-)
-def test_another_encoding_is_refused_by_the_name_of_the_flag(extract, format_, saved, given):
-    path = extract.write("a.txt", FILES[format_].format(*PAIR).encode(saved))
-    assert "--encoding" in extract.error(format_, path, "--encoding", given)
-    assert extract.pairs(format_, path, "--encoding", saved) == [PAIR]
+@pytest.mark.parametrize("saved", ["utf-16", "utf-32", "cp1252"])
+def test_another_encoding_is_refused_by_the_name_of_the_flag(extract, format_, saved):
+    pair = ("Is the café shut?", "Since eight.")
+    path = extract.write("a.txt", FILES[format_].format(*pair).encode(saved))
+    assert "--encoding" in extract.error(format_, path, "--encoding", "utf-8")
+    assert extract.pairs(format_, path, "--encoding", saved) == [pair]
 
 
 @pytest.mark.parametrize("format_", FILES)
@@ -83,8 +73,8 @@ def test_marks_of_joined_files_are_no_text(extract, format_):
     assert extract.pairs(format_, extract.write("a.txt", text + later)) == [PAIR] * 2
 
 
-def test_utf8_that_is_full_of_emoji_is_not_taken_for_a_code_page(extract):
-    pair = ("ok 👩‍👩‍👧🏳️‍🌈 🧑🏽‍🚀!", "So 🇯🇵🤷🏻‍♀️ ❤️‍🔥")
+@pytest.mark.parametrize("pair", [("ok 👩‍👩‍👧🏳️‍🌈 🧑🏽‍🚀!", "So 🇯🇵🤷🏻‍♀️ ❤️‍🔥"), ("É?", "É.")])
+def test_utf8_is_never_taken_for_a_code_page(extract, pair):
     assert extract.pairs("subtitles", extract.write("a.srt", SRT.format(*pair))) == [pair]
 
 

@@ -111,7 +111,7 @@ def test_merged_cells_tools_and_pictures_in_a_table(table):
     [
         ("Well, is it?;Yes, it is.\nWell, who?;Oh, me.\n", []),
         ("sep=|\nWell, is it?|Yes, it is.\nWell, who?|Oh, me.\n", []),
-        ('"Well, is it?" , "Yes, it is." \r"Well, who?", "Oh, me."\r', []),
+        ('"Well, is it?", "Yes, it is." \r"Well, who?", "Oh, me."\r', []),
         ("Well, is it?#Yes, it is.\nWell, who?#Oh, me.\n", ["--delimiter", "#"]),
     ],
 )
@@ -124,6 +124,7 @@ def test_typed_csv(extract, text, flags):
     ("text", "flags", "cause"),
     [
         ('q,a\nHi.,"Oh\nWho?,Me.\n', [], "line 2, has a quotation mark"),
+        ('sep=,\nq,a\n"Hi,\nyou.",Oh.\n"Who?" ,Me.\n', [], "line 5, has a quotation mark"),
         ("q,a\nHi.,Oh.\nWell, who?,Me.\n", [], "line 3, has 3 columns, not 2"),
         ("q,a\nHi.,Oh.\n", ["--context", 1], "--context does not apply"),
         ("q,a\nHi.,Oh.\n", ["--columns", "q,a", "--text-field", "q"], "give one"),

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from fairseq_mmi_nat.corpora.chats import lines
+from fairseq_mmi_nat.corpora.chats import transcripts
 from fairseq_mmi_nat.corpora.turns import Reading
 
 
@@ -129,7 +129,7 @@ def test_whatsapp(pairs, text):
 
 def test_what_is_left_out_is_counted(extract):
     reading = Reading()
-    list(lines.read((extract.write("a.txt", ANDROID.format(lost=LOST[2])),), reading))
+    list(transcripts.read(extract.write("a.txt", ANDROID.format(lost=LOST[2])), reading))
     assert reading.skipped == {
         "system notices": 2,
         "pictures, files and deleted messages": 1,
@@ -160,14 +160,14 @@ def test_keep_labels(pairs):
 
 
 def test_a_speaker_who_joins_after_the_first_lines(pairs):
-    text = "Ann: Tea?\nBo: Yes.\n" * lines.LINES_TO_JUDGE + "Cy Ash: Me too.\n"
+    text = "Ann: Tea?\nBo: Yes.\n" * transcripts.LINES_TO_JUDGE + "Cy Ash: Me too.\n"
     assert pairs(text)[-1] == ("Yes.", "Me too.")
 
 
 def test_an_endless_speech_does_not_fill_memory(extract):
     path = extract.write("a.txt", "Ann: Tea?\nBo: Yes.\n" * 300 + ("and so " * 500 + "\n") * 5000)
     tracemalloc.start()
-    turns = sum(1 for _ in lines.read((path,), Reading()))
+    turns = sum(1 for _ in transcripts.read(path, Reading()))
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert turns == 600 and peak < path.stat().st_size / 3

@@ -49,6 +49,13 @@ def test_train_and_score_with_the_defaults(capsys):
     }
 
 
+def test_lines_may_end_in_carriage_returns(capsys):
+    Path("src").write_bytes(b"we eat fish .\rthey buy rice .\r")
+    write("trees", [tree("we", "eat", "fish"), tree("they", "buy", "rice")])
+    assert reorder(APPLY) == 0
+    assert capsys.readouterr().out == "we fish eat .\nthey rice buy .\n"
+
+
 def test_blank_lines_and_failed_parses_keep_their_place(capsys):
     Path("src").write_bytes("\ufeffYou  like café .\r\n\r\nno parse here\r\n".encode())
     write("trees", [tree("you", "like", "café"), "", "(())"])

@@ -1,7 +1,7 @@
 """What the fields of records and the columns of tables are called."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -61,13 +61,13 @@ _NO_PART_OF_A_NAME = re.compile(r"[\s_\"\ufeff-]")
 
 
 def plain(name: str) -> str:
-    """`Conversation ID` and `conversation_id` are one name."""
+    """Fold a field's name, so that `Conversation ID` and `conversation_id` are equal."""
     return _NO_PART_OF_A_NAME.sub("", name).casefold()
 
 
 @dataclass(frozen=True)
 class Fields:
-    """Which of a record's keys holds what, where one does."""
+    """The keys under which a record holds each thing. None means that it has no such key."""
 
     messages: str | None
     role: str | None
@@ -81,7 +81,7 @@ class Fields:
 
 
 class FieldFinder:
-    """A flag at its default stands for all the usual names, and otherwise for its own alone."""
+    """Finds the `Fields` among a record's keys: by the name that a flag gives, or a usual name."""
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
@@ -101,13 +101,13 @@ class FieldFinder:
                     return key
             return None
 
-        found = {
+        key_of = {
             flag: first([getattr(self.reading, flag)] if flag in self.given else names)
             for flag, names in USUAL_NAMES.items()
         }
-        if found["conversation_field"] == found["text_field"]:
-            found["conversation_field"] = None
-        messages, role, text, conversation = found.values()
+        if key_of["conversation_field"] == key_of["text_field"]:
+            key_of["conversation_field"] = None
+        messages, role, text, conversation = key_of.values()
         pair = self._pair(first, role, text)
         return Fields(messages, role, text, conversation, first(_TIMES), first(_PLACES), pair)
 
@@ -130,14 +130,5 @@ class FieldFinder:
 
 
 def listed(keys: Iterable[str]) -> str:
+    """Quote the first few names for a message."""
     return ", ".join(f"{key!r:.30}" for key in list(keys)[:12]) or "none"
-
-
-def flattened(record: Mapping[str, Any]) -> dict[str, Any]:
-    """With the fields of inner objects too, as `outer.inner`."""
-    return dict(record) | {
-        f"{outer}.{inner}": value
-        for outer, part in record.items()
-        if isinstance(part, dict)
-        for inner, value in part.items()
-    }

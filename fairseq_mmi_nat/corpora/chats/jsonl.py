@@ -1,26 +1,37 @@
 """Chats in JSON, as lines or as one document: conversations, single messages or flat pairs."""
 
+import json
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import Any
 
+from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.corpora.chats.fields import (
     ONE_CONVERSATION,
+    FieldFinder,
     Fields,
+    listed,
     plain,
 )
-from fairseq_mmi_nat.corpora.chats.json_records import ROLES, Record, Records
-from fairseq_mmi_nat.corpora.chats.json_values import read_values
 from fairseq_mmi_nat.corpora.chats.messages import (
+    ANSWERERS,
+    ASKERS,
+    NOTICES,
     TOOL,
     Message,
     MixedLog,
     chat_turns,
+    check_pair_fields,
+    encodable,
     in_order,
+    is_tool,
     make_message,
+    pair_turns,
+    when,
 )
 from fairseq_mmi_nat.corpora.inputs import find_files, plain_name
 from fairseq_mmi_nat.corpora.speakers import Style, parse_label
@@ -29,26 +40,198 @@ from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-HINT = "jsonl needs conversations in which two roles speak, or records of a source and a target"
+_ROLES = ASKERS | ANSWERERS | NOTICES
+_EVENT = re.compile(r"join|leave|pinned|recipient|channel_?(?:name|topic|purpose|icon)")
+_BETWEEN_VALUES = re.compile(r"[\s,]*")
 _OF_ANY_MESSAGE = {"id", "messageid", "type", "name", "toolcalls", "toolcallid", "functioncall"}
+
+Record = dict[str, Any]
 
 
 def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
-    """Beside JSON lines, a .json file is most often about them."""
-    found = find_files(inputs, ["*.jsonl", "*.ndjson", "*.json"])
-    documents = [path for path in found if plain_name(path).lower().endswith(".json")]
-    if len(documents) < len(found) and (aside := set(documents) - set(inputs)):
+    """A folder's .json files are skipped if it has JSON lines: they are then usually metadata."""
+    paths = find_files(inputs, ["*.jsonl", "*.ndjson", "*.json"])
+    documents = [path for path in paths if plain_name(path).lower().endswith(".json")]
+    if len(documents) < len(paths) and (aside := set(documents) - set(inputs)):
         reading.skipped[".json files beside JSON lines (name them to read them)"] += len(aside)
-        found = [path for path in found if path not in aside]
-    return [(path,) for path in found]
+        paths = [path for path in paths if path not in aside]
+    return [(path,) for path in paths]
+
+
+def _not_json(path: Path, number: int, error: Exception) -> UserError:
+    return UserError(
+        f"{path}, line {number}, is not JSON ({getattr(error, 'msg', error)}): "
+        "write one object a line or one array of them, or check --format"
+    )
+
+
+def _document(path: Path, text: str, number: int) -> Iterator[Any]:
+    """Parse values that span several lines. `jq` writes several of them in a row."""
+    decoder, start = json.JSONDecoder(), 0
+    while (end := _BETWEEN_VALUES.match(text, start).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            value, start = decoder.raw_decode(text, end)
+        except (ValueError, RecursionError) as error:
+            raise _not_json(path, number - 1 + getattr(error, "lineno", 1), error) from error
+        yield value
+
+
+def _read_values(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
+    """Yield each value of JSON lines or of a JSON document, after its place for messages."""
+    lines = enumerate(read_lines(path, encoding, limit=None), 1)
+    is_first = True
+    for number, line in lines:
+        if not line.strip():
+            continue
+        try:
+            value = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            if not is_first:
+                raise _not_json(path, number, error) from error
+            text = "\n".join([line, *(rest for _, rest in lines)])
+            for count, value in enumerate(_document(path, text, number), 1):
+                yield f"value {count}", value
+            return
+        is_first = False
+        yield f"line {number}", value
+
+
+def _shown_branch(record: Record) -> list[Any]:
+    """Return the messages last shown. ChatGPT's export holds a tree of all the attempts."""
+    nodes, id_ = dict(record["mapping"]), record["current_node"]
+    branch = []
+    while isinstance(id_, str) and isinstance(node := nodes.pop(id_, None), dict):
+        branch.append(node.get("message"))
+        id_ = node.get("parent")
+    return [message for message in reversed(branch) if message]
+
+
+def _flattened(record: Record) -> Record:
+    """Add the fields of inner objects to a record, named `outer.inner`."""
+    return record | {
+        f"{outer}.{inner}": value
+        for outer, part in record.items()
+        if isinstance(part, dict)
+        for inner, value in part.items()
+    }
+
+
+class _Records:
+    """Interprets the JSON objects of one file. `place` names the current one in messages."""
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        self.path, self.reading = path, reading
+        self.finder = FieldFinder(reading)
+        named = [*(reading.columns or ()), *(getattr(reading, flag) for flag in self.finder.given)]
+        self.looks_inside = any("." in name for name in named)
+        self.place = ""
+        # A picture may have no field for text. Only a file in which no message has one is refused.
+        self.has_text = False
+        self.textless: UserError | None = None
+
+    def refusal(self, fault: str) -> UserError:
+        return UserError(f"{self.path}, {self.place}, {fault}")
+
+    def opened(self, record: Record) -> tuple[Record, Fields]:
+        if isinstance(inner := record.get("translation") or record.get("data"), dict):
+            record = {**inner, **record}  # as Hugging Face and LangChain wrap their fields
+        if self.looks_inside:
+            record = _flattened(record)
+        return record, self.finder.among(tuple(record))
+
+    def inner_list(self, record: Record, fields: Fields) -> list[Any] | None:
+        if isinstance(record.get("mapping"), dict) and "current_node" in record:
+            return _shown_branch(record)
+        items = record[fields.messages] if fields.messages else None
+        if isinstance(items, dict) and self.inner_list(*self.opened(items)) is not None:
+            return [items]
+        if not isinstance(items, list):
+            return None
+        # Some sets keep the last reply beside the messages that lead to it.
+        reply = next(filter(None, map(record.get, ("response", "completion", "reply"))), None)
+        ends_with_message = bool(items) and isinstance(items[-1], dict) and "role" in items[-1]
+        if isinstance(reply, str) and ends_with_message and items[-1]["role"] != ASSISTANT:
+            return [*items, {"role": ASSISTANT, "content": reply}]
+        return items
+
+    def role(self, record: Record, fields: Fields) -> Any:
+        role = record[fields.role] if fields.role else None
+        if isinstance(role, dict):
+            role = next(filter(None, map(role.get, ("role", "name", "username", "id"))), None)
+        kind = str(record.get("type", "")).casefold()
+        if is_tool(kind) or kind.endswith(("_call", "_call_output")):
+            return TOOL
+        if _EVENT.search(f"{kind} {record.get('subtype')}"):
+            return "system"
+        if isinstance(record.get("author"), dict) and record.get("recipient", "all") != "all":
+            return TOOL  # ChatGPT addresses its calls to the tool
+        if kind in _ROLES and "role_field" not in self.finder.given and fields.role != "role":
+            return kind
+        return role
+
+    def is_message(self, item: Any) -> bool:
+        if not isinstance(item, dict):
+            return isinstance(item, str)
+        record, fields = self.opened(item)
+        if self.reading.columns or self.inner_list(record, fields) is not None or fields.pair:
+            return False
+        return bool(fields.text) or self.role(record, fields) is not None
+
+    def message(self, record: Record, fields: Fields) -> Message:
+        role = self.role(record, fields)
+        if role is None and not fields.role:
+            raise self.no_field(record, "role_field")
+        time = when(*(record[key] if key else None for key in (fields.time, fields.place)))
+        if not fields.text and any(is_tool(key) for key in record):
+            return make_message(TOOL, None, time)
+        content = record[fields.text] if fields.text else None
+        message = make_message(role, record.get("parts") if content == "" else content, time)
+        if fields.text:
+            self.has_text = True
+        elif message.role not in (TOOL, *NOTICES):
+            self.textless = self.textless or self.no_field(record, "text_field")
+        return message
+
+    def no_field(self, record: Record, name: str) -> UserError:
+        return self.refusal(
+            f"has no field {getattr(self.reading, name)!r}, only {listed(record)}: "
+            f"name the right one with --{name.replace('_', '-')}"
+        )
+
+    def pair(self, record: Record, keys: Sequence[str]) -> tuple[Turn, Turn]:
+        check_pair_fields(self.path, keys, len(record), self.reading)
+        for key in keys:
+            if isinstance(record[key], list | dict):
+                raise self.refusal(
+                    f"has no plain text in {key!r}: choose other fields with --columns, "
+                    "or a list of messages with --messages-field"
+                )
+        return pair_turns(["" if record[k] is None else encodable(str(record[k])) for k in keys])
+
+    def unknown_record(self, record: Record) -> UserError:
+        if self.reading.columns:
+            return self.refusal(
+                f"lacks {' or '.join(self.reading.columns)}, having only {listed(record)}: "
+                "give --columns two of these"
+            )
+        texts = [key for key, value in record.items() if isinstance(value, str)]
+        lists = [key for key, value in record.items() if isinstance(value, list)]
+        remedy = "name the fields of a message with --role-field and --text-field"
+        if lists:
+            remedy = f"try --messages-field {lists[0]}"
+        elif len(texts) > 1:
+            remedy = f"try --columns {','.join(texts[-2:])} if it is a pair, or {remedy}"
+        return self.refusal(
+            f"has no field {self.reading.messages_field!r}, only {listed(record)}: {remedy}"
+        )
 
 
 def _is_role_and_text(item: Any) -> bool:
-    return isinstance(item, list) and len(item) == 2 and str(item[0]).casefold() in ROLES | {TOOL}
+    return isinstance(item, list) and len(item) == 2 and str(item[0]).casefold() in _ROLES | {TOOL}
 
 
 def _labelled(items: list[Any]) -> list[Message] | None:
-    """Strings that all begin with their speakers, as in "A: Hello"."""
+    """Return the messages if all items are strings that name a speaker, as in "A: Hello"."""
     labels = []
     for item in items:
         label = parse_label(item) if isinstance(item, str) else None
@@ -58,8 +241,8 @@ def _labelled(items: list[Any]) -> list[Message] | None:
     return [make_message(label.name, label.speech) for label in labels]
 
 
-class _Reader(Records):
-    """Walks through lists and wrappers to the conversations."""
+class _Reader(_Records):
+    """Descends through one file's lists and wrapper objects to its conversations."""
 
     def __init__(self, path: Path, reading: Reading, log: MixedLog) -> None:
         super().__init__(path, reading)
@@ -68,13 +251,13 @@ class _Reader(Records):
         self.wants_ids &= reading.conversation_field != ONE_CONVERSATION
 
     def conversation_of(self, record: Record, fields: Fields) -> Any:
-        """None for a message that does not say."""
+        """Return the id of a message's conversation, or None if it has none."""
         if self.reading.conversation_field == ONE_CONVERSATION or not fields.conversation:
             return None
         return record[fields.conversation]
 
     def unexplained(self, record: Record, fields: Fields) -> list[str]:
-        """Fields that may tell conversations apart."""
+        """Return the fields of no known purpose, any of which may be a conversation's id."""
         if self.reading.conversation_field == ONE_CONVERSATION:
             return []
         known = (fields.role, fields.text, fields.time, fields.place)
@@ -92,7 +275,7 @@ class _Reader(Records):
         self.log.add(conversation, self.message(record, fields))
 
     def doubt_whole_file(self, opened: list[tuple[Record, Fields]]) -> None:
-        """A field whose few values each come several times may be an id that we do not know."""
+        """Warn of a field whose few values each recur, since it may be a conversation's id."""
         for key in self.unexplained(*opened[0]):
             values = {str(record.get(key)) for record, _ in opened}
             uses = {(str(each[0].get(key)), str(self.role(*each))) for each in opened}
@@ -126,24 +309,27 @@ class _Reader(Records):
         ]
         yield from chat_turns(in_order(messages, trusted=True), group, self.reading)
 
+    def read_object(self, value: Record, group: str, numbered: bool) -> Iterator[Turn]:
+        record, fields = self.opened(value)
+        items = self.inner_list(record, fields)
+        if fields.pair and (self.reading.columns or items is None):
+            yield from self.pair(record, fields.pair)
+        elif items is not None:
+            yield from self.read(items, group, numbered)
+        elif self.is_message(value):
+            self.single_message(record, fields)
+        else:
+            raise self.unknown_record(record)
+
     def read(self, value: Any, group: str, numbered: bool = False) -> Iterator[Turn]:
-        """`numbered` is for the only value of a file, whose items then stand for its lines."""
+        """Read any value. If it is the file's only one, its items are `numbered` like lines."""
         if isinstance(value, dict):
-            record, fields = self.opened(value)
-            items = self.inner_list(record, fields)
-            if fields.pair and (self.reading.columns or items is None):
-                yield from self.pair(record, fields.pair)
-            elif items is not None:
-                yield from self.read(items, group, numbered)
-            elif self.is_message(value):
-                self.single_message(record, fields)
-            else:
-                raise self.unknown_record(record)
+            yield from self.read_object(value, group, numbered)
         elif not isinstance(value, list):
             raise self.refusal(f"holds {value!r:.30} in place of an object: check --format")
         elif value and all(map(_is_role_and_text, value)):
             yield from chat_turns([make_message(*item) for item in value], group, self.reading)
-        elif any(map(self.is_message, value)) and not any(isinstance(x, list) for x in value):
+        elif any(map(self.is_message, value)) and not any(isinstance(item, list) for item in value):
             if self.reading.columns:
                 raise self.refusal("is a list without named fields: leave out --columns")
             yield from self.conversation(value, group, numbered)
@@ -154,9 +340,8 @@ class _Reader(Records):
                 yield from self.read(item, f"line {number}" if numbered else group)
 
 
-def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
-    (path,) = files
-    values = read_values(path, reading.stream_encoding)
+def read(path: Path, reading: Reading) -> Iterator[Turn]:
+    values = _read_values(path, reading.stream_encoding)
     first = list(islice(values, 2))
     with closing(MixedLog()) as log:
         reader = _Reader(path, reading, log)

@@ -1,4 +1,4 @@
-"""From chat messages to turns, whichever kind of file held them."""
+"""From chat messages to turns, without tool calls, thoughts and pictures, for any file format."""
 
 import math
 import re
@@ -9,10 +9,10 @@ from datetime import datetime, timezone
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter, itemgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.writing import join_text
-from fairseq_mmi_nat.corpora.chats.content import encodable, holds_tool, said
 from fairseq_mmi_nat.corpora.chats.fields import plain
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import UserError
@@ -32,15 +32,36 @@ NOTICES = {"system", "developer", "service"}
 _LOCAL_TIME = re.compile(
     r"(\d{1,4}[./-]\d\d?[./-]\d{1,4}),? (\d\d?):(\d\d)(?::(\d\d))?(?:\s?([AaPp])[Mm])?"
 )
-_TOOLS = {
+_TOOL_ROLES = {
     *(tool + ending for tool in (TOOL, "function") for ending in ("", "call", "calls", "use")),
     *(tool + ending for tool in (TOOL, "function") for ending in ("result", "response", "output")),
     *("functioncalloutput", "observation", "ipython", "reasoning"),
 }
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold one, and UTF-8 cannot
+_TOOL_KIND = re.compile(r"tool|function|_call|_result|execution|executable", re.IGNORECASE)
+_UNSPOKEN_KIND = re.compile(
+    r"image|photo|audio|video|file|document|sticker|think|thought|reason", re.IGNORECASE
+)
+_TOOL_IN_TEXT = re.compile(
+    r"<(tool_calls?|tool_response|tool_result|function_?calls?|function_results?)>"
+    r"(?:\s*[{\[].*?(?:</\1>|$)|[^<]*</\1>|\s*<.*?</\1>)|\[TOOL_CALLS\].*",
+    re.DOTALL,
+)
+_UNSPOKEN_IN_TEXT = re.compile(
+    r"\A\s*<(think|thinking)>.*?</\1>|^(?:<(?:image|video|audio)>)+|<(?:image|video|audio)>$"
+    r"|(?:Picture \d+: ?)?<img>[^<]*</img>|!\[[^\]\[]*\]\([^()]*\)|<\|(?:endoftext|im_end)\|>",
+    re.DOTALL | re.MULTILINE,
+)
+PLACEHOLDER = re.compile(
+    r"[<\[](?:media|image|photo|picture|video|sticker|attachment|图片|视频|语音|写真|スタンプ)"
+    r"(?: omitted)?[>\]]",
+    re.IGNORECASE,
+)
+"""What an export writes in place of a whole message."""
 
 
 class When(NamedTuple):
-    """Messages can be put in order if they count on one scale."""
+    """A message's time or turn number. Only numbers on the same scale can be compared."""
 
     scale: str = ""
     number: float = 0.0
@@ -58,10 +79,11 @@ class Message(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def is_tool(role: str) -> bool:
-    return plain(role) in _TOOLS
+    return plain(role) in _TOOL_ROLES
 
 
 def when(time: Any, place: Any) -> When:
+    """Parse a message's turn number (`place`), or else its time."""
     if place is not None and str(place).strip().isdecimal():
         return When("place", float(str(place)))
     if not (text := str(time or "").strip()):
@@ -71,17 +93,62 @@ def when(time: Any, place: Any) -> When:
     with suppress(ValueError):
         moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
         return When("seconds", moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp())
-    if found := _LOCAL_TIME.fullmatch(text):  # 03/04 is ambiguous, so each day is a scale
-        day, hour, minute, second, half = found.groups()
+    if local := _LOCAL_TIME.fullmatch(text):  # 03/04 is ambiguous, so each day is a scale
+        day, hour, minute, second, half = local.groups()
         hours = int(hour) % 12 + 12 * (half.lower() == "p") if half else int(hour)
         return When(day, hours * 3600 + int(minute) * 60 + int(second or 0))
     return UNDATED
 
 
+def encodable(text: str) -> str:
+    return text if text.isascii() else _LONE_SURROGATE.sub("\ufffd", text)
+
+
+def _kind(part: dict[str, Any]) -> str:
+    return str(part.get("type") or part.get("content_type") or part.get("kind") or "")
+
+
+def _holds_tool(content: Any) -> bool:
+    """Whether the content is a tool's call or result. Some services send those as the user's."""
+    if isinstance(content, list):
+        return any(map(_holds_tool, content))
+    if isinstance(content, dict):
+        return _TOOL_KIND.search(_kind(content) or " ".join(content)) is not None
+    return isinstance(content, str) and _TOOL_IN_TEXT.search(content) is not None
+
+
+def _part_text(part: dict[str, Any]) -> str:
+    kind = _kind(part)
+    if _TOOL_KIND.search(kind) or _UNSPOKEN_KIND.search(kind) or part.get("thought") is True:
+        return ""
+    values = {key.casefold(): value for key, value in part.items()}
+    keys = ["text", "parts"] + ["content", "value"] * (not kind or "text" in kind.casefold())
+    return _text(next((values[key] for key in keys if values.get(key) is not None), None))
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        texts = map(_text, content)
+        # Strings among objects are one sentence, cut around its links and bold words.
+        is_marked_up = {str, dict} <= set(map(type, content))
+        return "".join(texts) if is_marked_up else join_text(texts)
+    if isinstance(content, dict):
+        return _part_text(content)
+    return "" if content is None else str(content)
+
+
+def _spoken_text(content: Any) -> str:
+    """Return what is said in a message's content: a string, a part or a list of parts."""
+    text = encodable(_text(content))
+    if "<" in text or "[" in text:
+        text = _UNSPOKEN_IN_TEXT.sub(" ", _TOOL_IN_TEXT.sub(" ", text))
+    return "" if PLACEHOLDER.fullmatch(text.strip()) else text.strip()
+
+
 def make_message(role: Any, content: Any, sent: When = UNDATED) -> Message:
     name = encodable(str("" if role is None else role)).strip().casefold()
-    text = "" if is_tool(name) or not name else said(content)
-    if is_tool(name) or not text and holds_tool(content):
+    text = "" if is_tool(name) or not name else _spoken_text(content)
+    if is_tool(name) or not text and _holds_tool(content):
         name = TOOL
     return Message(name, text, sent)
 
@@ -97,7 +164,7 @@ def _repliers(roles: set[str], wanted: str | None) -> set[str]:
 
 
 def chat_turns(messages: Sequence[Message], group: str, reading: Reading) -> Iterator[Turn]:
-    """One role's messages in a row are a turn. Nothing is paired across a turn without text."""
+    """Join each role's consecutive messages into a turn. A turn without text breaks the pairing."""
     wanted = reading.reply_role.strip().casefold() if reading.reply_role else None
     reading.note_roles(message.role for message in messages)
     spoken = [m for m in messages if m.role not in NOTICES or m.role == wanted]
@@ -141,13 +208,13 @@ class MixedLog:
         rows = self._store.execute(
             "SELECT * FROM log ORDER BY min(rowid) OVER (PARTITION BY conversation), rowid"
         )
-        for conversation, own in groupby(rows, itemgetter(0)):
-            messages = [Message(role, text, When(*sent)) for _, role, text, *sent in own]
+        for conversation, group in groupby(rows, itemgetter(0)):
+            messages = [Message(role, text, When(*sent)) for _, role, text, *sent in group]
             yield from chat_turns(in_order(messages, trusted=False), f"id {conversation}", reading)
 
 
 def in_order(messages: list[Message], trusted: bool) -> list[Message]:
-    """Some exports start with the newest message. Otherwise a `trusted` order is kept."""
+    """Reverse a log that starts with its newest message. Sort any other that is not `trusted`."""
     scales = {message.when.scale for message in messages}
     if len(scales) != 1 or "" in scales:
         return messages
@@ -157,8 +224,8 @@ def in_order(messages: list[Message], trusted: bool) -> list[Message]:
     return messages if trusted else sorted(messages, key=attrgetter("when"))
 
 
-def refuse_chat_flags(reading: Reading, place: str) -> None:
-    """For a file that turns out to hold pairs."""
+def check_pair_fields(path: Path, keys: Sequence[str], field_count: int, reading: Reading) -> None:
+    """For a file of pairs: refuse the flags for chats, and say which fields were picked."""
     given = {
         "--context": reading.context,
         "--reply-role": reading.reply_role not in (None, ASSISTANT),
@@ -166,18 +233,14 @@ def refuse_chat_flags(reading: Reading, place: str) -> None:
     }
     if flag := next((flag for flag, value in given.items() if value), None):
         raise UserError(
-            f"{place} holds single pairs, to which {flag} does not apply: leave it out, "
+            f"{path} holds single pairs, to which {flag} does not apply: leave it out, "
             "or name the fields of messages with --role-field and --text-field"
         )
-
-
-def tell_pair(keys: Sequence[str], among: int, reading: Reading) -> None:
-    """Say which of several fields were taken without being asked for."""
-    if among > len(keys) and not reading.columns:
+    if field_count > len(keys) and not reading.columns:
         source = " and ".join(map(repr, keys[:-1]))
         reading.tell_once(f"source: {source}; target: {keys[-1]!r}; --columns chooses others")
 
 
-def flat_pair(values: Sequence[str]) -> tuple[Turn, Turn]:
-    """The target is the last value. An instruction and its input are one source."""
+def pair_turns(values: Sequence[str]) -> tuple[Turn, Turn]:
+    """Take the last value as the target. An instruction and its input are joined as the source."""
     return lone_pair(" ".join(values[:-1]), values[-1])

@@ -1,6 +1,8 @@
-"""A table of pairs or of messages, under an optional title and header."""
+"""CSV and TSV: a table of pairs or of messages, under an optional title and header."""
 
+import csv
 import logging
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -9,9 +11,9 @@ from pathlib import Path
 
 import regex
 
+from fairseq_mmi_nat.common.files import LONGEST_LINE, read_lines
 from fairseq_mmi_nat.common.writing import characters_and_words, has_unspaced
 from fairseq_mmi_nat.corpora.captions import ends_sentence
-from fairseq_mmi_nat.corpora.chats.cells import Row, read_rows
 from fairseq_mmi_nat.corpora.chats.fields import (
     KNOWN_NAMES,
     ONE_CONVERSATION,
@@ -24,10 +26,9 @@ from fairseq_mmi_nat.corpora.chats.messages import (
     ANSWERERS,
     ASKERS,
     MixedLog,
-    flat_pair,
+    check_pair_fields,
     make_message,
-    refuse_chat_flags,
-    tell_pair,
+    pair_turns,
     when,
 )
 from fairseq_mmi_nat.corpora.inputs import plain_name
@@ -37,8 +38,19 @@ from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
 
+DELIMITERS = "\t;|,"
+"""Of those that fit equally well the first is taken, since sentences are full of commas."""
+JUDGED_LINES = 50  # for the delimiter and the quoting
+JUDGED_ROWS = 30  # for the header
 HEADER_WITHIN_ROWS = 8
-JUDGED_ROWS = 30
+MOST_LINES_IN_A_CELL = 200
+"""Between tabs, a quotation mark that is not closed within so many lines is ordinary text."""
+
+Line = tuple[int, str]
+Row = tuple[int, list[str]]
+
+_QUOTED = regex.compile(r'"((?:[^"]|"")*)"')
+_EXCEL_HINT = regex.compile(r'"?sep=(.)"?\s*', regex.IGNORECASE)
 _NAME = regex.compile(r"[\w #/()-]*(?:[:.]\s?\w+)?:?")
 _LANGUAGES = {
     *("english", "german", "french", "spanish", "italian", "portuguese", "russian", "chinese"),
@@ -47,12 +59,103 @@ _LANGUAGES = {
 }
 
 
+def _find_delimiter(lines: list[str]) -> str:
+    """Return the delimiter that gives the largest share of rows of equal width.
+
+    `csv.Sniffer` is misled by quotations in the text, and gives up on a table with a title.
+    """
+
+    def fit(delimiter: str) -> float:
+        widths = [len(row) for row in csv.reader(lines, delimiter=delimiter) if row]
+        counts = Counter(width for width in widths if width > 1)
+        return max(counts.values()) / len(widths) if counts else 0
+
+    return max(filter(fit, DELIMITERS), key=fit, default=",")
+
+
+def _csv_rows(lines: Iterable[str], delimiter: str, path: Path) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {number}, has a quotation mark that does not enclose a cell "
+            f'({error}): put such a cell in quotes, and write those inside it twice ("")'
+        ) from error
+
+
+def _unquote(cell: str, all_quoted: bool) -> str:
+    quoted = _QUOTED.fullmatch(cell)
+    if quoted and (all_quoted or '"' in quoted[1] or "," in quoted[1]):
+        return quoted[1].replace('""', '"')
+    return cell
+
+
+def _row_with_breaks(ahead: deque[Line]) -> tuple[list[str], int] | None:
+    """Return the next row and its count of lines, if a quoted cell holds a tab or line break."""
+    reader = csv.reader((f"{line}\n" for _, line in ahead), delimiter="\t", strict=True)
+    try:
+        cells = next(reader)
+    except csv.Error:
+        return None
+    widths = [line.count("\t") + 1 for _, line in islice(ahead, reader.line_num) if line.strip()]
+    are_rows_themselves = len(widths) > 1 and min(widths) == max(widths) >= len(cells)
+    if len(cells) < 2 or are_rows_themselves or not any("\t" in c or "\n" in c for c in cells):
+        return None
+    return cells, reader.line_num
+
+
+def _tab_rows(lines: Iterator[Line]) -> Iterator[Row]:
+    """Split at tabs, and remove quotes only where a spreadsheet would have needed them.
+
+    Most programs never quote between tabs, and `csv` would take their quotations for its own.
+    """
+    ahead = deque(islice(lines, MOST_LINES_IN_A_CELL))
+    top = [[cell for cell in line.split("\t") if cell] for _, line in islice(ahead, JUDGED_LINES)]
+    rows = [row for row in top if len(row) > 1]
+    # The first row is all quoted if a spreadsheet quotes all text, and seldom otherwise.
+    all_quoted = bool(rows) and all(map(_QUOTED.fullmatch, rows[0]))
+    all_quoted &= all(row[0].startswith('"') or not row[0][0].isalpha() for row in rows[1:3])
+    while ahead:
+        (number, line), used = ahead[0], 1
+        cells = line.split("\t")
+        if line.startswith('"') or '\t"' in line:
+            cells = [_unquote(cell, all_quoted) for cell in cells]
+            cells, used = _row_with_breaks(ahead) or (cells, 1)
+        yield number, cells
+        for _ in range(used):
+            ahead.popleft()
+        ahead.extend(islice(lines, used))
+
+
+def _read_rows(path: Path, reading: Reading, delimiter: str | None) -> tuple[Iterator[Row], str]:
+    """Return the rows that are not empty, and the delimiter, which is found if none is given."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    lines = (
+        line.replace("\r", " ").replace("\ufeff", "").rstrip(" ")
+        for line in read_lines(path, reading.stream_encoding)
+    )
+    top = list(islice(lines, JUDGED_LINES))
+    if top and (hint := _EXCEL_HINT.fullmatch(top[0])):
+        top[0] = ""
+        delimiter = delimiter or hint[1]
+    delimiter = delimiter or _find_delimiter(top)
+    if delimiter == "\t":
+        rows = _tab_rows(enumerate(chain(top, lines), 1))
+    else:
+        rows = _csv_rows((f"{line}\n" for line in chain(top, lines)), delimiter, path)
+    return (row for row in rows if any(map(str.strip, row[1]))), delimiter
+
+
 def _width(cells: list[str]) -> int:
     return max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
 def _are_names(cells: list[str]) -> bool:
-    """A few words each, without the punctuation of a sentence."""
+    """Whether each cell is a few words without the punctuation of a sentence."""
     return all(
         _NAME.fullmatch(cell.strip())
         and len(characters_and_words(cell)) <= 3 + 2 * has_unspaced(cell)
@@ -61,7 +164,7 @@ def _are_names(cells: list[str]) -> bool:
 
 
 def _name_their_columns(cells: list[str], below: list[Row]) -> bool:
-    """Known names, or phrases around them ("Reply from our agent") above sentences."""
+    """Whether cells are known names, or phrases with them ("Our reply") above sentences."""
     if sum(plain(cell) in KNOWN_NAMES for cell in cells) > 1:
         return True
     texts = [cell.strip() for _, row in below for cell in row if cell.strip()]
@@ -91,11 +194,11 @@ def _looks_like_header(cells: list[str], below: list[Row]) -> bool:
 @dataclass(frozen=True)
 class _Layout:
     names: list[str]
-    """Of the columns: the header's, or else their numbers."""
+    """The columns' names in the header, or else their numbers."""
     fields: Fields
     header: list[str] | None
     body: int
-    """Its first row's place among the rows that are not empty."""
+    """The index of the first row of data, among the rows that are not empty."""
 
 
 class _Table:
@@ -104,7 +207,7 @@ class _Table:
         self.finder = FieldFinder(reading)
         self.between = "tabs" if delimiter == "\t" else repr(delimiter)
         given = [getattr(reading, flag) for flag in self.finder.given]
-        self.asked = [x for x in (*(reading.columns or ()), *given) if x != ONE_CONVERSATION]
+        self.asked = [key for key in (*(reading.columns or ()), *given) if key != ONE_CONVERSATION]
         self.by_number = bool(self.asked) and all(name.isdecimal() for name in self.asked)
 
     def named_header(self, top: list[Row]) -> _Layout | None:
@@ -121,7 +224,7 @@ class _Table:
         return None
 
     def unnamed_header(self, top: list[Row]) -> int | None:
-        """Its place, if the first row with several cells is a header of names that we lack."""
+        """Return the index of the first row with several cells, if it looks like a header."""
         wide = (n for n, (_, cells) in enumerate(top) if sum(map(bool, map(str.strip, cells))) > 1)
         place = next(wide, None)
         if place is None or self.reading.header == "no":
@@ -164,7 +267,7 @@ class _Table:
         return _Layout(names, fields, header, 0 if place is None else place + 1)
 
     def cells(self, rows: Iterable[Row], layout: _Layout, keys: list[str]) -> Iterator[list[str]]:
-        """Those in the columns `keys`, of each row. Files joined by cat repeat their header."""
+        """Yield each row's cells in the columns `keys`. Joined files may repeat their header."""
         columns = [layout.names.index(key) for key in keys]
         most = None if self.by_number and not layout.header else len(layout.header or layout.names)
         last, header = max(columns), list(map(plain, layout.header or ()))
@@ -212,8 +315,8 @@ class _Table:
             yield from log.turns(self.reading)
 
 
-def read_table(path: Path, reading: Reading, delimiter: str | None) -> Iterator[Turn]:
-    rows, delimiter = read_rows(path, reading.stream_encoding, delimiter)
+def read(path: Path, reading: Reading, delimiter: str | None = None) -> Iterator[Turn]:
+    rows, delimiter = _read_rows(path, reading, delimiter or reading.delimiter)
     top = list(islice(rows, JUDGED_ROWS))
     if not top:
         return
@@ -224,7 +327,6 @@ def read_table(path: Path, reading: Reading, delimiter: str | None) -> Iterator[
     if not layout.fields.pair:
         yield from table.messages(body, layout)
         return
-    refuse_chat_flags(reading, str(path))
-    tell_pair(layout.fields.pair, _width(layout.names), reading)
+    check_pair_fields(path, layout.fields.pair, _width(layout.names), reading)
     for cells in table.cells(body, layout, list(layout.fields.pair)):
-        yield from flat_pair(cells)
+        yield from pair_turns(cells)

@@ -1,27 +1,43 @@
-"""Plain text that labels its speakers: interviews, meetings and chats."""
+"""Plain text: a turn a line, or an interview, a meeting or a chat that labels its speakers."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import regex
 
 from fairseq_mmi_nat.common.files import LONGEST_LINE
 from fairseq_mmi_nat.common.writing import join_text
 from fairseq_mmi_nat.corpora.captions import DIRECTION_MARKS, has_dash, without_dash
-from fairseq_mmi_nat.corpora.chats.content import PLACEHOLDER
+from fairseq_mmi_nat.corpora.chats.messages import PLACEHOLDER
+from fairseq_mmi_nat.corpora.inputs import numbered_lines
 from fairseq_mmi_nat.corpora.speakers import (
+    NEARLY_ALL,
+    SMALL_TALK,
     Label,
     Speakers,
     Style,
     find_speakers,
     identity,
+    is_proper_name,
     labels_each_change,
     parse_label,
     split_stamp,
 )
-from fairseq_mmi_nat.corpora.turns import Reading
+from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
-_OWN_WORDS = "\u200e"
+LINES_TO_JUDGE = 500
+"""The first lines of a file show whether it labels its speakers."""
+TURNS_PER_GROUP = 1000
+"""OPUS's plain text does not mark its films, so a split treats this many lines as one."""
+
+_HOUR = re.compile(r"\d+:\d+\s")
+_APP_MARK = "\u200e"
 """WhatsApp on iOS puts this before what it writes itself, in any language."""
 _LOST_MESSAGE = re.compile(
     r"<[^\W\d][^<>]*>|null|POLL:|location: https:\S+|\S+\.\w{3,4} \([^\W\d][^()]*\)"
@@ -37,6 +53,16 @@ _SEPARATOR = re.compile(
     r"[-=*_~#]{3,}|[-=*#\[ ]*(?:dialog(?:ue)?|conversation|chat|session) ?#?\d+[-=*#:\] ]*",
     re.IGNORECASE,
 )
+_BARE_NAME = r"(?P<name>\p{L}[\p{L}\p{M}\p{N}_#.' ]{0,40}?)"
+_NAME_BEFORE_SPEECH = [
+    regex.compile(pattern)
+    for pattern in (
+        rf"(?:[\[(]?[\d:.]+(?: ?[AP]M)?[\])]?\t)?{_BARE_NAME}\t+(?=\S)",  # as LINE exports it
+        rf"{_BARE_NAME} [-–—] +",
+        r"\s*(?:\d{1,2} +)?(?P<name>[QA]|\p{Lu}{2,4}\. \p{Lu}{2,20}|THE \p{Lu}{2,20})[.:]\s+",
+    )
+]
+_NAME_ALONE = regex.compile(rf"(?P<stamp>\[\d[^\[\]]{{5,30}}\] )?{_BARE_NAME}(?<!\.)\s*$")
 
 
 @dataclass(frozen=True)
@@ -46,13 +72,18 @@ class Layout:
     """Empty lines lie between speeches, so they do not end a conversation."""
 
 
+class _SpokenLine(NamedTuple):
+    number: int
+    text: str
+    speaker: str | None = None
+
+
 @dataclass
 class Passage:
     """What one speaker says before another speaks."""
 
-    number: int
-    """Of its first line."""
-    speaker: str
+    first_line: int
+    speaker: str | None
     opens: bool
     parts: list[str]
     length: int = 0
@@ -62,10 +93,6 @@ class Passage:
         if text and self.length <= LONGEST_LINE:
             self.parts.append(text)
             self.length += len(text)
-
-    @property
-    def text(self) -> str:
-        return join_text(self.parts)
 
 
 def _plain(line: str) -> str:
@@ -77,16 +104,57 @@ def _label(line: str, speakers: Speakers) -> Label | None:
     return label if label and speakers.accepts(label) else None
 
 
-def find_layout(first_lines: Sequence[str]) -> Layout | None:
+def _take_turns(names: list[str]) -> bool:
+    counts = Counter(names)
+    changes = sum(before != name for before, name in pairwise(names))
+    is_exchange = 2 <= len(counts) <= len(names) * 2 / 3 and 2 * changes >= len(names)
+    return is_exchange and not any(map(SMALL_TALK.fullmatch, counts))
+
+
+def _lone_name(line: str) -> str | None:
+    match = _NAME_ALONE.match(line)
+    return match["name"] if match and (match["stamp"] or is_proper_name(match["name"])) else None
+
+
+def _colon_after(label: regex.Pattern[str], line: str) -> str:
+    match = label.match(line)
+    return f"{match['name']}: {line[match.end() :]}" if match else line
+
+
+def _colon_at_end(known: set[str], line: str) -> str:
+    name = _lone_name(line)
+    return f"{line.rstrip()}:" if name and (name in known or line.startswith("[")) else line
+
+
+def _with_colons(first_lines: Sequence[str]) -> Callable[[str], str] | None:
+    """If the file's labels lack colons, return a function that rewrites a line as `Ann: Hello`.
+
+    Only their regularity tells such names from text.
+    """
+    written = [line for line in first_lines if line.strip()]
+    paragraphs = [b for a, b in pairwise(["", *first_lines]) if b.strip() and not a.strip()]
+    for pattern in _NAME_BEFORE_SPEECH:
+        for starts in (written, paragraphs):
+            names = [match["name"] for match in map(pattern.match, starts) if match]
+            if len(names) >= NEARLY_ALL * len(starts) and _take_turns(names):
+                return partial(_colon_after, pattern)
+    for starts in (paragraphs, written[::2]):
+        names = list(filter(None, map(_lone_name, starts)))
+        if len(names) >= NEARLY_ALL * len(starts) and _take_turns(names):
+            return partial(_colon_at_end, set(names))
+    return None
+
+
+def _find_layout(first_lines: Sequence[str]) -> Layout | None:
     """Return how the speakers are labelled, or None if they are not."""
     lines = [_plain(line) for line in first_lines]
     lines = [line for line in lines if not _SEPARATOR.fullmatch(line)]
     written = [(line, not before) for before, line in pairwise(["", *lines]) if line]
-    found = (
+    readings = (
         find_speakers([without_dash(line) for line, _ in written]),
         find_speakers([line for line, after_empty in written if after_empty]),
     )
-    speakers = max(filter(None, found), key=lambda speakers: speakers.share, default=None)
+    speakers = max(filter(None, readings), key=lambda speakers: speakers.share, default=None)
     if speakers is None:
         return None
     names = [label.name if (label := _label(line, speakers)) else "" for line, _ in written]
@@ -103,7 +171,7 @@ def find_layout(first_lines: Sequence[str]) -> Layout | None:
 
 
 def _is_notice(line: str, speakers: Speakers) -> bool:
-    """Of a line without a label: whether the program wrote it, as when somebody joins."""
+    """Whether a line without a label was written by the program, as when somebody joins."""
     if speakers.style is Style.IRC:
         return True
     return (speakers.dated and split_stamp(line).dated) or bool(_TOOL_NOTICE.fullmatch(line))
@@ -111,7 +179,7 @@ def _is_notice(line: str, speakers: Speakers) -> bool:
 
 def _is_lost(raw: str, label: Label) -> bool:
     """Whether a message stands for a picture, a file, a call or deleted words."""
-    has_attachment = raw.startswith(_OWN_WORDS) and _OWN_WORDS in raw[1:]
+    has_attachment = raw.startswith(_APP_MARK) and _APP_MARK in raw[1:]
     return has_attachment or bool(_LOST_MESSAGE.fullmatch(label.speech))
 
 
@@ -121,12 +189,12 @@ def _without_stamp(line: str, speakers: Speakers) -> str:
     return text if is_stamp and not speakers.dated else line
 
 
-def passages(
+def _spoken_lines(
     lines: Iterable[tuple[int, str]], layout: Layout, reading: Reading
-) -> Iterator[Passage]:
+) -> Iterator[_SpokenLine | None]:
+    """Yield what people say, without notices, and None wherever a conversation ends."""
     speakers = layout.speakers
-    passage: Passage | None = None
-    opens, awaits_speech = True, False
+    awaits_speech = False
     for number, raw in lines:
         line = _plain(raw)
         if not line and (layout.spaced or awaits_speech):
@@ -140,22 +208,84 @@ def passages(
         lost = lost or bool(PLACEHOLDER.fullmatch(label.speech if label else line))
         if lost or not line:
             reading.skipped["pictures, files and deleted messages"] += lost
-            if passage and passage.parts:
-                yield passage
-            passage, opens = None, True
-        elif (label.dated and f": {_OWN_WORDS}" in raw) if label else _is_notice(line, speakers):
+            yield None
+        elif (label.dated and f": {_APP_MARK}" in raw) if label else _is_notice(line, speakers):
             reading.skipped["system notices"] += 1
         elif label:
-            if passage is None or passage.speaker != identity(label.name):
-                if passage and passage.parts:
-                    yield passage
-                    opens = False
-                passage = Passage(number, identity(label.name), opens, [])
-            passage.add(_EDITED.sub("", label.speech))
-        elif passage:
-            passage.add(_EDITED.sub("", line if awaits_speech else _without_stamp(line, speakers)))
+            yield _SpokenLine(number, label.speech, identity(label.name))
+        else:
+            yield _SpokenLine(number, line if awaits_speech else _without_stamp(line, speakers))
+        awaits_speech = label is not None and not label.speech
+
+
+def _passages(lines: Iterable[_SpokenLine | None], reading: Reading) -> Iterator[Passage]:
+    """Join the lines that one speaker says in a row."""
+    passage: Passage | None = None
+    opens = True
+    for line in chain(lines, [None]):
+        if passage and (line is None or line.speaker not in (None, passage.speaker)):
+            if passage.parts:
+                yield passage
+                opens = False
+            passage = None
+        if line is None:
+            opens = True
+        elif passage or line.speaker is not None:
+            passage = passage or Passage(line.number, line.speaker, opens, [])
+            passage.add(_EDITED.sub("", line.text))
         else:
             reading.skipped["lines without a speaker"] += 1
-        awaits_speech = label is not None and not label.speech
-    if passage and passage.parts:
-        yield passage
+
+
+def _is_timed(first_lines: list[str]) -> bool:
+    """Whether a time stands before or above nearly every line."""
+    stamped = [(line, split_stamp(line)) for line in map(str.strip, first_lines) if line]
+    # "10:30 suits me" is text, so a bare time before text must have seconds.
+    times = sum(rest.timed and not (rest.text and _HOUR.match(line)) for line, rest in stamped)
+    texts = sum(bool(rest.text) for _, rest in stamped)
+    return times > 1 and times >= NEARLY_ALL * texts
+
+
+def _without_times(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    for number, line in lines:
+        text, timed, _ = split_stamp(line.strip())
+        if text or not timed:
+            yield number, text
+
+
+def _turn_a_line(lines: Iterable[tuple[int, str]]) -> Iterator[Turn]:
+    turns, group = 0, ""
+    for number, line in lines:
+        if not line.strip():
+            turns = 0
+            continue
+        if turns % TURNS_PER_GROUP == 0:
+            group = f"{number} {line.strip()}"
+        yield Turn(without_dash(line), group, opens=turns == 0)
+        turns += 1
+
+
+def _turn_a_speaker(said: Iterable[Passage]) -> Iterator[Turn]:
+    turns, group = 0, ""
+    for passage in said:
+        text = join_text(passage.parts)
+        turns = 0 if passage.opens else turns + 1
+        if turns % TURNS_PER_GROUP == 0:
+            group = f"{passage.first_line} {text}"
+        yield Turn(text, group, passage.opens)
+
+
+def read(path: Path, reading: Reading) -> Iterator[Turn]:
+    rest = numbered_lines(path, reading)
+    first = list(islice(rest, LINES_TO_JUDGE))
+    lines: Iterable[tuple[int, str]] = chain(first, rest)
+    if reading.keep_labels:
+        return _turn_a_line(lines)
+    texts = [line for _, line in first]
+    if (respell := _with_colons(texts)) and (layout := _find_layout(list(map(respell, texts)))):
+        lines = ((number, respell(line)) for number, line in lines)
+    else:
+        layout = _find_layout(texts)
+    if layout:
+        return _turn_a_speaker(_passages(_spoken_lines(lines, layout, reading), reading))
+    return _turn_a_line(_without_times(lines) if _is_timed(texts) else lines)

@@ -14,11 +14,10 @@ from fairseq_mmi_nat.corpora.inputs import find_files, matches, plain_name
 from fairseq_mmi_nat.corpora.turns import DamagedFile, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
-HINT = "opus reads XML whose <s> elements hold sentences, not alignment files or plain text"
 _TIME = re.compile(r"(\d+):(\d+):(\d+(?:[,.]\d+)?)")
 
 
-def film_of(path: Path) -> str:
+def _film_of(path: Path) -> str:
     """OPUS files lie at LANGUAGE/YEAR/FILM/UPLOAD.xml. Elsewhere a file is a film."""
     year, film = path.parent.parent.name, path.parent.name
     return f"{year}/{film}" if year.isdigit() and film else plain_name(path)
@@ -29,7 +28,7 @@ def _choose_uploads(paths: list[Path], reading: Reading) -> list[Path]:
         return paths
     first: dict[tuple[Path, str], Path] = {}
     for path in paths:
-        first.setdefault((path.parent, film_of(path)), path)
+        first.setdefault((path.parent, _film_of(path)), path)
     reading.skipped["further uploads of a film"] += len(paths) - len(first)
     return list(first.values())
 
@@ -85,17 +84,16 @@ def _read_zip(path: Path, reading: Reading) -> Iterator[Turn]:
                 with archive.open(member.as_posix()) as stream:
                     xml = gzip.open(stream) if member.suffix.lower() == ".gz" else stream  # noqa: SIM115
                     try:
-                        yield from _read_film(xml, f"{path}/{member}", film_of(member), reading)  # type: ignore[arg-type]
+                        yield from _read_film(xml, f"{path}/{member}", _film_of(member), reading)  # type: ignore[arg-type]
                     except DamagedFile as error:
                         reading.skip_damaged(error)
     except zipfile.BadZipFile as error:
         raise UserError(f"{path} is a damaged zip file ({error}): fetch it again") from error
 
 
-def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
-    (path,) = files
+def read(path: Path, reading: Reading) -> Iterator[Turn]:
     if path.suffix.lower() == ".zip":
         yield from _read_zip(path, reading)
     else:
         with open_bytes(path) as stream:
-            yield from _read_film(stream, str(path), film_of(path), reading)
+            yield from _read_film(stream, str(path), _film_of(path), reading)

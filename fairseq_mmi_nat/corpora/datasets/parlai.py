@@ -1,15 +1,14 @@
 """ParlAI's two text formats: `1 text<tab>reply`, as in Persona-Chat, and `text:…<tab>labels:…`."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairseq_mmi_nat.corpora.inputs import find_files, numbered_lines
+from fairseq_mmi_nat.corpora.inputs import numbered_lines
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
-HINT = "parlai lines are a number, a turn, a tab and its reply, or fields such as text: and labels:"
 _NUMBERED = re.compile(r"(\d+)(?:\s|$)")
 _PERSONA = re.compile(r"\s*(?:your|(?:your )?partner['’]s|their) persona ?:", re.IGNORECASE)
 _SILENCE = re.compile(r"__silence__|<silence>|api_call\b.*", re.IGNORECASE)
@@ -20,23 +19,20 @@ class _Example:
     opens: bool
     text: str
     labels: str
-    """Replies between bars, of which the first is taken."""
-
-
-def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
-    return [(path,) for path in find_files(inputs, ["*.txt"])]
+    """Alternative replies, separated by |. The first is taken."""
 
 
 def _examples(path: Path, reading: Reading) -> Iterator[_Example]:
-    done, last = True, 0
-    for number, line in numbered_lines(path, reading.stream_encoding):
+    done = True
+    last_number = 0
+    for number, line in numbered_lines(path, reading):
         line = line.lstrip(" ")
         if not line.strip():
             continue
         if start := _NUMBERED.match(line):
             text, labels, *_ = f"{line[start.end() :]}\t".split("\t")
-            yield _Example(int(start[1]) != last + 1 or not last, text, labels)
-            last = int(start[1])
+            yield _Example(int(start[1]) != last_number + 1 or not last_number, text, labels)
+            last_number = int(start[1])
             continue
         cells = (cell.partition(":") for cell in line.split("\t"))
         fields = {name.strip().lower(): value for name, colon, value in cells if colon}
@@ -61,7 +57,7 @@ def _episodes(examples: Iterator[_Example]) -> Iterator[list[_Example]]:
 
 
 def _speeches(episode: list[_Example], reading: Reading) -> Iterator[str]:
-    """An empty one stands for silence."""
+    """Yield each example's text and reply. An empty string stands for silence."""
     for example in episode:
         lines = [line for line in example.text.split("\\n") if line.strip()]
         said = [line for line in lines if not _PERSONA.match(line)]
@@ -74,8 +70,7 @@ def _speeches(episode: list[_Example], reading: Reading) -> Iterator[str]:
             yield example.labels.partition("|")[0].replace("\\n", " ")
 
 
-def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
-    (path,) = files
+def read(path: Path, reading: Reading) -> Iterator[Turn]:
     for episode in _episodes(_examples(path, reading)):
         texts = [
             ""

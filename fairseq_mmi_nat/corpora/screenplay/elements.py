@@ -1,4 +1,4 @@
-"""The parts of a script, and how to know each from its line."""
+"""The elements of a script, and how to recognise speakers' cues, headings and page numbers."""
 
 import re
 from dataclasses import dataclass, field

@@ -40,7 +40,7 @@ def _said(line: Line) -> str:
 
 
 def _script(line: Line, speakers: Speakers | None) -> str:
-    """Latin names occur in text of every script, and Chinese characters in Japanese and Korean."""
+    """Name a line's script. Latin counts last, and Chinese characters after kana and hangul."""
     label = parse_label(line.text)
     if label and not label.speech and (label.is_certain or (speakers and speakers.knows(label))):
         return ""
@@ -55,10 +55,11 @@ def _script(line: Line, speakers: Speakers | None) -> str:
 def _mark_japanese_styles(cues: list[Cue], scripts: list[list[str]]) -> None:
     """In a style that nearly always has kana, a line without them is Japanese too."""
     lines = Counter(cue.style for cue in cues for _ in cue.lines)
-    counts = Counter((c.style, kind) for c, own in zip(cues, scripts, strict=True) for kind in own)
-    for cue, own in zip(cues, scripts, strict=True):
+    scripted = list(zip(cues, scripts, strict=True))
+    counts = Counter((cue.style, kind) for cue, kinds in scripted for kind in kinds)
+    for cue, kinds in scripted:
         if cue.style and counts[cue.style, "KANA"] >= NEARLY_ALL * lines[cue.style]:
-            own[:] = ["KANA" if script == "CJK" else script for script in own]
+            kinds[:] = ["KANA" if script == "CJK" else script for script in kinds]
 
 
 def _shown_together(one: Cue, other: Cue) -> bool:
@@ -85,7 +86,7 @@ def _two_kinds(cues: list[Cue], kinds: list[list[str]]) -> tuple[str, str] | Non
 
 
 def _halves(lines: list[Line]) -> Sides:
-    """Of an odd number of lines, the middle one goes with the sentence that it belongs to."""
+    """Split a cue's lines in half. A middle line goes with the sentence that it belongs to."""
     middle = len(lines) // 2
     if len(lines) % 2 and (middle == 0 or not captions.ends_sentence(lines[middle - 1].text)):
         middle += 1
@@ -93,7 +94,7 @@ def _halves(lines: list[Line]) -> Sides:
 
 
 def _script_cannot_tell(lines: list[Line], scripts: list[str], pair: tuple[str, str]) -> bool:
-    """Of two lines: a name or number is the same in both, and Japanese can do without kana."""
+    """Whether two lines look alike: a name or number in both, or Japanese without kana."""
     one, other = (_WORD.findall(line.text.lower()) for line in lines)
     return one == other or not (one and other) or (scripts == ["CJK"] * 2 and set(pair) == _HAN)
 
@@ -191,11 +192,9 @@ def _find_sides(cues: list[Cue], path: Path, reading: Reading) -> list[Sides] | 
     if pair := _two_kinds(cues, scripts):
         return [_by_script(cues, scripts, index, pair) for index in range(len(cues))]
     if styles := _two_kinds(cues, [[cue.style] for cue in cues]):
+        first, second = styles
         sides = [
-            (
-                cue.lines if cue.style != styles[1] else [],
-                cue.lines if cue.style != styles[0] else [],
-            )
+            ([] if cue.style == second else cue.lines, [] if cue.style == first else cue.lines)
             for cue in cues
         ]
         if reading.cue_language or _share_few_words(sides):
@@ -205,17 +204,17 @@ def _find_sides(cues: list[Cue], path: Path, reading: Reading) -> list[Sides] | 
 
 def _on_two_lines(cues: list[Cue]) -> list[Cue]:
     """Part the languages where nearly every cue has both in one line."""
-    found = [
+    matches = [
         _IN_ONE_LINE.fullmatch(cue.lines[0].text) if len(cue.lines) == 1 else None for cue in cues
     ]
-    phrases = sum(len(match["latin"].split()) > 1 for match in found if match)
-    if sum(map(bool, found)) < NEARLY_ALL * len(cues) or 2 * phrases <= len(cues):
+    phrases = sum(len(match["latin"].split()) > 1 for match in matches if match)
+    if sum(map(bool, matches)) < NEARLY_ALL * len(cues) or 2 * phrases <= len(cues):
         return cues
     return [
         replace(cue, lines=[cue.lines[0]._replace(text=x) for x in filter(None, match.groups())])
         if match
         else cue
-        for cue, match in zip(cues, found, strict=True)
+        for cue, match in zip(cues, matches, strict=True)
     ]
 
 

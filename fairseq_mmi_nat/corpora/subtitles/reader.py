@@ -1,24 +1,19 @@
 """SubRip, WebVTT and SubStation files. A turn is what one speaker says, or else a sentence."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fairseq_mmi_nat.common.writing import join_text
 from fairseq_mmi_nat.corpora.captions import FULL_STOPS, ends_sentence, join_ellipses
-from fairseq_mmi_nat.corpora.inputs import find_files, plain_name
+from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.corpora.speakers import labels_each_change
 from fairseq_mmi_nat.corpora.subtitles.bilingual import one_language
-from fairseq_mmi_nat.corpora.subtitles.cues import load_cues
-from fairseq_mmi_nat.corpora.subtitles.rolling import unroll
+from fairseq_mmi_nat.corpora.subtitles.cues import load_cues, unroll
 from fairseq_mmi_nat.corpora.subtitles.speeches import Mark, Speech, split_speeches, with_bare_names
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
-HINT = (
-    "subtitles needs cues of speech, not all by one speaker, "
-    "that lie within --max-gap seconds of each other"
-)
 MAX_CUES_PER_TURN = 4
 """Captions without capitals or full stops would otherwise become a single turn."""
 MAX_ROLLING_LINES_PER_TURN = 12
@@ -33,17 +28,13 @@ _BETWEEN_SENTENCES = re.compile(r"(?:(?:\w{4}|\b[a-z]{2,3})\. |[?!؟।] |[。�
 
 @dataclass(frozen=True)
 class _Habits:
-    """What the lack of a mark means in one file."""
+    """One file's conventions, which decide whether a cue without a mark continues a turn."""
 
     marks_each_change: bool
     ends_sentences: bool
     has_full_stops: bool
     """Many files in Chinese, Japanese or Arabic end only questions and exclamations."""
     all_capitals: bool
-
-
-def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
-    return [(path,) for path in find_files(inputs, ["*.srt", "*.vtt", "*.ass", "*.ssa"])]
 
 
 def _habits(speeches: list[Speech]) -> _Habits:
@@ -90,8 +81,7 @@ def _cut_after_sentences(speeches: list[Speech]) -> Iterator[Speech]:
             yield speech
 
 
-def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
-    (path,) = files
+def read(path: Path, reading: Reading) -> Iterator[Turn]:
     shown = unroll(load_cues(path, reading), reading)
     cues = [cue for cue in shown if cue.lines]
     reading.skipped["captions without speech"] += len(shown) - len(cues)
@@ -100,7 +90,8 @@ def read(files: tuple[Path, ...], reading: Reading) -> Iterator[Turn]:
     speeches = split_speeches(one_language(cues, path, reading), reading)
     habits = _habits(speeches)
     turns: list[tuple[list[str], bool]] = []
-    last_end, last_cue, speaker = 0, None, ""
+    last_end, last_cue = 0, None
+    speaker = ""
     for speech in _cut_after_sentences(speeches):
         cue = speech.cue
         silence = cue.start - last_end > reading.max_gap * 1000

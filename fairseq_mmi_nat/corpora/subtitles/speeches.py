@@ -160,8 +160,8 @@ def split_speeches(cues: list[Cue], reading: Reading) -> list[Speech]:
             if label := _label(row, speakers, all_capitals):
                 row.speaker, row.label = label.name, row.text.removesuffix(label.speech)
                 row.text = label.speech
-        found = [_speech(cue, row, reading) for row in _by_speaker(rows)]
-        if not any(speech.text for speech in found):
+        said = [_speech(cue, row, reading) for row in _by_speaker(rows)]
+        if not any(speech.text for speech in said):
             reading.skipped["captions without speech"] += 1
-        speeches += found
+        speeches += said
     return list(_with_text(speeches))

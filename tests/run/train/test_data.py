@@ -98,6 +98,17 @@ def test_too_little_or_damaged_text_is_refused(train, tmp_path):
         assert cause in refusal("train", "--data", data, "--out", "run")
 
 
+def test_lines_may_end_in_carriage_returns_or_hold_stray_ones(train, in_process, tmp_path):
+    write_corpus(tmp_path, {"all": pairs(60, 1)})
+    for side, old, new in (("src", b"\n", b"\r"), ("tgt", b" ", b"\r")):
+        path = tmp_path / f"all.{side}"
+        path.write_bytes(path.read_bytes().replace(old, new))
+    train("--data", "all", "--out", "run", "--stage", "split,prepare")
+    split = tmp_path / "run/split"
+    sides = [(split / f"pairs.train.{side}").read_text().splitlines() for side in ("src", "tgt")]
+    assert len(sides[0]) == 54 and set(zip(*sides, strict=True)) <= set(pairs(60, 1))
+
+
 @pytest.mark.parametrize("ending", ["", "\n", "\r\n\r\n \r\n"])
 def test_a_file_may_end_in_any_way(train, in_process, tmp_path, ending):
     write_corpus(tmp_path, {"all": pairs(60, 1)})
