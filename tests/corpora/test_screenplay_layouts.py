@@ -65,7 +65,7 @@ PAIRS = [
 ]
 FLAT = re.sub(r"(?m)^ +", "", SCRIPT)
 # With no layout left, a shot's name cannot be told from a new place's, so it ends the scene.
-PACKED = FLAT.replace("THE CLOCK\n\nStrikes", "The clock strikes").replace("\n\n", "\n")
+PDF_TEXT = FLAT.replace("THE CLOCK\n\nStrikes", "The clock strikes").replace("\n\n", "\n")
 BOLD = re.sub(r"(?m)^ +[A-Z. ]+\n", r"<b>\g<0></b>", SCRIPT)
 LAYOUTS = {
     "indented": SCRIPT,
@@ -75,8 +75,8 @@ LAYOUTS = {
     "double spaced": SCRIPT.replace("\n", "\n\n"),
     "old Mac line ends": SCRIPT.replace("\n", "\r"),
     "flat": FLAT,
-    "flat without empty lines": PACKED,
-    "cues on the speech's line": PACKED.replace("ADA\n", "ADA "),
+    "flat without empty lines": PDF_TEXT,
+    "cues on the speech's line": PDF_TEXT.replace("ADA\n", "ADA "),
     "page": f'<html>ALL<br>Scripts<td class="scrtext"><pre><pre>{BOLD}</pre></pre>END</td></html>',
     "page without pre": "<html><body>" + FLAT.replace("\n", "<br>\n") + "</body></html>",
 }
