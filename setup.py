@@ -42,7 +42,7 @@ setup(
     python_requires=">=3.11",
     packages=find_packages(include=["fairseq_mmi_nat*"]),
     package_data={
-        "": ["py.typed", "*.html", "*.css", "*.js"],
+        "": ["py.typed", "*.html", "*.css", "*.js", "*.json"],
         "fairseq_mmi_nat.shipped": ["*.mmi", "NOTICE"],
     },
     install_requires=[

@@ -9,7 +9,7 @@ import ctranslate2
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
 from fairseq_mmi_nat.common.files import write_lines
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps.export import export
+from fairseq_mmi_nat.run.steps.checkpoints import export
 
 Engine = Callable[[list[str]], list[str]]
 

@@ -39,5 +39,9 @@ stage() {
 
 # decode_split SPLIT SYSTEM [FLAGS...] writes $RUN/output/SPLIT.SYSTEM.txt with fairseq-generate.
 decode_split() {
-  python -m fairseq_mmi_nat.run.train.generate "$RUN" "$@"
+  local stem=$RUN/output/$1.$2
+  mkdir -p "$RUN/output"
+  mmi-nat decode "$RUN" --system "$2" "${@:3}" --print-flags >"$stem.flags"
+  tr '\n' '\0' <"$stem.flags" | xargs -0 fairseq-generate --gen-subset "$1" --max-tokens 2048 >"$stem.log"
+  grep -a '^D-' "$stem.log" | cut -c3- | sort -n | cut -f3 >"$stem.txt"
 }

@@ -7,6 +7,7 @@ from fairseq_mmi_nat.cli.arguments import add_run, positive
 from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import register
+from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import AVERAGE, Run
 
 logger = logging.getLogger(__name__)
@@ -20,14 +21,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="append",
         help="a model's folder in the run, such as nat (default: all with numbered checkpoints)",
     )
-    add("--last", type=positive, default=5, help="most checkpoints to average")
+    add("--last", type=positive, help="most checkpoints to average")
     add("--overwrite", action="store_true", help="replace an earlier average")
+    parser.set_defaults(**DEFAULTS.step_flags["average"])
 
 
 def run(args: Namespace) -> None:
     root = Run.open(args.run).folder
     register()
-    from fairseq_mmi_nat.run.steps.average import average, numbered_checkpoints
+    from fairseq_mmi_nat.run.steps.checkpoints import average, numbered_checkpoints
 
     named = [root / name for name in args.model or ()]
     folders = named or [f for f in sorted(root.iterdir()) if f.is_dir() and numbered_checkpoints(f)]

@@ -7,6 +7,7 @@ from pathlib import Path
 from fairseq_mmi_nat.cli.arguments import add_run, positive
 from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import Run
 
 logger = logging.getLogger(__name__)
@@ -15,19 +16,24 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: ArgumentParser) -> None:
     add_run(parser)
     add = parser.add_argument
-    add("--rounds", type=positive, default=4, help="rounds of EM")
-    add("--entries", type=positive, default=1_000_000, help="most pairs of tokens to keep")
+    add("--rounds", type=positive, help="rounds of EM")
+    add("--entries", type=positive, help="most pairs of tokens to keep")
     add("--init", type=Path, metavar="OLD_RUN", help="mix the table with this run's, to adapt it")
     add("--out", type=Path, help="the table's file (default: RUN/counts.npz)")
     add("--overwrite", action="store_true", help="replace an existing table")
+    parser.set_defaults(**DEFAULTS.step_flags["counts"])
 
 
 def run(args: Namespace) -> None:
     folder = Run.open(args.run)
     out = args.out or folder.counts
     refuse_overwrite(out, overwrite=args.overwrite)
-    from fairseq_mmi_nat.run.steps.adaptation import inherited, valid_side
-    from fairseq_mmi_nat.run.steps.stored_tokens import stored_side, stored_symbols
+    from fairseq_mmi_nat.run.steps.stored_tokens import (
+        inherited,
+        stored_side,
+        stored_symbols,
+        valid_side,
+    )
     from fairseq_mmi_nat.search import Model1Table
     from fairseq_mmi_nat.search.model1.estimation import estimate_table
     from fairseq_mmi_nat.search.model1.mixture import mix_tables

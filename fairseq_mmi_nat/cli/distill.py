@@ -22,9 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     check_shard(args.shard_id, args.num_shards)
     folder = Run.open(args.run)
-    from fairseq_mmi_nat.run.loading import open_hub
-    from fairseq_mmi_nat.run.steps.distill import distill
+    from fairseq_mmi_nat.run.steps.distill import Distillation
 
-    hub = open_hub(folder, args.system, [f"--batch-size={args.batch_size}", *args.flags])
-    shards = (args.shard_id, args.num_shards)
-    distill(folder, hub, args.system, *shards, args.block_size, args.overwrite)
+    flags = [f"--batch-size={args.batch_size}", *args.flags]
+    work = Distillation(folder, args.system, flags, args.block_size)
+    work.perform(args.shard_id, args.num_shards, args.overwrite)

@@ -25,7 +25,7 @@ def run(args: Namespace) -> None:
     if (checkpoint := args.path or folder.checkpoint("ar")) is None:
         raise UserError(f"{args.run / 'ar'} has no checkpoint: train --arch mmi_ar there")
     register()
-    from fairseq_mmi_nat.run.steps.export import export
+    from fairseq_mmi_nat.run.steps.checkpoints import export
 
     for path in export(folder, checkpoint, args.out or args.run / "export", args.overwrite):
         logger.info(f"wrote {path}")

@@ -9,10 +9,11 @@ from fairseq_mmi_nat.cli.arguments import add_run, whole
 from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import Run
 
-ORDER = 4
-MEMORY = "4G"
+ORDER = DEFAULTS.step_flags["lm"]["order"]
+MEMORY = DEFAULTS.step_flags["lm"]["memory"]
 MODEL_FLAGS = ("order", "memory", "prune", "init", "out", "overwrite")
 
 
@@ -59,9 +60,9 @@ def _thresholds(given: list[int], order: int) -> list[int]:
 
 def run(args: Namespace) -> None:
     folder = Run.open(args.run)
-    from fairseq_mmi_nat.run.steps.language_model import Text, write_model, write_pieces
+    from fairseq_mmi_nat.run.steps.language_model import LmText, write_model, write_pieces
 
-    text = Text(folder, args.distilled, args.text, args.encoding)
+    text = LmText(folder, args.distilled, args.text, args.encoding)
     if args.print_pieces:
         if unused := [flag_name(name) for name in MODEL_FLAGS if getattr(args, name)]:
             raise UserError(f"--print-pieces makes no model: leave out {' and '.join(unused)}")

@@ -8,8 +8,9 @@ from pathlib import Path
 from fairseq_mmi_nat.cli.arguments import add_run, comma_list
 from fairseq_mmi_nat.common.locking import lock_run
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.train.launch import Command, started
-from fairseq_mmi_nat.run.train.stages import MARKS, SUPERSEDED, Ledger, Mark, Stage
+from fairseq_mmi_nat.run.train.stages import Stage, StageRecord, StageRunner
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,18 +35,25 @@ def run(args: Namespace) -> None:
     for name in (args.name, *args.reads):
         if not re.fullmatch(r"[\w-]+", name):
             raise UserError(f"{name!r} cannot name a stage: use letters, digits and hyphens")
+    folder = Run(args.run)
     for name in args.writes:
-        if Path(name).name != name or name in ("..", MARKS, SUPERSEDED):
+        if Path(name).name != name or name in ("..", folder.stages.name, folder.superseded.name):
             raise UserError(f"--writes {name}: name a file or folder of its own, right in the run")
     command = Command(args.words)
 
-    def work(_: Mark) -> None:
+    def work(_: StageRecord) -> None:
         if not args.dry_run:
             with started(command, locks) as process:
                 if status := process.wait():
                     raise UserError(f"the stage {args.name} failed with status {status}")
 
     settings = {"its command or --key": str(command) if args.key is None else args.key}
-    stage = Stage(args.name, work, settings, tuple(args.reads), tuple(args.writes))
+    stage = Stage(
+        name=args.name,
+        work=work,
+        settings=settings,
+        reads=tuple(args.reads),
+        writes=tuple(args.writes),
+    )
     with nullcontext(()) if args.dry_run else lock_run(args.run) as locks:
-        Ledger(args.run, args.dry_run).perform(stage, args.force)
+        StageRunner(folder, args.dry_run).perform(stage, args.force)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import comma_list, positive, whole
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
-from fairseq_mmi_nat.run.train.recipe import KINDS, SIZES, STAGES, Recipe
+from fairseq_mmi_nat.run.defaults import DEFAULTS, KINDS
+from fairseq_mmi_nat.run.train.recipe import STAGES, Recipe
 
 TAKES_FAIRSEQ_FLAGS = True
 
@@ -50,7 +51,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     group = parser.add_argument_group("models")
     add = group.add_argument
-    add("--size", type=str.lower, choices=SIZES, help="of the models (default: tiny)")
+    add("--size", type=str.lower, choices=DEFAULTS.sizes, help="of the models (default: tiny)")
     add(
         "--systems",
         "--system",
@@ -80,7 +81,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "updates whatever the data",
     )
     add("--seed", type=whole, metavar="N", help="of training (default: 1)")
-    add("--tune-lines", type=positive, default=500, metavar="N", help="valid lines for tuning")
+    add("--tune-lines", type=positive, metavar="N", help="valid lines for tuning (default: 500)")
     add = group.add_mutually_exclusive_group().add_argument
     add(
         "--updates",

@@ -7,7 +7,7 @@ from fairseq_mmi_nat.cli.arguments import add_run, add_systems, add_tokenize, po
 from fairseq_mmi_nat.common.tokenizers import choose_tokenizer, misfit
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER, is_dialogue
-from fairseq_mmi_nat.run.systems import as_arguments
+from fairseq_mmi_nat.run.systems import as_arguments, store_tuned
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def run(args: Namespace) -> None:
     folder = Run.open(args.run)
     from fairseq_mmi_nat.run.loading import chosen_systems
     from fairseq_mmi_nat.run.steps.fluency import has_judge
-    from fairseq_mmi_nat.run.steps.tune import store, tune
+    from fairseq_mmi_nat.run.steps.tune import tune
 
     names = chosen_systems(folder, args.systems, args.flags)
     sources, targets = (folder.lines("valid", lang) for lang in folder.langs)
@@ -47,6 +47,6 @@ def run(args: Namespace) -> None:
         logger.info(f"tuning {name} for the metric {metric}, with the tokeniser {tokenizer}")
         tuned = tune(folder, name, args.flags, metric, args.lines, tokenizer)
         if not args.dry_run:
-            store(folder, name, tuned)
+            store_tuned(folder, name, vars(tuned))
         change = f"{metric} {tuned.untuned_score:.2f} -> {tuned.score:.2f}"
         print(f"{name}: {change} with", *as_arguments(tuned.flags), flush=True)

@@ -4,6 +4,7 @@ import io
 import pickle
 import re
 import zipfile
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
@@ -55,6 +56,27 @@ def newest_whole(folder: Path) -> Path | None:
         return state["optimizer_history"][-1]["num_updates"] * ("last_optimizer_state" in state)
 
     return max(filter(is_whole, sorted(folder.glob("checkpoint*.pt"))), key=updates, default=None)
+
+
+def trained_with(path: Path, *sections: str) -> dict[str, Any]:
+    """Return the flags that a checkpoint was trained with, from these parts of its config."""
+    cfg = read_checkpoint(path)["cfg"]
+    flags: dict[str, Any] = {}
+    for section in sections:
+        stored = cfg[section] if isinstance(cfg[section], Mapping) else vars(cfg[section])
+        flags |= {name: plain_value(value) for name, value in stored.items() if name != "_name"}
+        if section in ("model", "criterion", "optimizer", "lr_scheduler"):  # a flag chooses these
+            flags["arch" if section == "model" else section] = stored["_name"]
+    return flags
+
+
+def plain_value(value: Any) -> Any:
+    """Return a flag's value as it comes back from JSON. fairseq leaves some numbers as text."""
+    if isinstance(value, str) and value.isdecimal():
+        return int(value)
+    if isinstance(value, str | bytes) or not isinstance(value, Sequence):
+        return value if isinstance(value, int | float | None) else str(value)
+    return [plain_value(item) for item in value]
 
 
 def write_checkpoint(path: Path, state: dict[str, Any]) -> None:

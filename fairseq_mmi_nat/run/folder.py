@@ -1,23 +1,40 @@
 """A run: one folder that holds everything decoding needs, and can be moved."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from fairseq_mmi_nat.common.files import read_blocks
 from fairseq_mmi_nat.common.tokenizers import AUTO, choose_tokenizer
 from fairseq_mmi_nat.common.writing import composed
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.text.codec import COUNTS_FILE, CorpusFacts, TextCodec
 from fairseq_mmi_nat.text.dictionaries import joint_dictionary, renumbering
 
+RUN_FORMAT = 2  # of tuned.json, defaults.json and the stage records
+STUDENTS = ("dag", "nat", "nat-fast")  # the models that learn from distilled targets
 TEXT_FOLDER = "text"
 AVERAGE = "checkpoint_average.pt"
 CHECKPOINT_NAMES = (AVERAGE, "checkpoint_best.pt", "checkpoint_last.pt")
 
 
+def digest(paths: Iterable[Path]) -> str:
+    """Hash the files' content, whatever their names and whether or not they are gzipped."""
+    hashed = hashlib.sha256()
+    for path in paths:
+        for data in read_blocks(path):
+            hashed.update(data)
+        hashed.update(b"\0")
+    return hashed.hexdigest()[:16]
+
+
 @dataclass(frozen=True)
 class Run:
+    """The paths in a run's folder, and readers of its data."""
+
     folder: Path
     data_elsewhere: Path | None = None
 
@@ -42,6 +59,29 @@ class Run:
     @property
     def tuned(self) -> Path:
         return self.folder / "tuned.json"
+
+    @property
+    def teacher(self) -> Path:
+        return self.distilled_bin / "teacher.json"
+
+    @property
+    def defaults(self) -> Path:
+        return self.folder / "defaults.json"
+
+    @property
+    def stages(self) -> Path:
+        return self.folder / "stages"
+
+    @property
+    def superseded(self) -> Path:
+        return self.folder / "superseded"
+
+    @property
+    def output(self) -> Path:
+        return self.folder / "output"
+
+    def decoded(self, split: str, system: str) -> Path:
+        return self.output / f"{split}.{system}.txt"
 
     @property
     def counts(self) -> Path:
@@ -81,7 +121,7 @@ class Run:
 
     @cached_property
     def dictionary(self) -> Any:
-        """The joint one. All ids that a run gives out are its."""
+        """The union of the two dictionaries, to which every token id of a run refers."""
         return joint_dictionary(*self.dictionaries)
 
     def check_vocabulary(self) -> None:
@@ -89,7 +129,7 @@ class Run:
         self.dictionary, self.codec.encode("")  # noqa: B018
 
     def checkpoint(self, *models: str) -> Path | None:
-        """From the first of these model folders that has one."""
+        """Return the checkpoint to decode with, from the first of these folders that has one."""
         paths = (self.folder / model / name for model in models for name in CHECKPOINT_NAMES)
         return next((path for path in paths if path.exists()), None)
 
@@ -134,6 +174,6 @@ class Run:
         return [self.codec.decode([self.dictionary[token] for token in row]) for row in rows]
 
     def tokenizer(self, asked: str) -> str:
-        """By the whole valid set, so that all of a run's figures count the same tokens."""
+        """Resolve `auto` by the whole valid set, so that a run's figures count alike."""
         has_valid = asked == AUTO and any(self.data_bin.glob("valid.*.idx"))
         return choose_tokenizer(asked, self.lines("valid", self.langs[1])) if has_valid else asked

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_mmi_nat.common.flags import flag_name
-from fairseq_mmi_nat.common.records import read_record
+from fairseq_mmi_nat.common.records import from_record, write_record
 from fairseq_mmi_nat.decoding.options import COUNTS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.run.folder import Run
-
-Flags = dict[str, Any]
+from fairseq_mmi_nat.run.defaults import Flags
+from fairseq_mmi_nat.run.folder import RUN_FORMAT, Run
+from fairseq_mmi_nat.run.migrate import tuned_systems
 
 # The values that `tune` tries. Eq. 7 divides its backward term by the length, so useful λ is high.
 GRIDS: dict[str, tuple[float, ...]] = {
@@ -31,24 +31,25 @@ GRIDS: dict[str, tuple[float, ...]] = {
     "order_weight": (0.0, 0.03, 0.1, 0.2, 0.4, 0.8, 1.5, 3.0, 10.0),
 }
 # A graph's gains are summed like its other terms, and all are compared per token.
+_GRAPH_LAMBDAS = (
+    0.0,
+    0.05,
+    0.1,
+    0.15,
+    0.22,
+    0.3,
+    0.4,
+    0.47,
+    0.54,
+    0.6,
+    0.66,
+    0.7,
+    0.74,
+    0.78,
+    0.82,
+)
 GRAPH_GRIDS = GRIDS | {
-    "mmi_lambda": (
-        0.0,
-        0.05,
-        0.1,
-        0.15,
-        0.22,
-        0.3,
-        0.4,
-        0.47,
-        0.54,
-        0.6,
-        0.66,
-        0.7,
-        0.74,
-        0.78,
-        0.82,
-    ),
+    "mmi_lambda": _GRAPH_LAMBDAS,
     "length_reward": (-0.1, -0.03, -0.015, 0, 0.008, 0.015, 0.03, 0.05, 0.08, 0.12, 0.2, 0.3, 0.5),
 }
 LENGTH = ("length_reward", "lenpen")
@@ -56,6 +57,8 @@ LENGTH = ("length_reward", "lenpen")
 
 @dataclass(frozen=True)
 class System:
+    """A way to decode: its flags, and the parts of a run that it needs."""
+
     name: str
     flags: Flags
     tunable: tuple[str, ...]
@@ -182,9 +185,9 @@ def find_system(name: str) -> System:
 
     fast, known = SYSTEMS["nat-fast"], dict(SYSTEMS)
     for model in (*BACKWARD_MODELS, COUNTS):
-        own = f"nat-{model}"
+        folder = f"nat-{model}"
         flags = fast.flags | {"backward_model": model}
-        known.setdefault(own, replace(fast, name=own, flags=flags, nat=(own, *fast.nat)))
+        known.setdefault(folder, replace(fast, name=folder, flags=flags, nat=(folder, *fast.nat)))
     if name not in known:
         raise UserError(
             f"there is no system {name!r}: choose from {', '.join(known)}, "
@@ -193,68 +196,109 @@ def find_system(name: str) -> System:
     return known[name]
 
 
+@dataclass(frozen=True)
+class TunedSystem:
+    """An entry of `tuned.json`. It keeps the system's flags too, since the weights fit those."""
+
+    system_flags: Flags
+    refining_flags: Flags
+    flags: Flags = field(default_factory=dict)  # the weights, and the flags given to `tune`
+
+
+def store_tuned(run: Run, name: str, result: dict[str, Any]) -> None:
+    """Add the result of tuning, which holds the weights as `flags`, to `tuned.json`."""
+    system = find_system(name)
+    entry = result | {"system_flags": system.flags, "refining_flags": system.refining}
+    write_record(run.tuned, {"systems": tuned_systems(run) | {name: entry}}, RUN_FORMAT)
+
+
 def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
-    """All that fairseq-generate needs beside the data: paths, fixed flags and tuned weights."""
-    from fairseq_mmi_nat.models.checkpoints import abilities
-
-    def missing(what: str, remedy: str) -> MissingPart:
-        return MissingPart(f"{system.name} needs {what}: {remedy}, or choose another system")
-
-    def checkpoint(folders: tuple[str, ...]) -> Path:
-        if (path := run.checkpoint(*folders)) is None:
-            raise missing(
-                f"a checkpoint in {run.folder / folders[-1]}", "train it with fairseq-train"
-            )
-        return path
-
-    def check_backward(path: Path | None, model: str | None) -> None:
-        if model is None or (path is not None and model in abilities(path).backward_models):
-            return
-        if model == COUNTS and not run.counts.exists():
-            raise missing(str(run.counts), f"run `mmi-nat counts {run.folder}`")
-        if model != COUNTS:
-            counting = f"run `mmi-nat counts {run.folder}`, or " * system.counted
-            remedy = f"{counting}train it with --backward-models"
-            raise missing(f"the backward model {model!r} in {path}", remedy)
-
-    record = read_record(run.tuned) if tuned else {}
-    stored = record.get("systems", {}).get(system.name, {}).get("flags", {})
-    flags, paths = dict(system.flags), []
+    """Return all that fairseq-generate needs beside the data: paths, flags and tuned weights."""
+    weights: Flags = {}
+    if tuned and (entry := tuned_systems(run).get(system.name)):
+        stored = from_record(TunedSystem, entry, run.tuned)
+        system = replace(system, flags=stored.system_flags, refining=stored.refining_flags)
+        weights = stored.flags
+    flags = dict(system.flags)
     if system.counted:
-        # Weights fit the model that they were tuned with. Those that name none had the lexical one.
-        untuned = COUNTS if run.counts.exists() and not stored else "lexical"
-        flags["backward_model"] = stored.get("backward_model", untuned)
+        usual = COUNTS if run.counts.exists() else "lexical"
+        flags["backward_model"] = weights.get("backward_model", usual)
+
+    parts, paths = _Parts(run, system), []
     if system.nat:
-        paths.append(checkpoint(system.nat))
-        able, arch = abilities(paths[0]), "mmi_dag" if system.graph else "mmi_nat"
-        if not (able.is_graph if system.graph else able.is_nat):
-            kind = "graph" if system.graph else "NAT"
-            raise UserError(f"{paths[0]} is not a {kind} checkpoint: train --arch {arch} there")
-        if able.is_stock_nat and flags.get("backward_model") == "lexical":
-            flags["backward_model"] = COUNTS  # the one that needs no training
-        check_backward(paths[0], flags.get("backward_model"))
-        flags |= system.refining if able.refines else {}
-    if system.lexical and flags["backward_model"] == COUNTS:
-        check_backward(None, COUNTS)
-    elif system.lexical:
-        held = (path for folder in system.lexical if (path := run.checkpoint(folder)))
-        able_path = next((p for p in held if "lexical" in abilities(p).backward_models), None)
-        flags["lexical_path"] = able_path or checkpoint(system.lexical)
-        check_backward(flags["lexical_path"], "lexical")
+        paths.append(parts.checkpoint(*system.nat))
+        flags |= parts.lattice_flags(paths[-1], flags.get("backward_model"))
+    if system.lexical:
+        flags |= parts.token_mmi_flags(flags["backward_model"])
     if system.ar:
-        paths.append(checkpoint(("ar",)))
-        if abilities(paths[-1]).is_nat or abilities(paths[-1]).is_graph:
-            raise UserError(f"{paths[-1]} is not an AR checkpoint: train --arch mmi_ar there")
-        if flags["rerank_lambda"] and not abilities(paths[-1]).has_ar_backward:
-            flags["backward_path"] = checkpoint(("ar-backward",))
+        paths.append(parts.checkpoint("ar"))
+        flags |= parts.ar_flags(paths[-1], reranks=bool(flags["rerank_lambda"]))
     if system.critic:
-        paths.append(checkpoint(("critic",)))
+        paths.append(parts.checkpoint("critic"))
     if system.lm:
         flags["ngram_lm"] = run.language_model
-    flags |= stored
+    flags |= weights
     if system.lexical:  # a --lexical-path decides it, so that the user's own is never passed over
         del flags["backward_model"]
     return {"path": os.pathsep.join(map(str, paths)), **flags}
+
+
+class _Parts:
+    """Finds a system's models in a run, and the flags that depend on what they can do."""
+
+    def __init__(self, run: Run, system: System) -> None:
+        from fairseq_mmi_nat.models.checkpoints import abilities  # which imports torch
+
+        self.run = run
+        self.system = system
+        self.abilities = abilities
+
+    def _missing(self, what: object, remedy: str) -> MissingPart:
+        return MissingPart(f"{self.system.name} needs {what}: {remedy}, or choose another system")
+
+    def checkpoint(self, *folders: str) -> Path:
+        if (path := self.run.checkpoint(*folders)) is None:
+            folder = self.run.folder / folders[-1]
+            raise self._missing(f"a checkpoint in {folder}", "train it with fairseq-train")
+        return path
+
+    def _check_backward(self, model: str | None, path: Path | None = None) -> None:
+        counting = f"run `mmi-nat counts {self.run.folder}`"
+        if model == COUNTS and not self.run.counts.exists():
+            raise self._missing(self.run.counts, counting)
+        if path and model not in (None, COUNTS, *self.abilities(path).backward_models):
+            remedy = "train it with --backward-models"
+            remedy = f"{counting}, or {remedy}" if self.system.counted else remedy
+            raise self._missing(f"the backward model {model!r} in {path}", remedy)
+
+    def lattice_flags(self, path: Path, backward_model: str | None) -> Flags:
+        able = self.abilities(path)
+        if not (able.is_graph if self.system.graph else able.is_nat):
+            kind, arch = ("graph", "mmi_dag") if self.system.graph else ("NAT", "mmi_nat")
+            raise UserError(f"{path} is not a {kind} checkpoint: train --arch {arch} there")
+        flags = dict(self.system.refining) if able.refines else {}
+        if able.is_stock_nat and backward_model == "lexical":
+            backward_model = flags["backward_model"] = COUNTS  # the one that needs no training
+        self._check_backward(backward_model, path)
+        return flags
+
+    def token_mmi_flags(self, backward_model: str) -> Flags:
+        if backward_model == COUNTS:
+            self._check_backward(COUNTS)
+            return {}
+        paths = filter(None, map(self.run.checkpoint, self.system.lexical))
+        able = (path for path in paths if "lexical" in self.abilities(path).backward_models)
+        path = next(able, None) or self.checkpoint(*self.system.lexical)
+        self._check_backward("lexical", path)
+        return {"lexical_path": path}
+
+    def ar_flags(self, path: Path, reranks: bool) -> Flags:
+        able = self.abilities(path)
+        if able.is_nat or able.is_graph:
+            raise UserError(f"{path} is not an AR checkpoint: train --arch mmi_ar there")
+        if reranks and not able.has_ar_backward:
+            return {"backward_path": self.checkpoint("ar-backward")}
+        return {}
 
 
 def check_language_model(run: Run, path: str | Path | None) -> None:
@@ -263,32 +307,51 @@ def check_language_model(run: Run, path: str | Path | None) -> None:
 
 
 def available_systems(run: Run, names: tuple[str, ...] = tuple(SYSTEMS)) -> list[str]:
-    """Those of the names for which the run has every part."""
-    found = []
+    """Return the systems among `names` for which the run has every part."""
+    available = []
     for name in names:
         try:
             check_language_model(run, system_flags(run, SYSTEMS[name]).get("ngram_lm"))
-            found.append(name)
+            available.append(name)
         except MissingPart:
             continue
-    if not found:
+    if not available:
         raise UserError(
             f"{run.folder} has no checkpoint in nat/ or ar/, nor dag/ with an LM: "
             "train with fairseq-train, then run `mmi-nat lm`"
         )
-    return found
+    return available
 
 
 def default_system(run: Run, flags: Sequence[str]) -> str | None:
-    """The best that the run has, or none where the flags name the checkpoints."""
+    """Return the best system that the run has, or none where the flags name the checkpoints."""
     if any(flag.split("=")[0] == "--path" for flag in flags):
         return None
     return available_systems(run, BY_PREFERENCE)[0]
 
 
 def as_arguments(flags: Flags) -> list[str]:
-    return [
-        flag_name(name) if value is True else f"{flag_name(name)}={value}"
-        for name, value in flags.items()
-        if value is not None and value is not False
-    ]
+    """Spell flags for a command line. None and False leave a flag out."""
+    arguments = []
+    for name, value in flags.items():
+        text = ",".join(map(str, value)) if isinstance(value, list) else value
+        if value is not None and value is not False:
+            arguments.append(flag_name(name) if value is True else f"{flag_name(name)}={text}")
+    return arguments
+
+
+def split_values(words: Sequence[str]) -> list[str]:
+    """Spell each `--a=b` as `--a b`."""
+    return [part for word in words for part in word.split("=", word.startswith("--"))]
+
+
+def flag_values(words: Sequence[str]) -> dict[str, list[str]]:
+    """Return the words that follow each flag of a command line, by the flag's name in Python."""
+    values: dict[str, list[str]] = {}
+    latest: list[str] = []
+    for word in split_values(words):
+        if word.startswith("--"):
+            latest = values[word[2:].replace("-", "_")] = []
+        else:
+            latest.append(word)
+    return values

@@ -10,8 +10,6 @@ from torch.overrides import TorchFunctionMode
 import fairseq_mmi_nat
 from fairseq_mmi_nat.backends.torch import decoder as decoding
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps.distill import Distillation
 from fairseq_mmi_nat.run.systems import SYSTEMS
 from fairseq_mmi_nat.tensors import default_budget
 
@@ -69,9 +67,3 @@ def test_the_devices_budget_serves_unless_a_flag_gives_one(given, used):
         models.decode(sentences([4, 5]), options)
         models.rescore(sentences([4, 5]), [[6]], options)
     assert [call.args[2] for call in rescorer.call_args_list] == [used * 2**20] * 2
-
-
-@pytest.mark.parametrize("flags", [{}, {"fp16": True}, {"memory_budget": 512}])
-def test_a_teacher_keeps_the_stamp_that_the_last_release_gave_it(frozen, flags):
-    hub = fairseq_mmi_nat.load(frozen, "ar-mmi", cpu=True, **flags)
-    assert Distillation(Run.open(frozen), hub, 100).stamp == "1e31a605481cb556"

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from commands import best_texts, generate, mmi_nat, refusal
-from synthetic import ANIMALS, THINGS, pairs, prepare, write_corpus
+from synthetic import ANIMALS, THINGS, pairs, write_corpus
 
 NAT = "nat/checkpoint_best.pt"
 
@@ -37,7 +37,7 @@ def test_odd_lines_stay_aligned_and_no_special_token_reaches_a_reply(frozen, sys
 def test_odd_lines_pass_through_prepare_and_fairseq_generate(run, tmp_path, caplog):
     test = [("", ""), ("☃", "x"), ("</s> <pad> cat", "cup"), ("owl " * 2000, "oar " * 2000)]
     splits = {"train": pairs(600, 1), "valid": pairs(20, 2), "test": [*test, *pairs(13, 3)]}
-    prepare(run, splits, "--overwrite")
+    mmi_nat("prepare", *write_corpus(tmp_path, splits), "--out", run, "--init", run, "--overwrite")
     found = best_texts(generate(run, "nat-best"))
     assert found[0] == "" and all(found[1:]) and found[4:] == [y for _, y in pairs(13, 3)]
     assert "line 4" in caplog.text
@@ -134,7 +134,7 @@ def contents(folder):
 @pytest.mark.parametrize("command", ["prepare", "lm", "distill", "tune"])
 def test_a_full_disk_changes_nothing(run, tmp_path, monkeypatch, command):
     arguments = {
-        "prepare": [*write_corpus(tmp_path / "text"), "--out", run, "--overwrite"],
+        "prepare": [*write_corpus(tmp_path / "text"), "--out", run, "--init", run, "--overwrite"],
         "lm": [run, "--overwrite"],
         "distill": [run, "--system", "nat"],
         "tune": [run, "--system", "nat"],

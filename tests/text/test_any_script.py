@@ -16,7 +16,7 @@ from fairseq_mmi_nat.run.steps.objectives import is_dialogue
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.text.codec import TextCodec
 
-from commands import interactive, mmi_nat, rows, train
+from commands import interactive, mmi_nat, refusal, rows, train
 from synthetic import pairs, prepare, write_corpus
 
 FROZEN = Path(__file__).parents[1] / "frozen"
@@ -137,16 +137,13 @@ def test_a_first_edition_run_spells_as_it_did_and_passes_that_on(frozen, tmp_pat
     assert Run.open(tmp_path / "new").codec.encode("ｃａｔ▁dog") == ["▁cat", "▁dog"]
 
 
-def test_an_old_run_is_prepared_again_for_its_checkpoints_only_from_the_same_text(run, tmp_path):
-    def edition(training, *flags):
-        copy = Path(shutil.copytree(run, tmp_path / "copy", dirs_exist_ok=True))
-        prepare(copy, {"train": training, "valid": pairs(20, 2), "test": pairs(13, 3)}, *flags)
-        return Run.open(copy).facts.text_edition
-
-    assert edition(pairs(600, 1), "--overwrite") == 1
-    assert edition(pairs(600, 4), "--overwrite") == 2
-    for flags in (["--vocab-size", 60], ["--sample", 500], ["--normalise", "opus"]):
-        assert edition(pairs(600, 1), "--overwrite", *flags) == 2
+def test_an_old_run_keeps_the_sub_words_of_its_checkpoints(run):
+    command = ["prepare", *write_corpus(run / "text"), "--out", run, "--overwrite"]
+    pieces = (run / "data-bin/sentencepiece.model").read_bytes()
+    assert f"--init {run}" in refusal(*command)
+    mmi_nat(*command, "--init", run)
+    assert (run / "data-bin/sentencepiece.model").read_bytes() == pieces
+    assert mmi_nat("decode", run, stdin="cat dog\n") == "cup drum\n"
 
 
 def test_an_old_run_whose_references_hold_a_nul_opens(run):

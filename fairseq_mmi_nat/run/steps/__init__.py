@@ -1,1 +1,1 @@
-"""The steps that fill a run. Each is also an `mmi-nat` command."""
+"""The steps that fill a run. Each is a command of its own, which `train` launches as a stage."""

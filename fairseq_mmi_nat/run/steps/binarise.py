@@ -1,4 +1,4 @@
-"""Writing what fairseq-preprocess writes, a block at a time. It takes a token at a time."""
+"""Writing the .bin and .idx files of fairseq-preprocess, but in blocks, which is much faster."""
 
 import shutil
 from collections.abc import Iterable, Mapping
@@ -23,14 +23,10 @@ def build_dictionary(counts: Mapping[str, int]) -> Any:
     return dictionary
 
 
-def binarise(blocks: Iterable[Tokens], dictionary: Any, prefixes: list[Path]) -> float:
-    """Write each side's .bin and .idx, and return the share of unknown tokens.
-
-    `dictionary` serves every side, or is a list with one for each.
-    """
+def binarise(blocks: Iterable[Tokens], dictionaries: list[Any], prefixes: list[Path]) -> float:
+    """Write each side's .bin and .idx, and return the share of unknown tokens."""
     from fairseq.data.indexed_dataset import best_fitting_int_dtype
 
-    dictionaries = dictionary if isinstance(dictionary, list) else [dictionary] * len(prefixes)
     dtype = best_fitting_int_dtype(max(map(len, dictionaries)))
     unknown = total = 0
     with ExitStack() as stack:
@@ -39,13 +35,13 @@ def binarise(blocks: Iterable[Tokens], dictionary: Any, prefixes: list[Path]) ->
             for kind in ("bin", "sizes")
         )
         for block in blocks:
-            for side, own in enumerate(dictionaries):
-                if side == 0 or own is not dictionaries[side - 1]:
-                    index = np.array(list(map(own.index, block.symbols)), dtype)
+            for side, dictionary in enumerate(dictionaries):
+                if side == 0 or dictionary is not dictionaries[side - 1]:
+                    index = np.array(list(map(dictionary.index, block.symbols)), dtype)
                 ids = index[block.ids[side]]
                 data[side].write(ids.tobytes())
                 sizes[side].write(block.sizes[side].tobytes())
-                unknown += int(np.count_nonzero(ids == own.unk()))
+                unknown += int(np.count_nonzero(ids == dictionary.unk()))
                 total += len(ids) - len(block.sizes[side])
     for prefix in prefixes:
         _write_index(Path(f"{prefix}.sizes"), Path(f"{prefix}.idx"), dtype)

@@ -38,7 +38,7 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Block:
-    """The names of its files. In those of text, sources and targets take turns."""
+    """The scratch files of a block. In those of text, sources and targets alternate."""
 
     stem: Path
 
@@ -84,7 +84,7 @@ def take_tokens(block: Block) -> Tokens:
 
 @dataclass
 class Contents:
-    """Of training text."""
+    """What some training text holds."""
 
     fates: Counter[str] = field(default_factory=Counter)  # what became of its pairs
     most_turns: int = 0  # the earlier turns in a source

@@ -1,11 +1,12 @@
 """Sequence-level distillation, in blocks that several processes share and a kill cannot lose."""
 
 import hashlib
+import json
 import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -15,84 +16,102 @@ from fairseq_mmi_nat.common.files import read_lines, refuse_overwrite, staged, w
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.records import read_record, write_record
 from fairseq_mmi_nat.common.symbols import EOS
-from fairseq_mmi_nat.decoding.options import (
-    APPLICATION_FLAGS,
-    CPU_MEMORY_BUDGET,
-    LENGTH_LIMITS,
-    PATH_FLAGS,
-    SAMPLING_FLAGS,
-)
+from fairseq_mmi_nat.decoding.options import COUNTS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.plugin.hub import MmiHub
-from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.folder import Run, digest
+from fairseq_mmi_nat.run.loading import open_hub
+from fairseq_mmi_nat.run.migrate import restamp_distillation
+from fairseq_mmi_nat.run.systems import as_arguments, find_system, flag_values, system_flags
 
 logger = logging.getLogger(__name__)
 
-TEACHER_RECORD = "teacher.json"
-IN_FAIRSEQS_CONFIG = (*LENGTH_LIMITS, *SAMPLING_FLAGS)
-# Left out of a stamp while they are unused, so that stamps of earlier releases still match.
-LATER_FLAGS = (
-    *("echo_discount", "length_weight", "proposal_weight", "match_source_len"),
-    *APPLICATION_FLAGS,
-    *IN_FAIRSEQS_CONFIG,
-)
+# They say how to run the teacher, and not what it writes, so unlike machines can share the work.
+MACHINE_FLAGS = ("cpu", "fp16", "memory_", "batch_size", "max_tokens", "num_workers", "user_dir")
+FILE_FLAGS = ("path", "ngram_lm", "source_orders", "ban_words")  # the endings of their names
+
+
+def teacher_stamp(run: Run, system: str, flags: Sequence[str]) -> str:
+    """Hash the teacher's flags, the content of the files that they name, and the sources."""
+    values = flag_values([*as_arguments(system_flags(run, find_system(system))), *flags])
+    weighted = any(
+        float(x) for name in ("mmi_lambda", "token_mmi_weight") for x in values.get(name, ())
+    )
+    if run.counts.exists() and (weighted or [COUNTS] in values.values()):
+        values.setdefault("counts_path", [str(run.counts)])
+    sources = run.data_bin / f"{run.binarised_prefix('train', run.langs[0])}.bin"
+    teacher = {
+        name: [_normalised(name, word) for word in words]
+        for name, words in (values | {"sources_path": [str(sources)]}).items()
+        if not name.startswith(MACHINE_FLAGS)
+    }
+    return hashlib.sha256(json.dumps(teacher, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def _normalised(name: str, word: str) -> str | float:
+    if name.endswith(FILE_FLAGS):
+        return digest(Path(path) for path in word.split(os.pathsep) if path)
+    with suppress(ValueError):
+        return float(word)
+    return word
 
 
 class Distillation:
-    def __init__(self, run: Run, hub: MmiHub, block_size: int) -> None:
-        self.run, self.hub, self.block_size = run, hub, block_size
+    """One teacher's work on a run. Its stamp keeps another teacher's blocks from being used."""
+
+    def __init__(self, run: Run, system: str, flags: Sequence[str], block_size: int) -> None:
+        self.run = run
+        self.system = system
+        self.block_size = block_size
+        self.hub = open_hub(run, system, flags)
         self.sources = run.binarised("train", run.langs[0])
         self.starts = range(0, len(self.sources), block_size)
-        self.stamp = self._stamp()
+        self.stamp = teacher_stamp(run, system, flags)
         self.folder = run.folder / "distilling" / f"{self.stamp}-{block_size}"
 
-    def _stamp(self) -> str:
-        """Of the teacher's weights, its flags and the sources: blocks of another are not reused."""
-        options, cfg = asdict(self.hub.options()), self.hub.cfg
-        settled = self.hub.generator.decoder.ensemble.settle(self.hub.options())
-        options["counts_path"] = settled.counts_path
-        # The same on every device, so that unlike machines can share the work.
-        options["memory_budget"] = options["memory_budget"] or CPU_MEMORY_BUDGET
-        for name in LATER_FLAGS:
-            if name in IN_FAIRSEQS_CONFIG or not options[name]:
-                del options[name]
-        lists = [cfg.common_eval.path, *(options.pop(name) for name in PATH_FLAGS)]
-        source = self.run.binarised_prefix("train", self.run.langs[0])
-        files = [path for paths in lists if paths for path in paths.split(os.pathsep)]
-        digest = hashlib.sha256(repr((options, cfg.generation)).encode())
-        for path in (*map(Path, files), self.run.data_bin / f"{source}.bin"):
-            with path.open("rb") as stream:
-                while data := stream.read(2**24):
-                    digest.update(data)
-        return digest.hexdigest()[:16]
-
-    def is_done(self) -> bool:
-        return read_record(self.run.distilled_bin / TEACHER_RECORD).get("stamp") == self.stamp
+    def perform(self, shard: int, shards: int, overwrite: bool) -> None:
+        """One of several shards only writes its blocks. An unsharded call fills gaps, and joins."""
+        restamp_distillation(self.run, self.stamp, self.folder, self._decode_block)
+        if read_record(self.run.teacher).get("stamp") == self.stamp:
+            logger.info(f"{self.run.distilled_bin} is this teacher's already")
+            return
+        refuse_overwrite(self.run.distilled_bin, overwrite=overwrite)
+        self._decode(self.starts[shard::shards])
+        if shards == 1:
+            self._join()
+        else:
+            logger.info(
+                "when all shards have ended, run the command without --num-shards to join them"
+            )
 
     def _block(self, start: int) -> Path:
         return self.folder / f"{start:012}.txt"
 
-    def decode(self, starts: Sequence[int]) -> None:
-        """Write the blocks that are missing, as lines of token ids."""
+    def _rows(self, start: int) -> range:
+        return range(len(self.sources))[start : start + self.block_size]
+
+    def _decode_block(self, start: int) -> list[str]:
+        """Return the teacher's targets, as lines of token ids."""
+        sources = [self.sources[row][:-1].tolist() for row in self._rows(start)]
+        return [" ".join(map(str, ids)) for ids in self.hub.best_tokens(sources, start + 1)]
+
+    def _decode(self, starts: Sequence[int]) -> None:
         missing = [start for start in starts if not self._block(start).exists()]
         logger.info(f"distilling {len(missing)} blocks; {len(starts) - len(missing)} are done")
-        blocks = [range(len(self.sources))[at : at + self.block_size] for at in missing]
-        with progress(None, "distilling", "lines", sum(map(len, blocks))) as bar:
-            for rows in blocks:
-                sources = [self.sources[row][:-1].tolist() for row in rows]
-                found = self.hub.best_tokens(sources, rows.start + 1)
-                write_lines(self._block(rows.start), (" ".join(map(str, ids)) for ids in found))
-                bar.update(len(rows))
+        total = sum(len(self._rows(start)) for start in missing)
+        with progress(None, "distilling", "lines", total) as bar:
+            for start in missing:
+                write_lines(self._block(start), self._decode_block(start))
+                bar.update(len(self._rows(start)))
 
     def _targets(self) -> Iterator[list[int]]:
         for start in self.starts:
             lines = list(read_lines(self._block(start)))
-            if len(lines) != min(self.block_size, len(self.sources) - start):
+            if len(lines) != len(self._rows(start)):
                 raise UserError(f"{self._block(start)} has lost lines: delete it and run again")
             yield from ([*map(int, line.split()), EOS] for line in lines)
 
-    def join(self, system: str) -> None:
-        """A copy of the data-bin in which only the training targets differ."""
+    def _join(self) -> None:
+        """Write a copy of the data-bin in which only the training targets differ."""
         run = self.run
         target = run.binarised_prefix("train", run.langs[1])
         with staged(run.distilled_bin) as folder:
@@ -103,22 +122,6 @@ class Distillation:
             for tokens in self._targets():
                 builder.add_item(torch.tensor(tokens))
             builder.finalize(str(folder / f"{target}.idx"))
-            write_record(folder / TEACHER_RECORD, {"system": system, "stamp": self.stamp})
+            write_record(folder / run.teacher.name, {"system": self.system, "stamp": self.stamp})
         shutil.rmtree(self.folder.parent)
         logger.info(f"wrote {run.distilled_bin}")
-
-
-def distill(
-    run: Run, hub: MmiHub, system: str, shard: int, shards: int, block_size: int, overwrite: bool
-) -> None:
-    """One of several shards only writes its blocks. An unsharded call fills gaps, and joins."""
-    work = Distillation(run, hub, block_size)
-    if work.is_done():
-        logger.info(f"{run.distilled_bin} is this teacher's already")
-        return
-    refuse_overwrite(run.distilled_bin, overwrite=overwrite)
-    work.decode(work.starts[shard::shards])
-    if shards == 1:
-        work.join(system)
-    else:
-        logger.info("when all shards have ended, run the command without --num-shards to join them")

@@ -52,7 +52,7 @@ class Output:
         return open_hub(self.run, self.system, self.flags)
 
     def text(self, part: str, sources: Sequence[Sequence[int]]) -> list[str]:
-        path = self.run.folder / "output" / f"{part}.{self.system}.txt"
+        path = self.run.decoded(part, self.system)
         lines = list(read_lines(path)) if self.reuse and path.exists() else []
         given = [flag.partition("=")[0] for flag in self.flags if flag.startswith("--")]
         if len(lines) < len(sources):
@@ -68,9 +68,9 @@ class Output:
         texts: list[str] = []
         with progress(None, "decoding", "lines", len(sources)) as bar:
             for start in range(0, len(sources), BLOCK_LINES):
-                found = hub.best_tokens(sources[start : start + BLOCK_LINES], start + 1)
-                texts += map(hub.text, found)
-                bar.update(len(found))
+                replies = hub.best_tokens(sources[start : start + BLOCK_LINES], start + 1)
+                texts += map(hub.text, replies)
+                bar.update(len(replies))
         return texts
 
 

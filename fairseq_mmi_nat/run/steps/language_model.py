@@ -15,9 +15,13 @@ from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.symbols import EOS, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps.adaptation import inherited, valid_side
 from fairseq_mmi_nat.run.steps.lm_memory import Budget
-from fairseq_mmi_nat.run.steps.stored_tokens import stored_side, stored_symbols
+from fairseq_mmi_nat.run.steps.stored_tokens import (
+    inherited,
+    stored_side,
+    stored_symbols,
+    valid_side,
+)
 from fairseq_mmi_nat.search.lm.arpa import read_arpa, read_counts
 from fairseq_mmi_nat.search.lm.counts import count_ngrams
 from fairseq_mmi_nat.search.lm.kneser_ney import estimate
@@ -30,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Text:
+class LmText:
     """What a model learns from: the run's training targets, or the raw text in `path`."""
 
     run: Run
@@ -62,7 +66,7 @@ class Text:
                 yield EOS
 
 
-def write_pieces(text: Text, stream: IO[bytes]) -> None:
+def write_pieces(text: LmText, stream: IO[bytes]) -> None:
     """A sentence a line, with a space after each sub-word, as other toolkits read it."""
     symbols = stored_symbols(text.run)
     spellings = np.array([f"{symbol} ".encode() for symbol in symbols], object)
@@ -73,7 +77,7 @@ def write_pieces(text: Text, stream: IO[bytes]) -> None:
 
 
 def write_model(
-    text: Text,
+    text: LmText,
     out: Path,
     order: int,
     memory: int,

@@ -13,9 +13,7 @@ from fairseq_mmi_nat.search.lm.counts import SORTED_AT_ONCE, TALLIED, NgramCount
 logger = logging.getLogger(__name__)
 
 MEGABYTE = 2**20
-STARTED = (
-    130 * MEGABYTE
-)  # Python with NumPy and numba; a constant, so that a choice can be repeated
+STARTED = 130 * MEGABYTE  # Python with NumPy and numba; constant, so that a choice is repeatable
 WORKING = 150 * MEGABYTE  # numba's compiler, blocks of n-grams and of text, and gaps in the heap
 LEAST_ROOM = 16 * MEGABYTE
 SYMBOL_BYTES = 500
@@ -60,7 +58,7 @@ class Budget:
         return replace(self, taken=self.taken + model_bytes(counts))
 
     def thresholds(self, counts: NgramCounts, given: Sequence[int] | None) -> Sequence[int]:
-        """Those given if they fit, or else the lowest that do."""
+        """Return the pruning thresholds: those `given` if they fit, or else the lowest that do."""
         if given is not None:
             what = f"--prune {_spelt(given)}"
             self._need(model_bytes(counts.above(given)), what, ", or prune more")

@@ -1,20 +1,19 @@
 """From parallel text to a run's `data-bin`, in the files of fairseq-preprocess."""
 
-import filecmp
 import logging
 import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from fairseq_mmi_nat.common.files import read_lines, read_parallel, staged, write_lines
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.writing import composed
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
 from fairseq_mmi_nat.run.steps.binarise import binarise, build_dictionary
 from fairseq_mmi_nat.run.steps.blocks import (
@@ -29,12 +28,7 @@ from fairseq_mmi_nat.run.steps.blocks import (
     take,
     take_tokens,
 )
-from fairseq_mmi_nat.run.steps.subwords import (
-    could_be_learned_with,
-    draw_lines,
-    keep_only,
-    learn_pieces,
-)
+from fairseq_mmi_nat.run.steps.subwords import draw_lines, keep_only, learn_pieces
 from fairseq_mmi_nat.run.steps.workers import parallel_map
 from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, TEXT_EDITION, CorpusFacts, TextCodec
 
@@ -71,7 +65,7 @@ class Corpus:
 @dataclass(frozen=True)
 class Vocabulary:
     size: int = 8000
-    sample: int = 2_000_000
+    sample: int = DEFAULTS.step_flags["prepare"]["sample"]
     words: Path | None = None
     init: Path | None = None
     """A run whose sub-words, dictionary and normaliser are kept, in place of all the above."""
@@ -81,8 +75,7 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
     """The result does not depend on `workers`, and memory does not grow with the training text."""
     if corpus.source_lang == corpus.target_lang:
         raise UserError("-s and -t name the same suffix: give the source's and the target's")
-    if _kept_first_edition(corpus, vocabulary, Run(run_folder), workers):
-        return
+    _protect_checkpoints(Run(run_folder), vocabulary)
     old = Run.open(vocabulary.init) if vocabulary.init else None
     if old:
         corpus = _normalised_as(old, corpus)
@@ -117,14 +110,7 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
             counts.update(dict.fromkeys(characters, 0))
             encoder = replace(encoder, codec=TextCodec.of(data_bin))
         _encode(encoder, list(chain(*held_out.values())), workers=1)
-        dictionaries = old.dictionaries if old else [build_dictionary(counts)] * 2
-        for side, lang in enumerate(corpus.langs):
-            path = data_bin / f"dict.{lang}.txt"
-            if old:
-                shutil.copyfile(old.data_bin / f"dict.{old.langs[side]}.txt", path)
-            else:
-                dictionaries[side].save(str(path))
-
+        dictionaries = _store_dictionaries(corpus, counts, old, data_bin)
         for split, blocks in {"train": train, **held_out}.items():
             prefixes = [data_bin / f"{split}.{'-'.join(corpus.langs)}.{x}" for x in corpus.langs]
             tokens = map(take_tokens, progress(blocks, f"writing {split}", "blocks"))
@@ -137,36 +123,29 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
         scratch.rmdir()
 
 
-def _kept_first_edition(corpus: Corpus, vocabulary: Vocabulary, run: Run, workers: int) -> bool:
-    """Prepare a trained run again with its own sub-words, if its training text is the same.
+def _protect_checkpoints(run: Run, vocabulary: Vocabulary) -> None:
+    """Refuse to replace sub-words that checkpoints depend on, and that cannot be learned again."""
+    trained = any(run.folder.glob("*/checkpoint*.pt"))
+    learned = (run.data_bin / SENTENCEPIECE_MODEL).exists()
+    if trained and learned and not vocabulary.init and run.facts.text_edition < TEXT_EDITION:
+        raise UserError(
+            f"this release cannot learn the sub-words of the checkpoints in {run.folder} again: "
+            f"keep them with --init {run.folder}, or give another --out"
+        )
 
-    Those of text edition 1 cannot be learned again, and a new test set must not cost the models.
-    """
-    if vocabulary.init or vocabulary.words or not any(run.folder.glob("*/checkpoint*.pt")):
-        return False
-    try:
-        facts = run.facts
-        same_langs = (facts.source_lang, facts.target_lang) == corpus.langs
-        if facts.text_edition > 1 or not same_langs or facts.normaliser != corpus.normaliser:
-            return False
-        run.check_vocabulary()
-    except (UserError, OSError):  # a damaged run is simply replaced
-        return False
-    if not run.codec.sentencepiece:
-        return False
-    first = list(chain(*islice(corpus.pairs("train"), 1000)))
-    if not could_be_learned_with(run.codec, vocabulary.size, vocabulary.sample, first):
-        return False
-    with tempfile.TemporaryDirectory(".partial", ".", run.folder) as scratch:
-        again = Run(Path(scratch))
-        prepare(corpus, Vocabulary(init=run.folder), again.folder, workers)
-        names = [path.name for path in again.data_bin.glob("train.*.bin")]
-        if filecmp.cmpfiles(run.data_bin, again.data_bin, names, shallow=False)[0] != names:
-            return False
-        with staged(run.data_bin) as data_bin:
-            shutil.move(again.data_bin, data_bin)
-    logger.info("the training text is the same, so the run keeps its sub-words for its checkpoints")
-    return True
+
+def _store_dictionaries(
+    corpus: Corpus, counts: Counter[str], old: Run | None, data_bin: Path
+) -> list[Any]:
+    """Return the source's and the target's: the old run's, or else one for both from `counts`."""
+    dictionaries = old.dictionaries if old else [build_dictionary(counts)] * 2
+    for side, lang in enumerate(corpus.langs):
+        path = data_bin / f"dict.{lang}.txt"
+        if old:
+            shutil.copyfile(old.data_bin / f"dict.{old.langs[side]}.txt", path)
+        else:
+            dictionaries[side].save(str(path))
+    return dictionaries
 
 
 def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
@@ -210,10 +189,10 @@ def _store_train(
     jobs = in_blocks(corpus.pairs("train"), scratch / "train")
     sizes, contents = {}, Contents()
     with progress(None, "reading train", "pairs") as bar:
-        for block, own in parallel_map(filter_, jobs, workers):
-            sizes[block] = 2 * own.fates["kept"]
-            contents.add(own)
-            bar.update(own.fates.total())
+        for block, counted in parallel_map(filter_, jobs, workers):
+            sizes[block] = 2 * counted.fates["kept"]
+            contents.add(counted)
+            bar.update(counted.fates.total())
     fates = contents.fates
     logger.info(
         f"train: kept {fates['kept']} pairs; dropped {fates['held out']} that also stand in "
@@ -235,8 +214,8 @@ def _learn(
 
 def _encode(encoder: Encoder, blocks: list[Block], workers: int) -> Counter[str]:
     counts: Counter[str] = Counter()
-    for own in progress(parallel_map(encoder, blocks, workers), "encoding", "blocks", len(blocks)):
-        counts.update(own)
+    for more in progress(parallel_map(encoder, blocks, workers), "encoding", "blocks", len(blocks)):
+        counts.update(more)
     return counts
 
 
@@ -246,8 +225,8 @@ def adopt(source: Path, run_folder: Path, langs: tuple[str | None, str | None]) 
 
     if not source.is_dir():
         raise UserError(f"{source} is not a folder: give the --destdir of fairseq-preprocess")
-    found = infer_language_pair(str(source))
-    langs = (langs[0] or found[0], langs[1] or found[1])
+    inferred = infer_language_pair(str(source))
+    langs = (langs[0] or inferred[0], langs[1] or inferred[1])
     dictionaries = [source / f"dict.{lang}.txt" for lang in langs]
     if not all(path.is_file() for path in dictionaries):
         raise UserError(f"{source} lacks dict.LANG.txt for a side: check the folder, -s and -t")

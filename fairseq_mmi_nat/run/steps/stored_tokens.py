@@ -4,6 +4,7 @@ fairseq's readers do not serve here: importing them takes 300 MB, and every page
 they map stays resident once it is read.
 """
 
+import logging
 import struct
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,9 @@ from fairseq_mmi_nat.search.model1.estimation import Side
 from fairseq_mmi_nat.search.vocabulary import check_ids
 from fairseq_mmi_nat.text.dictionaries import joint_symbols, renumbering
 
+logger = logging.getLogger(__name__)
+
+VALID_LINES = 10_000  # are plenty for choosing the weight of a mixture
 _HEADER = struct.Struct("<9sQBQ")  # of an .idx file: mark, version, type of token, lines
 _MARK = b"MMIDIDX\x00\x00"
 _TOKEN_TYPES = {1: "u1", 2: "i1", 3: "i2", 4: "i4", 5: "i8", 8: "u2", 9: "u4"}
@@ -60,17 +64,17 @@ def stored_side(run: Run, split: str, lang: str, data_bin: Path | None = None) -
         starts[-1:].sum() + sizes[-1:].sum() * dtype.itemsize
     ):
         raise UserError(f"{data} and its .idx do not match: copy or prepare the run again")
-    own, joint = _own_symbols(run, lang), stored_symbols(run)
-    ids = None if own == joint[: len(own)] else renumbering(own, joint).astype(np.int32)
+    side, joint = _side_symbols(run, lang), stored_symbols(run)
+    ids = None if side == joint[: len(side)] else renumbering(side, joint).astype(np.int32)
     return Side(FileArray(data, dtype, size // dtype.itemsize, ids=ids), sizes)
 
 
 def stored_symbols(run: Run) -> list[str]:
     """The same as `run.dictionary.symbols`."""
-    return joint_symbols(*(_own_symbols(run, lang) for lang in run.langs))
+    return joint_symbols(*(_side_symbols(run, lang) for lang in run.langs))
 
 
-def _own_symbols(run: Run, lang: str) -> list[str]:
+def _side_symbols(run: Run, lang: str) -> list[str]:
     path = run.data_bin / f"dict.{lang}.txt"
     symbols = list(SPECIAL_SYMBOLS)
     try:
@@ -82,3 +86,27 @@ def _own_symbols(run: Run, lang: str) -> list[str]:
     except ValueError as error:
         raise UserError(f"{path} is damaged: copy it again") from error
     return symbols
+
+
+def inherited(run: Run, old: Run, path: Path, command: str) -> Path | None:
+    """For --init: return `path`, which `mmi-nat command` writes in the old run, if it exists."""
+    pieces = [x.codec.sentencepiece for x in (run, old)]
+    ours, theirs = (x.read_bytes() if isinstance(x, Path) else x for x in pieces)
+    if ours != theirs or stored_symbols(run) != stored_symbols(old):
+        raise UserError(
+            f"{run.folder} and {old.folder} have different dictionaries or sub-words: "
+            f"prepare {run.folder} again with --init {old.folder}"
+        )
+    if path.exists():
+        return path
+    logger.warning(
+        f"there is no {path}, so the new text is used alone: "
+        f"to mix the two, run `mmi-nat {command} {old.folder}` first"
+    )
+    return None
+
+
+def valid_side(run: Run, lang: str) -> Side:
+    side = stored_side(run, "valid", lang)
+    sizes = side.sizes[:VALID_LINES]
+    return Side(side.tokens[: sizes.sum()], sizes)

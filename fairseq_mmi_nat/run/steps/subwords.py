@@ -5,15 +5,13 @@ import logging
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
 from itertools import chain
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import regex
 
 from fairseq_mmi_nat.common.writing import WORD_CHARACTER
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.text.codec import LONE_UNKNOWN_WORD, TextCodec, with_stand_ins
+from fairseq_mmi_nat.text.codec import LONE_UNKNOWN_WORD, with_stand_ins
 
 logger = logging.getLogger(__name__)
 
@@ -98,29 +96,15 @@ def learn_pieces(
     return model.getvalue()
 
 
-def _parsed(model: bytes) -> Any:
-    from sentencepiece import sentencepiece_model_pb2 as schema
-
-    return schema.ModelProto.FromString(model)  # type: ignore[attr-defined]
-
-
-def could_be_learned_with(codec: TextCodec, size: int, sample: int, lines: list[str]) -> bool:
-    """Whether these flags gave the codec's model, from training text that starts with `lines`."""
-    assert isinstance(codec.sentencepiece, Path)
-    learned = _parsed(codec.sentencepiece.read_bytes()).trainer_spec
-    # A small text gives fewer pieces than were asked for, but then each unit is one.
-    units = [sum(len(UNIT.findall(word)) for word in codec.normalise(x).split()) for x in lines]
-    whole = sum(len(codec.encode(line)) <= count for line, count in zip(lines, units, strict=True))
-    ran_out = learned.vocab_size < size and whole >= 0.98 * len(lines)
-    return learned.input_sentence_size == sample and (learned.vocab_size == size or ran_out)
-
-
 def keep_only(model: bytes, used: Collection[str]) -> tuple[bytes, list[str]]:
     """Return a model that gives smaller pieces in place of unused ones, and its characters.
 
     Many pieces were only steps on the way to longer ones, and no dictionary would know them.
     """
-    proto, characters = _parsed(model), []
+    from sentencepiece import sentencepiece_model_pb2 as schema
+
+    proto = schema.ModelProto.FromString(model)  # type: ignore[attr-defined]
+    characters = []
     for entry in proto.pieces:
         if len(entry.piece) == 1:
             characters.append(entry.piece)

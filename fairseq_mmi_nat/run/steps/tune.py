@@ -7,7 +7,6 @@ from typing import Any
 
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.progress import progress
-from fairseq_mmi_nat.common.records import read_record, write_record
 from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.decoding.options import COUNTS, PATH_FLAGS, WORDING_FLAGS, DecodingOptions
 from fairseq_mmi_nat.decoding.stages import RANKING_ONLY
@@ -160,9 +159,3 @@ def pick_lines(lines: list[Any], count: int, spread: bool) -> list[Any]:
 
 def _reader_scores(fluency: Fluency, human_echo: float, replies: Replies) -> dict[str, float]:
     return {"fluency": fluency(replies), "human_echo_rate": human_echo}
-
-
-def store(run: Run, name: str, tuned: Tuned) -> None:
-    record = read_record(run.tuned)
-    record.setdefault("systems", {})[name] = vars(tuned)
-    write_record(run.tuned, record)

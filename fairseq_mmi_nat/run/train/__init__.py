@@ -1,1 +1,1 @@
-"""`mmi-nat train`: which steps a run needs, launching them, and the record of each."""
+"""`mmi-nat train`: it plans a run's stages, and launches fairseq's commands and `run.steps`."""

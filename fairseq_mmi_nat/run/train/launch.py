@@ -20,8 +20,8 @@ from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-OUR_WARNING = re.compile(r"WARNING \| fairseq_mmi_nat[\w.]* \| (.*)")
-OUR_ERROR = re.compile(r"(?:mmi-nat|fairseq_mmi_nat): (.*)")
+OUR_WARNING = "WARNING | fairseq_mmi_nat"  # in fairseq's log format, which our commands take too
+OUR_ERRORS = ("mmi-nat: ", "fairseq_mmi_nat: ")
 ANY_ERROR = re.compile(r"(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)")
 # glibc would hand each large tensor back to the system, and fault it in again a step later.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
@@ -42,6 +42,13 @@ class Command:
         return " ".join([*settings, shlex.join(map(str, self.words))])
 
 
+def _cause(line: str, earlier: str) -> str:
+    """Return what best explains a failure: our own sentence, or else the first exception."""
+    if line.startswith(OUR_ERRORS):
+        return line.partition(": ")[2]
+    return earlier or (error[1] if (error := ANY_ERROR.match(line)) else "")
+
+
 def _end_with_parent() -> None:
     """A killed `train` must not leave its fairseq-train writing the run."""
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
@@ -49,7 +56,7 @@ def _end_with_parent() -> None:
 
 @contextmanager
 def started(command: Command, locks: Sequence[int], **streams: Any) -> Iterator[subprocess.Popen]:
-    """The programs beside this Python come first, so the environment need not be activated."""
+    """Start a command, and end it on leaving. It is looked for beside this Python first."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
     process = subprocess.Popen(
         list(map(str, command.words)),
@@ -69,7 +76,7 @@ def started(command: Command, locks: Sequence[int], **streams: Any) -> Iterator[
 
 
 class Launcher:
-    """With `dry`, it prints the commands instead."""
+    """Runs the commands of a run's stages. With `dry`, it prints them instead."""
 
     def __init__(self, run: Path, dry: bool = False, locks: Sequence[int] = ()) -> None:
         self.run_folder, self.dry, self.locks = run, dry, locks
@@ -82,7 +89,7 @@ class Launcher:
             yield
 
     def work(self, command: Command) -> Callable[[object], None]:
-        """For a stage that is one command."""
+        """Return the work of a stage that is one command."""
         return lambda _: self.run(command)
 
     def run(
@@ -104,14 +111,13 @@ class Launcher:
             record.write("".join(f"$ {command}\n" for command in commands).encode(errors="replace"))
             for data in lines:
                 line = data.decode(errors="replace").strip()
-                if found := PROGRESS_LINE.search(line):
-                    self.bar.follow(found)
+                if progress := PROGRESS_LINE.search(line):
+                    self.bar.follow(progress)
                     continue
                 record.write(data if line else b"")
-                if found := OUR_WARNING.search(line):
-                    self.warn(found[1])
-                if found := OUR_ERROR.match(line) or (None if cause else ANY_ERROR.match(line)):
-                    cause = found[1]
+                if OUR_WARNING in line:
+                    self.warn(line.partition(OUR_WARNING)[2].partition(" | ")[2])
+                cause = _cause(line, cause)
                 if watch and watch(line, self.bar):
                     return
             if status := next(filter(None, statuses()), 0):

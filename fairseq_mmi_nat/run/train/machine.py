@@ -38,7 +38,7 @@ class Machine:
         return cls(gpus, workers or max(gpus, 1), batch_tokens, half, launcher)
 
     def prefix(self) -> list[str]:
-        """What starts the workers of fairseq-train."""
+        """Return the words before fairseq-train that start its workers."""
         local = f"torchrun --standalone --nproc-per-node {self.workers} --no-python"
         return shlex.split(self.launcher or local) if self.workers > 1 else []
 
@@ -65,6 +65,6 @@ class Machine:
         return ["--fp16"] * self.half if self.gpus else ["--cpu"]
 
     def devices(self) -> list[str]:
-        """For CUDA_VISIBLE_DEVICES, one for each GPU."""
+        """Return each GPU's value of CUDA_VISIBLE_DEVICES."""
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return visible.split(",")[: self.gpus] if visible else list(map(str, range(self.gpus)))

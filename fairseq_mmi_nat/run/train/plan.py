@@ -1,33 +1,31 @@
 """The stages from a prepared run to its report."""
 
-import json
+import re
+import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.common.files import staged, write_text
-from fairseq_mmi_nat.common.records import read_record
+from fairseq_mmi_nat.common.files import read_lines, staged, write_lines, write_text
+from fairseq_mmi_nat.common.progress import StageBar
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import abilities
-from fairseq_mmi_nat.run.folder import AVERAGE, Run
-from fairseq_mmi_nat.run.steps.average import numbered_checkpoints
-from fairseq_mmi_nat.run.steps.objectives import READER
-from fairseq_mmi_nat.run.systems import System
-from fairseq_mmi_nat.run.train import shell_runs
-from fairseq_mmi_nat.run.train.choices import MODELS, STUDENTS, Choices
-from fairseq_mmi_nat.run.train.fairseq_flags import as_words, split_values
-from fairseq_mmi_nat.run.train.generate import generate
+from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION, Flags
+from fairseq_mmi_nat.run.folder import AVERAGE, STUDENTS, Run, digest
+from fairseq_mmi_nat.run.loading import generation_arguments
+from fairseq_mmi_nat.run.steps.checkpoints import numbered_checkpoints
+from fairseq_mmi_nat.run.systems import System, as_arguments, split_values
+from fairseq_mmi_nat.run.train.choices import MODELS, Choices
 from fairseq_mmi_nat.run.train.launch import Command, Launcher
-from fairseq_mmi_nat.run.train.models import Model
-from fairseq_mmi_nat.run.train.recipe import DIALOGUE, TRANSLATION
-from fairseq_mmi_nat.run.train.stages import Mark, Stage, digest
+from fairseq_mmi_nat.run.train.stages import Stage, StageRecord
+from fairseq_mmi_nat.run.train.training import Training
 from fairseq_mmi_nat.text.codec import COUNTS_FILE
 
 TABLE = "report.txt"
-ADVERSARIAL_CONTEXTS = 2000
+DECODING_TOKENS = 2048  # in a batch
+DECODED_LINE = re.compile(r"D-(\d+)\t[^\t]*\t?(.*)")  # of fairseq-generate: number, score, text
 # The stages whose output fits only the data that they were made from.
 WRITES: dict[str, tuple[str, ...]] = {name: (name,) for name in (*MODELS, "critic")} | {
     "counts": (COUNTS_FILE,),
@@ -38,13 +36,12 @@ WRITES: dict[str, tuple[str, ...]] = {name: (name,) for name in (*MODELS, "criti
 
 
 @dataclass(frozen=True)
-class Plan:
+class Planner:
+    """Turns the choices into stages, whose work is to have the launcher run commands."""
+
+    run: Run
     choices: Choices
     launcher: Launcher
-
-    @property
-    def run(self) -> Run:
-        return self.choices.run
 
     @property
     def names(self) -> list[str]:
@@ -55,68 +52,97 @@ class Plan:
         if any(map(choices.needs_counts, choices.all_systems)):
             yield self._estimate("counts", self.run.counts, [])
         # In dialogue the LM also judges fluency.
-        if choices.dialogue or choices.recipe.recipe or any(s.lm for s in choices.systems):
+        if choices.kind == DIALOGUE or choices.recipe.recipe or any(s.lm for s in choices.systems):
             yield self._estimate("lm", self.run.language_model, choices.recipe.lm_flags)
-        for name in choices.models:
-            if name not in STUDENTS:
-                adopted = choices.recipe.ar_checkpoint if name == "ar" else None
-                yield self._adopt_ar(adopted) if adopted else self._pair(name)
+        yield from (self._pair(name) for name in choices.models if name not in STUDENTS)
         if choices.teacher:
             yield self._distill(choices.teacher)
-        for name in choices.models:
-            if name in STUDENTS:
-                adopted = choices.recipe.nat_checkpoint if name == "nat" else None
-                yield self._adopt_nat(adopted) if adopted else self._pair(name)
-        yield Stage("average", self._average, reads=MODELS)
+        yield from (self._pair(name) for name in choices.models if name in STUDENTS)
+        yield Stage(name="average", work=self._average, reads=MODELS)
         if any(system.critic for system in choices.systems):
             yield self._critic()
         yield from (self._tune(), self._decode(), self._report())
 
-    def _command(self, name: str, *words: Any, decodes: bool = True) -> Command:
-        flags = self._decoding_flags() if decodes else []
-        return Command(["mmi-nat", name, self.run.folder, *words, *flags])
+    def _step(self, name: str, flags: Flags, *words: str) -> Command:
+        """Return one of our commands that loads no model."""
+        flags = self.choices.defaults.step_flags[name] | flags | {"overwrite": True}
+        return Command(["mmi-nat", name, self.run.folder, *as_arguments(flags), *words])
+
+    def _decoding(self, name: str, *words: Any) -> Command:
+        """Return one of our commands that decodes."""
+        return Command(["mmi-nat", name, self.run.folder, *words, *self._decoding_flags()])
 
     def _decoding_flags(self) -> list[str]:
-        plugin = as_words({"user_dir": self.choices.recipe.user_dir})
+        plugin = as_arguments({"user_dir": self.choices.recipe.user_dir})
         return [*self.choices.machine.decoding_flags(), *plugin]
 
     def _estimate(self, name: str, product: Path, flags: list[str]) -> Stage:
-        init, settings = self.choices.recipe.init, {f"--{name}-flags": split_values(flags)}
+        init = self.choices.recipe.init
+        settings = {f"--{name}-flags": split_values(flags)}
         if init and (theirs := init / product.name).exists():
             settings[f"the {product.name} of --init"] = [digest([theirs])]
-        words = [*as_words({"overwrite": True, "init": init}), *flags]
-        work = self.launcher.work(self._command(name, *words, decodes=False))
-        objection = (lambda: f"--{name}-flags is given") if flags else None
-        return Stage(name, work, settings, ("prepare",), WRITES[name], product, objection=objection)
-
-    def _training(self, model: Model, reads: tuple[str, ...]) -> Stage:
-        name, minutes = model.folder.name, self.choices.recipe.minutes
         return Stage(
-            name,
-            lambda mark: model.train(self.launcher, mark.inherited),
-            model.settings | ({"--minutes": minutes} if model.seconds else {}),
-            reads,
-            WRITES[name],
-            model.folder,
-            objection=model.objection,
+            name=name,
+            work=self.launcher.work(self._step(name, {"init": init}, *flags)),
+            settings=settings,
+            reads=("prepare",),
+            writes=WRITES[name],
+            product=product,
+        )
+
+    def _training(self, name: str, training: Training, reads: tuple[str, ...]) -> Stage:
+        minutes = {"--minutes": self.choices.recipe.minutes} if training.seconds else {}
+        return Stage(
+            name=name,
+            work=lambda record: training.train(self.launcher, record),
+            settings=training.settings | minutes,
+            asked=training.asked | minutes,
+            reads=("prepare", *reads),
+            writes=WRITES[name],
+            product=training.folder,
         )
 
     def _pair(self, name: str) -> Stage:
+        recipe = self.choices.recipe
+        if name == "nat" and recipe.nat_checkpoint:
+            self._check_nat(recipe.nat_checkpoint)
+            return self._adopt(name, recipe.nat_checkpoint, None)
+        if name == "ar" and recipe.ar_checkpoint:
+            whole = abilities(recipe.ar_checkpoint).has_ar_backward
+            backward = self.choices.pair("ar-backward")
+            return self._adopt(name, recipe.ar_checkpoint, None if whole else backward)
         taught = self.choices.teacher and name in STUDENTS
-        reads = ("prepare", "distill") if taught else ("prepare",)
-        return self._training(self.choices.pair(name), reads)
+        return self._training(name, self.choices.pair(name), ("distill",) if taught else ())
 
-    def _copy_in(self, checkpoint: Path, own: Path) -> None:
-        if self.launcher.dry:
-            print(Command(["mkdir", "-p", own.parent]), "&&", Command(["cp", checkpoint, own]))
-        else:
-            with staged(own) as scratch:
-                shutil.copyfile(checkpoint, scratch)
-            # With no input this only loads the model, and so refuses one of other data.
-            self.launcher.run(self._command("decode", "--system", own.parent.name))
+    def _adopt(self, name: str, checkpoint: Path, missing: Training | None) -> Stage:
+        """Copy a checkpoint into the run, and train only the model that it lacks."""
+        copy = self.run.folder / name / "checkpoint_best.pt"
+        content = {f"the {name.upper()} checkpoint": digest([checkpoint])}
 
-    def _adopt_nat(self, checkpoint: Path) -> Stage:
-        own, content = self.run.folder / "nat/checkpoint_best.pt", digest([checkpoint])
+        def work(record: StageRecord) -> None:
+            if self.launcher.dry:
+                print(
+                    Command(["mkdir", "-p", copy.parent]), "&&", Command(["cp", checkpoint, copy])
+                )
+            else:
+                with staged(copy) as scratch:
+                    shutil.copyfile(checkpoint, scratch)
+                # With no input this only loads the model, and so refuses one of other data.
+                self.launcher.run(self._decoding("decode", "--system", name))
+            if missing:
+                missing.train(self.launcher, record)
+
+        return Stage(
+            name=name,
+            work=work,
+            settings=missing.settings | content if missing else content,
+            asked=missing.asked | content if missing else content,
+            reads=("prepare",),
+            writes=WRITES[name],
+            product=copy,
+        )
+
+    def _check_nat(self, checkpoint: Path) -> None:
         able = abilities(checkpoint)
         if not able.is_nat:
             raise UserError(
@@ -125,159 +151,142 @@ class Plan:
             )
         for system in self.choices.systems:
             model = system.flags.get("backward_model") if "nat" in system.nat else None
-            if (
-                model
-                and model not in able.backward_models
-                and not self.choices.needs_counts(system)
-            ):
+            if model not in (None, *able.backward_models) and not self.choices.needs_counts(system):
                 raise UserError(
                     f"{system.name} needs the backward model {model!r}, which {checkpoint} lacks: "
                     "choose nat-counts, or another system"
                 )
 
-        def work(_: Mark) -> None:
-            self._copy_in(checkpoint, own)
+    def _tuning_settings(self) -> dict[str, str]:
+        recipe, defaults = self.choices.recipe, self.choices.defaults
+        settings = {"--lines": str(recipe.tune_lines or defaults.tune_lines)}
+        if not recipe.recipe:  # the recipes leave the metric to `tune`
+            settings["--metric"] = defaults.metrics[self.choices.kind]
+        return settings
 
-        def objection() -> str | None:
-            return "--nat-checkpoint changed" if own.exists() and digest([own]) != content else None
-
-        settings = {"the NAT checkpoint": content}
-        return Stage("nat", work, settings, ("prepare",), WRITES["nat"], own, objection=objection)
-
-    def _adopt_ar(self, checkpoint: Path) -> Stage:
-        """Only what is missing is trained: for a stock checkpoint, a backward model."""
-        own, backward = self.run.folder / "ar/checkpoint_best.pt", self.choices.pair("ar-backward")
-        whole, content = abilities(checkpoint).has_ar_backward, digest([checkpoint])
-
-        def work(mark: Mark) -> None:
-            self._copy_in(checkpoint, own)
-            if not whole:
-                backward.train(self.launcher, mark.inherited)
-
-        def objection() -> str | None:
-            changed = own.exists() and digest([own]) != content
-            return "--ar-checkpoint changed" if changed else backward.objection()
-
-        settings = ({} if whole else backward.settings) | {"the AR checkpoint": content}
-        return Stage("ar", work, settings, ("prepare",), WRITES["ar"], own, objection=objection)
-
-    def _tuning_words(self, metric: str | None) -> list[str]:
-        choices = self.choices
-        if not choices.recipe.recipe:  # the recipes leave it to `tune`
-            metric = READER if choices.dialogue else "bleu"
-        return as_words({"lines": choices.recipe.tune_lines, "metric": metric})
+    def _tuning(self, names: list[str]) -> Command:
+        words = (word for setting in self._tuning_settings().items() for word in setting)
+        return self._decoding("tune", "--systems", ",".join(names), *words)
 
     def _distill(self, teacher: System) -> Stage:
-        choices, flags = self.choices, self.choices.recipe.teacher_flags
-        reads = ("prepare", "ar", "lexical", *["counts"] * choices.needs_counts(teacher))
-        command = self._command("distill", "--system", teacher.name, *flags)
+        flags, devices = self.choices.recipe.teacher_flags, self.choices.machine.devices()
+        command = self._decoding("distill", "--system", teacher.name, *flags)
+        shard = [*command.words, "--num-shards", len(devices), "--shard-id"]
+        shards = [Command([*shard, n], {"CUDA_VISIBLE_DEVICES": x}) for n, x in enumerate(devices)]
 
-        def work(_: Mark) -> None:
+        def work(_: StageRecord) -> None:
             if not flags:
-                words = self._tuning_words(
-                    DIALOGUE if choices.dialogue and choices.edition == 1 else None
-                )
-                self.launcher.run(self._command("tune", "--system", teacher.name, *words))
-            if len(devices := choices.machine.devices()) > 1:
-                shard = [*command.words, "--num-shards", len(devices), "--shard-id"]
-                self.launcher.run(
-                    *(
-                        Command([*shard, n], {"CUDA_VISIBLE_DEVICES": x})
-                        for n, x in enumerate(devices)
-                    )
-                )
+                self.launcher.run(self._tuning([teacher.name]))
+            if len(shards) > 1:
+                self.launcher.run(*shards)
             self.launcher.run(command)
 
-        settings = {"--teacher": teacher.name, "--teacher-flags": split_values(flags)}
-        objection = partial(shell_runs.teacher_objection, self.run, teacher.name, flags, reads)
-        return Stage("distill", work, settings, reads, WRITES["distill"], objection=objection)
+        counts = ("counts",) if self.choices.needs_counts(teacher) else ()
+        return Stage(
+            name="distill",
+            work=work,
+            settings={"--teacher": teacher.name, "--teacher-flags": split_values(flags)},
+            reads=("prepare", "ar", "lexical", *counts),
+            writes=WRITES["distill"],
+        )
 
-    def _average(self, _: Mark) -> None:
-        """Of every pair that has numbered checkpoints. The end of an epoch gets none."""
+    def _average(self, _: StageRecord) -> None:
+        """Average every pair that has numbered checkpoints. The end of an epoch gets none."""
         folders = (self.run.folder / name for name in (*MODELS, "ar-backward"))
-        names = [path.name for path in folders if path.is_dir() and numbered_checkpoints(path)]
-        words = [word for name in names for word in ("--model", name)]
-        if names or self.launcher.dry:
-            words = [] if self.launcher.dry else words
-            self.launcher.run(self._command("average", "--overwrite", *words, decodes=False))
+        words = [f"--model={x.name}" for x in folders if x.is_dir() and numbered_checkpoints(x)]
+        if self.launcher.dry:  # which pairs will have some is not known yet
+            self.launcher.run(self._step("average", {}))
+        elif words:
+            self.launcher.run(self._step("average", {}, *words))
 
     def _critic(self) -> Stage:
-        model = self.choices.critic()
+        training = self.choices.critic()
 
-        def work(mark: Mark) -> None:
+        def work(record: StageRecord) -> None:
             paths = {
                 "frozen_pair": self.run.checkpoint("ar") or self.run.folder / "ar" / AVERAGE,
                 "backward_path": self.run.checkpoint("ar-backward"),
             }
-            replace(model, given=as_words(paths)).train(self.launcher, mark.inherited)
+            replace(training, given=as_arguments(paths)).train(self.launcher, record)
 
-        return replace(self._training(model, ("prepare", "ar", "average")), work=work)
+        return replace(self._training("critic", training, ("ar", "average")), work=work)
 
     def _tune(self) -> Stage:
-        words = ["--systems", ",".join(self.names), *self._tuning_words(None)]
-
-        def objection() -> str | None:
-            return shell_runs.lacking(self.names, read_record(self.run.tuned).get("systems", {}))
-
-        settings = dict(zip(words[::2], words[1::2], strict=True)) | {
-            "--systems": sorted(self.names)
-        }
-        work, reads = self.launcher.work(self._command("tune", *words)), ("lm", "counts", "critic")
         return Stage(
-            "tune", work, settings, ("average", *reads), (), self.run.tuned, True, objection
+            name="tune",
+            work=self.launcher.work(self._tuning(self.names)),
+            settings={"--systems": sorted(self.names), **self._tuning_settings()},
+            reads=("average", "lm", "counts", "critic"),
+            product=self.run.tuned,
         )
 
     def _decode(self) -> Stage:
-        split, output = (
-            "test" if self.choices.survey.has_test else "valid",
-            self.run.folder / "output",
+        def work(_: StageRecord) -> None:
+            for name in self.names:
+                self._generate(name)
+
+        return Stage(
+            name="decode",
+            work=work,
+            settings={"--systems": sorted(self.names)},
+            reads=("tune",),
+            writes=(self.run.output.name,),
+            product=self.run.output,
+            protects_files=False,
         )
 
-        def work(_: Mark) -> None:
-            for name in self.names:
-                if not (output / f"{split}.{name}.txt").exists() or self.launcher.dry:
-                    generate(self.launcher, self.run, split, name, self._decoding_flags())
+    def _generate(self, system: str) -> None:
+        """Decode the held-out set with fairseq-generate, keeping its flags and log beside it."""
+        split = "test" if self.choices.survey.has_test else "valid"
+        text = self.run.decoded(split, system)
+        log = text.with_suffix(".log")
+        command = ["fairseq-generate", f"--gen-subset={split}", f"--max-tokens={DECODING_TOKENS}"]
+        if self.launcher.dry:  # the tuned weights are not known yet
+            listing = self._decoding("decode", "--system", system, "--print-flags")
+            into, out = shlex.quote(str(log)), shlex.quote(str(text))
+            print(Command(["mkdir", "-p", text.parent]))
+            print(f"{listing} | tr '\\n' '\\0' |\n  xargs -0 {Command(command)} > {into}")
+            print(f"grep -a '^D-' {into} | cut -c3- | sort -n | cut -f3 > {out}")
+        elif not text.exists():
+            arguments = generation_arguments(self.run, system, self._decoding_flags())
+            write_lines(text.with_suffix(".flags"), arguments)
+            total, done = len(self.run.binarised(split, self.run.langs[0])), 0
 
-        def objection() -> str | None:
-            there = [name for name in self.names if (output / f"{split}.{name}.txt").exists()]
-            return shell_runs.lacking(self.names, there)
+            def watch(line: str, bar: StageBar) -> None:
+                nonlocal done
+                if line.startswith("S-"):
+                    done += 1
+                    bar.show(system, "lines", done, total)
 
-        settings = {"--systems": sorted(self.names)}
-        return Stage("decode", work, settings, ("tune",), (output.name,), output, False, objection)
+            log.unlink(missing_ok=True)
+            self.launcher.run(Command([*command, *arguments]), log=log, watch=watch)
+            rows = filter(None, map(DECODED_LINE.fullmatch, read_lines(log, limit=None)))
+            best = {int(row[1]): row[2] for row in reversed(list(rows))}
+            write_lines(text, (best[number] for number in sorted(best)))
 
-    def _report_words(self) -> list[str]:
+    def _report(self) -> Stage:
         recipe, survey = self.choices.recipe, self.choices.survey
         words = ["--systems", ",".join(self.names), "--reuse"]
         if recipe.recipe == DIALOGUE:
-            words += ["--adversarial", str(ADVERSARIAL_CONTEXTS)]
+            words += ["--adversarial", str(self.choices.defaults.adversarial_contexts)]
         if recipe.recipe == TRANSLATION and not survey.unspaced:  # as other NAT papers score
             lang = "en" if survey.target_lang == "tgt" else survey.target_lang
             words += ["--tokenized-bleu", "none" if survey.tokenised else lang]
-            words += ["--compound-split"] * (lang == "de")
-        return [*words, *split_values(recipe.report_flags)]
+            words += ["--compound-split"] if lang == "de" else []
+        words += split_values(recipe.report_flags)
 
-    def _report(self) -> Stage:
-        words, results = self._report_words(), self.run.folder / "results.json"
-
-        def work(_: Mark) -> None:
+        def work(_: StageRecord) -> None:
             if self.launcher.dry:
-                return self.launcher.run(self._command("report", *words))
+                return self.launcher.run(self._decoding("report", *words))
             with write_text(self.run.folder / TABLE) as table:
-                return self.launcher.run(self._command("report", *words), stdout=table)
+                return self.launcher.run(self._decoding("report", *words), stdout=table)
 
-        def objection() -> str | None:
-            return shell_runs.lacking(
-                self.names, json.loads(results.read_bytes()) if results.exists() else ()
-            )
-
-        writes = (results.name, "report.html", TABLE)
         return Stage(
-            "report",
-            work,
-            {"the report's flags": words},
-            ("decode",),
-            writes,
-            results,
-            False,
-            objection,
+            name="report",
+            work=work,
+            settings={"the report's flags": words},
+            reads=("decode",),
+            writes=("results.json", "report.html", TABLE),
+            product=self.run.folder / "results.json",
+            protects_files=False,
         )

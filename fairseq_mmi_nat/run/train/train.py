@@ -1,23 +1,27 @@
 """Planning a run, and carrying the plan out."""
 
 import logging
-import os
 from contextlib import nullcontext
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 from fairseq_mmi_nat.common.files import remove
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.locking import lock_run
+from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.errors import UserError, import_extra
+from fairseq_mmi_nat.run.defaults import DEFAULTS, DIALOGUE, Defaults
+from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.systems import BY_PREFERENCE
 from fairseq_mmi_nat.run.train.choices import Choices, choose_size
-from fairseq_mmi_nat.run.train.data_stages import plan_data
+from fairseq_mmi_nat.run.train.data import DataPlanner
+from fairseq_mmi_nat.run.train.fairseq_flags import present_architectures
 from fairseq_mmi_nat.run.train.launch import Command, Launcher
 from fairseq_mmi_nat.run.train.machine import Machine
-from fairseq_mmi_nat.run.train.plan import TABLE, WRITES, Plan
-from fairseq_mmi_nat.run.train.recipe import DIALOGUE, TRANSLATION, Recipe
-from fairseq_mmi_nat.run.train.stages import Ledger, Stage
+from fairseq_mmi_nat.run.train.plan import TABLE, WRITES, Planner
+from fairseq_mmi_nat.run.train.recipe import Recipe
+from fairseq_mmi_nat.run.train.stages import Stage, StageRunner
 
 logger = logging.getLogger(__name__)
 
@@ -31,33 +35,49 @@ STAGES_OF_FLAG = {
 
 
 def train(recipe: Recipe, machine: Machine) -> None:
-    if os.pathsep in str(recipe.out):
-        raise UserError(f"fairseq splits paths at {os.pathsep!r}: give an --out without one")
     if recipe.tensorboard_logdir:
         import_extra("tensorboard", "tensorboard")
-    dry, size = recipe.dry_run, choose_size(recipe)
-    say = partial(_say, dry)
+    run, dry = Run(recipe.out), recipe.dry_run
     # A run that does not exist yet is made, and locked, only once the plan stands.
-    with lock_run(recipe.out) if recipe.out.exists() and not dry else nullcontext(()) as held:
-        ledger, launcher = Ledger(recipe.out, dry, say), Launcher(recipe.out, dry)
-        data = plan_data(recipe, size.vocabulary, ledger, launcher)
-        choices = Choices(recipe, size, data.survey, machine)
-        stages = [*data.stages, *Plan(choices, launcher).stages()]
-        _check(recipe, stages, data.inputs, ledger)
-        say(_summary(choices))
-        with nullcontext(()) if dry else lock_run(recipe.out) as made:
+    with lock_run(run.folder) if run.folder.exists() and not dry else nullcontext(()) as held:
+        runner = StageRunner(run, dry, partial(_say, dry))
+        launcher = Launcher(run.folder, dry)
+        defaults = _defaults(runner)
+        size = choose_size(recipe, defaults)
+        data = DataPlanner(run, recipe, runner.finished("prepare"), launcher).plan(
+            defaults.sizes[size].vocabulary, defaults.step_flags["prepare"]
+        )
+        choices = Choices(recipe, defaults, size, data.survey, machine)
+        stages = [*data.stages, *Planner(Run(run.folder), choices, launcher).stages()]
+        _check(recipe, stages, data.inputs, runner)
+        runner.say(_summary(choices))
+        with nullcontext(()) if dry else lock_run(run.folder) as made:
             launcher.locks = (*held, *made)
-            for leftover in () if dry else _leftovers(recipe.out):
-                remove(leftover)
-            for stage in stages:
-                if recipe.wants(stage.name):
-                    with launcher.stage(stage.name):
-                        ledger.perform(stage, recipe.force)
-                if stage.name == "prepare":
-                    for name in sorted(WRITES.keys() - {planned.name for planned in stages}):
-                        ledger.retire(name, WRITES[name], stage.name)
+            runner.write(run.defaults, asdict(defaults))
+            _perform(recipe, stages, runner, launcher)
     if recipe.wants("report") and not dry:
         _conclude(choices)
+
+
+def _defaults(runner: StageRunner) -> Defaults:
+    """Return the run's own defaults, which for a new run are this release's."""
+    if not (record := runner.read(runner.run.defaults)):
+        return replace(DEFAULTS, architectures=present_architectures())
+    stored = from_record(Defaults, record, runner.run.defaults)
+    return replace(stored, sizes=DEFAULTS.sizes | stored.sizes)  # later releases may add sizes
+
+
+def _perform(recipe: Recipe, stages: list[Stage], runner: StageRunner, launcher: Launcher) -> None:
+    if not recipe.dry_run:  # what a killed command was writing
+        for leftover in [*recipe.out.glob(".*.partial"), *recipe.out.glob("*/.*.partial")]:
+            remove(leftover)
+    for stage in stages:
+        if recipe.wants(stage.name):
+            with launcher.stage(stage.name):
+                runner.perform(stage, recipe.force)
+        if stage.name == "prepare":
+            for name in sorted(WRITES.keys() - {planned.name for planned in stages}):
+                runner.retire(name, WRITES[name], stage.name)
 
 
 def _say(dry: bool, message: str) -> None:
@@ -68,11 +88,7 @@ def _say(dry: bool, message: str) -> None:
         logger.info(message)
 
 
-def _leftovers(run: Path) -> list[Path]:
-    return [*run.glob(".*.partial"), *run.glob("*/.*.partial")]
-
-
-def _check(recipe: Recipe, stages: list[Stage], inputs: list[Path], ledger: Ledger) -> None:
+def _check(recipe: Recipe, stages: list[Stage], inputs: list[Path], runner: StageRunner) -> None:
     """Refuse now what would fail, or lose something, hours from now."""
     names = [stage.name for stage in stages]
     for flag, users in STAGES_OF_FLAG.items():
@@ -86,7 +102,7 @@ def _check(recipe: Recipe, stages: list[Stage], inputs: list[Path], ledger: Ledg
             raise UserError(f"{path} lies in {place}, which a stage writes: copy it elsewhere")
     for stage in (stage for stage in stages if recipe.wants(stage.name) and not recipe.dry_run):
         needed = (name for name in ("prepare", "distill") if name in stage.reads and name in names)
-        for name in (x for x in needed if not recipe.wants(x) and not ledger.is_done(x)):
+        for name in (x for x in needed if not recipe.wants(x) and not runner.finished(x)):
             raise UserError(f"the stage {stage.name} needs {name}: add it to --stage")
 
 
@@ -95,22 +111,25 @@ def _summary(choices: Choices) -> str:
     device = "GPU" if machine.gpus else "CPU"
     precision = "fp32" if not machine.half else "fp16" if machine.gpus else "bf16"
     workers = f"{machine.workers} {device} workers" if machine.workers > 1 else f"the {device}"
-    kind = DIALOGUE if choices.dialogue else TRANSLATION
     guess = "" if choices.recipe.kind or choices.recipe.recipe else " (if not, give --kind)"
     return (
-        f"{choices.survey.pairs:,} pairs of {kind}{guess}; "
+        f"{choices.survey.pairs:,} pairs of {choices.kind}{guess}; "
         f"{', '.join(system.name for system in choices.systems)}"
         f"{f', taught by {teacher.name}' if teacher else ''}; on {workers} in {precision}"
     )
 
 
 def _conclude(choices: Choices) -> None:
-    run, names = choices.run.folder, [system.name for system in choices.systems]
+    """Print the report's table, and a command that tries the best system."""
+    run = choices.recipe.out
+    names = [system.name for system in choices.systems]
     if (run / TABLE).exists():
         print((run / TABLE).read_text(encoding="utf-8"))
     system = min(names, key=(*BY_PREFERENCE, *names).index)
-    flags = ["--system", system] * (system != BY_PREFERENCE[0])
+    flags = [] if system == BY_PREFERENCE[0] else ["--system", system]
     flags += ["--user-dir", choices.recipe.user_dir] if choices.recipe.user_dir else []
     print(f"The report is {run / 'report.html'}. Try the model with:\n")
-    command = Command(["mmi-nat", "chat" if choices.dialogue else "decode", run, *flags])
-    print(f"    {command}{'' if choices.dialogue else ' < sentences.txt'}")
+    if choices.kind == DIALOGUE:
+        print(f"    {Command(['mmi-nat', 'chat', run, *flags])}")
+    else:
+        print(f"    {Command(['mmi-nat', 'decode', run, *flags])} < sentences.txt")

@@ -196,7 +196,7 @@ main(sys.argv[1:])
 
 def test_a_kill_leaves_no_worker_and_the_old_data(run, tmp_path):
     before = files(run / "data-bin")
-    flags = [*write_corpus(tmp_path), "--out", run, "--overwrite", "--workers", "2"]
+    flags = [*write_corpus(tmp_path), "--out", run, "--init", run, "--overwrite", "--workers", "2"]
     command = [sys.executable, "-c", STALLING, "prepare", *flags]
     child = subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True)
     assert child.stdout.readline() == b"stalled\n"

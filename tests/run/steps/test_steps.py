@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from itertools import product
+from pathlib import Path
 
 import pytest
 import torch
@@ -14,12 +16,15 @@ from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.models.nat import NatTransformer
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.steps.distill import teacher_stamp
 from fairseq_mmi_nat.run.steps.objectives import is_dialogue
 from fairseq_mmi_nat.run.steps.tune import ascend
 from fairseq_mmi_nat.run.systems import GRIDS, SYSTEMS
 
 from commands import SMALL, best_texts, generate, mmi_nat, refusal, train
 from synthetic import pairs
+
+FROZEN = Path(__file__).parents[2] / "frozen"
 
 
 def test_ascent_finds_the_best_point_of_a_smooth_surface():
@@ -85,6 +90,23 @@ def test_distilling_resumes_over_shards_and_keeps_pairs_aligned(run, monkeypatch
             assert (folder.distilled_bin / path.name).read_bytes() == path.read_bytes()
     mmi_nat(*command)
     assert len(decoded) == 4 and "--overwrite" in refusal(*command, "--beam", 3)
+
+
+def test_a_teachers_stamp_follows_its_flags_and_files_and_nothing_else(run, tmp_path):
+    def stamp(*flags, folder=run):
+        return teacher_stamp(Run(folder), "ar-mmi", flags)
+
+    first = stamp()
+    assert stamp("--fp16", "--cpu", "--memory-budget", "512", "--batch-size=3") == first
+    assert stamp("--beam", "10", "--rerank-lambda=0.50") == first != stamp("--beam", "3")
+    assert stamp(folder=shutil.copytree(run, tmp_path / "moved")) == first
+    bans = tmp_path / "bans"
+    bans.write_text("cup")
+    banning = stamp(f"--ban-words={bans}")
+    bans.write_text("hat")
+    assert stamp(f"--ban-words={bans}") != banning
+    shutil.copy(FROZEN / "shell/ar/checkpoint_last.pt", run / "ar/checkpoint_best.pt")
+    assert stamp() != first
 
 
 def test_average_takes_the_mean_and_decoding_prefers_it(run):

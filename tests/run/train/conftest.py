@@ -61,7 +61,9 @@ def calls(monkeypatch):
     made = []
 
     def run(launcher, *commands, **_):
-        made.extend(map(str, commands))
+        if launcher.dry:
+            return
+        made.extend(str(command).replace("=", " ") for command in commands)
         folder, name = launcher.run_folder, launcher.bar.name
         if (folder / "fail").exists() and name == (folder / "fail").read_text():
             raise UserError("failed")
@@ -78,7 +80,7 @@ def calls(monkeypatch):
             shutil.copy(FROZEN / "run/ar/checkpoint_best.pt", folder / place / "checkpoint_last.pt")
 
     monkeypatch.setattr(launch.Launcher, "run", run)
-    monkeypatch.setattr(plan, "generate", lambda launcher, *_: run(launcher))
+    monkeypatch.setattr(plan.Planner, "_generate", lambda planner, _: run(planner.launcher))
     return made
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.run.train.corpus import find_text
+from fairseq_mmi_nat.run.train.data import find_text
 
 from commands import mmi_nat, refusal
 from synthetic import pairs, write_corpus

@@ -20,12 +20,12 @@ def test_a_recipes_variables_and_options_reach_their_stages(recipe, tmp_path):
     variables |= {"MAX_TOKENS": "256", "LAUNCHER": "srun it", "ADVERSARIAL_CONTEXTS": "33"}
     flags = ["--data=text", "--out", "run", "--dry-run", "--seed", 4, "--", "--dropout", 0.3]
     script = recipe("opensubtitles/run.sh", *flags, **variables).stdout
-    stages = dict(part.split("\n", 1) for part in script.split("# == ")[1:])
+    stages = dict(part.replace("=", " ").split("\n", 1) for part in script.split("# == ")[1:])
     assert "--lr 0.5" in stages["ar"] and "--lr 0.5" not in stages["dag"]
     assert "--extra-vertices 9" in stages["dag"] and "--relative-clip 2" in stages["nat"]
     assert stages["nat"].startswith("srun it fairseq-train run/data-bin-distilled ")
     assert all(x in stages["nat"] for x in ("--update-freq 2", "--seed 4", "--dropout 0.3"))
-    assert "CUDA_VISIBLE_DEVICES=1 mmi-nat distill run --system ar-token-mmi" in stages["distill"]
+    assert "CUDA_VISIBLE_DEVICES 1 mmi-nat distill run --system ar-token-mmi" in stages["distill"]
     assert "--beam 3" in stages["distill"] and "mmi-nat tune" not in stages["distill"]
     assert "--vocab-size 77" in stages["prepare"] and "--lines 8" in stages["tune"]
     assert "--adversarial 33" in stages["report"] and "critic" in stages
@@ -34,7 +34,7 @@ def test_a_recipes_variables_and_options_reach_their_stages(recipe, tmp_path):
 def test_romanian_gets_one_spelling(recipe, tmp_path):
     write_corpus(tmp_path / "run/text", langs=("ro", "en"))
     flags = ["--corpus", "wmt16-ro-en", "--out", "run", "--stage", "prepare", "--dry-run"]
-    assert "--normalise romanian" in recipe("wmt/run.sh", *flags).stdout
+    assert "--normalise=romanian" in recipe("wmt/run.sh", *flags).stdout
 
 
 def test_a_failed_download_leaves_nothing_that_looks_finished(recipe, mirror, tmp_path):
@@ -60,6 +60,15 @@ def test_a_stage_of_ones_own_is_skipped_until_its_key_changes(tmp_path):
     assert (tmp_path / "runs").read_text() == "x\nx\n" and (tmp_path / "out").read_text() == "x\n"
     assert "status 3" in refusal(*stage, "--", "sh", "-c", "exit 3")
     assert "right in the run" in refusal("stage", tmp_path, "mine", "--writes", "..", "--", "true")
+
+
+def test_decode_split_writes_the_held_out_set_in_order(recipe, run, tmp_path):
+    script = tmp_path / "mine.sh"
+    script.write_text(f'set -euo pipefail; . "{EXAMPLES}/stages.sh"; decode_split test ar --cpu')
+    recipe(script, RUN=str(run))
+    assert (run / "output/test.ar.txt").read_text() == mmi_nat(
+        "decode", run, "--system", "ar", "--input", run / "data-bin/text/test.src"
+    )
 
 
 def test_slurm_jobs_form_a_chain_and_launch_through_torchrun(recipe, programs, tmp_path):

@@ -1,9 +1,12 @@
-"""The AR pair as stock `transformer` checkpoints, which need no plugin."""
+"""Checkpoints made from others: averages, and the AR pair as stock `transformer` models."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from fairseq import options
+from fairseq.checkpoint_utils import checkpoint_paths
+from torch import Tensor
 
 from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.errors import UserError
@@ -13,6 +16,35 @@ from fairseq_mmi_nat.models.config import ArConfig
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import to_config
 from fairseq_mmi_nat.text.dictionaries import renumbering
+
+
+def numbered_checkpoints(folder: Path) -> list[Path]:
+    """Return, newest first, those of --save-interval-updates, or else those of epochs."""
+    by_update = checkpoint_paths(str(folder), r"checkpoint_\d+_(\d+)\.pt")
+    return [Path(path) for path in by_update or checkpoint_paths(str(folder))]
+
+
+def average(paths: Sequence[Path], out: Path) -> None:
+    """Write the mean of the weights. fairseq's wheels leave its own script for this out."""
+    state = read_checkpoint(paths[0])
+    first: dict[str, Tensor] = state["model"]
+    # Shared weights stand under several names, and are summed and stored once.
+    owners = {(value.data_ptr(), value.shape): name for name, value in first.items()}
+    sums = {
+        name: first[name].double() for name in owners.values() if first[name].is_floating_point()
+    }
+    for path in paths[1:]:
+        other = read_checkpoint(path)["model"]
+        if other.keys() != first.keys() or not all(
+            value.shape == other[name].shape
+            and (value.is_floating_point() or value.equal(other[name]))
+            for name, value in first.items()
+        ):
+            raise UserError(f"{path} and {paths[0]} are of different models: move one of them away")
+        sums = {name: total + other[name] for name, total in sums.items()}
+    for name, total in sums.items():
+        first[name].copy_(total / len(paths))
+    write_checkpoint(out, state)
 
 
 def export(run: Run, checkpoint: Path, folder: Path, overwrite: bool) -> list[Path]:
