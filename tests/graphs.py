@@ -4,7 +4,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from fairseq_mmi_nat.search import GraphLattice, graph
+from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.search.graph.hypotheses import lineage
 
 SIZE, WIDTH = 8, 3
 
@@ -46,4 +47,4 @@ def total(lattice, choices, search, lm, ended=True):
 
 
 def texts(tree):
-    return [tuple(graph.lineage(tree, node)["choice"].tolist()) for node in range(len(tree))]
+    return [tuple(lineage(tree, node)["choice"].tolist()) for node in range(len(tree))]

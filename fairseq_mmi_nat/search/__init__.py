@@ -3,7 +3,7 @@
 from fairseq_mmi_nat.common.search_modes import METHODS, REPEATS
 from fairseq_mmi_nat.search.chain.batch import Paths, SearchOptions, search
 from fairseq_mmi_nat.search.chain.lattice import BLOCK_PENALTY
-from fairseq_mmi_nat.search.graph.beam_search import GraphLattice, GraphSearch
+from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch
 from fairseq_mmi_nat.search.kbest import best_combinations
 from fairseq_mmi_nat.search.lm.kneser_ney import estimate_arpa
 from fairseq_mmi_nat.search.lm.model import NgramModel

@@ -85,7 +85,7 @@ def test_a_mixture_averages_the_probabilities_of_whole_texts():
 
 
 def test_lattices_and_searches_need_neither_torch_nor_fairseq():
-    modules = ("search", "search.model_one", "decoding.graph_paths", "decoding.paths")
+    modules = ("search", "search.model1.estimation", "decoding.graph_paths", "decoding.paths")
     code = "".join(f"import fairseq_mmi_nat.{name};" for name in modules)
     code += "import sys; print({'torch', 'fairseq'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -17,8 +17,8 @@ from fairseq_mmi_nat.search.chain.cube_growing import cube_growing
 from fairseq_mmi_nat.search.chain.cube_pruning import cube_pruning
 from fairseq_mmi_nat.search.chain.lattice import Columns, Settings, rank_paths
 from fairseq_mmi_nat.search.chain.two_pass import two_pass
-from fairseq_mmi_nat.search.lm.automaton import ARC, STATE, Automaton
-from fairseq_mmi_nat.search.lm.model import NgramModel
+from fairseq_mmi_nat.search.lm.automaton import Automaton
+from fairseq_mmi_nat.search.lm.model import NgramModel, automaton_for
 
 _UNBOUNDED = 1 << 60
 
@@ -68,14 +68,12 @@ def search(
     `tokens`, `scores` and `gains` are [N, T, K], `lengths` is [N]. A position's tokens are
     distinct, and its scores descend, to -inf for tokens that may not be chosen. Gains are >= 0.
     """
-    settings = _settle(options, lm)
+    settings = _settings(options, lm)
     if settings.history == 0:
         # Positions are independent, so the n best paths use only the n best tokens.
         tokens, scores, gains = (array[:, :, : options.nbest] for array in (tokens, scores, gains))
     batch = _clean(tokens, scores, gains, lengths)
-    if lm is not None:
-        lm.check_tokens(batch.tokens)
-    automaton = lm.automaton if lm is not None else flat_automaton(batch.tokens)
+    automaton = automaton_for(lm, batch.tokens)
     propose = _proposer(options.method, batch, lengths, settings, lm, automaton)
 
     count, width, _ = batch.tokens.shape
@@ -101,7 +99,7 @@ def search(
     return paths
 
 
-def _settle(options: SearchOptions, lm: NgramModel | None) -> Settings:
+def _settings(options: SearchOptions, lm: NgramModel | None) -> Settings:
     weight = float(options.lm_weight) if lm is not None else 0.0
     history = lm.order - 1 if lm is not None and weight else 0
     if weight or options.repeats != "allow":
@@ -131,12 +129,6 @@ def _clean(
     if not (np.isfinite(scores[:, :, 0]).all() and (scores + gains < np.inf).all()):
         raise ValueError("the lattice holds NaN, +inf, or a position with no token to choose")
     return Columns(np.ascontiguousarray(np.where(allowed, tokens, 0), np.int64), scores, gains)
-
-
-def flat_automaton(tokens: np.ndarray) -> Automaton:
-    """Stands in for a missing language model: one state, in which every token scores 0."""
-    words = np.zeros(tokens.max(initial=EOS) + 1, np.int32)
-    return Automaton(np.zeros(1, ARC), np.zeros(1, STATE), words)
 
 
 def _proposer(

@@ -1,7 +1,8 @@
-"""Rules on a reply's text, as automata over its characters that a search steps through by token.
+"""Lexical constraints, as automata over characters that a search steps through a token at a time.
 
-Characters, not tokens, are matched, so a rule holds however sub-words spell a word. A hypothesis
-has one state in each of M automata. `phrases.py` builds them.
+Characters, not tokens, are matched, so a constraint holds however sub-words spell a word. A
+hypothesis has one state in each of M automata, which `phrases.py` builds. Its need is the fewest
+tokens that it must still add before it may end.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from fairseq_mmi_nat.common.compiler import compiled
 
 DEAD = -1
-"""The state, and the need, of a text that breaks a rule whatever follows."""
+"""The state, and the need, of a text that breaks a constraint whatever follows."""
 
 
 class TokenSpellings(NamedTuple):
@@ -24,7 +25,7 @@ class TokenSpellings(NamedTuple):
 
 
 class Automata(NamedTuple):
-    """All arrays are int32."""
+    """M deterministic automata, with S states and A arcs in all. The arrays are int32."""
 
     starts: np.ndarray  # [M] each automaton's first state
     folds: np.ndarray  # [M] 1 where it reads the folded characters
@@ -36,11 +37,13 @@ class Automata(NamedTuple):
 
 
 class ConstraintAutomata(NamedTuple):
+    """All the constraints on one text."""
+
     spellings: TokenSpellings
     automata: Automata
     forced: np.ndarray  # int64: the tokens with which every text begins
     banks: int
-    """More than any text needs. A search keeps a beam for each need, so that hypotheses which
+    """One more than the highest need. A search keeps a beam for each need, so that hypotheses that
     have paid for a required word do not compete with those that have yet to."""
 
 
@@ -57,14 +60,15 @@ NO_AUTOMATA = ConstraintAutomata(
 
 
 def side_by_side(parts: Sequence[Automata]) -> Automata:
+    """Join sets of automata into one, renumbering their states and arcs."""
     if len(parts) <= 1:
         return parts[0] if parts else NO_AUTOMATA.automata
     moved: list[Automata] = []
     states, arcs = 0, 0
     for part in parts:
-        own = {name: getattr(part, name) for name in ("starts", "targets", "fallbacks")}
-        own = {name: np.where(x == DEAD, DEAD, x + states) for name, x in own.items()}
-        moved.append(part._replace(arcs=part.arcs[bool(moved) :] + arcs, **own))
+        old = {name: getattr(part, name) for name in ("starts", "targets", "fallbacks")}
+        new = {name: np.where(ids == DEAD, DEAD, ids + states) for name, ids in old.items()}
+        moved.append(part._replace(arcs=part.arcs[bool(moved) :] + arcs, **new))
         states, arcs = states + len(part.needs), arcs + len(part.labels)
     return Automata(*map(np.concatenate, zip(*moved, strict=True)))
 
@@ -88,17 +92,23 @@ def walk(spellings: TokenSpellings, automata: Automata, state: int, row: int) ->
     return state
 
 
-@compiled(nogil=True)
+@compiled(nogil=True, forceinline=True)
 def follow(
-    rules: ConstraintAutomata, states: np.ndarray, position: int, token: int, after: np.ndarray
+    constraints: ConstraintAutomata,
+    states: np.ndarray,
+    position: int,
+    token: int,
+    after: np.ndarray,
 ) -> int:
-    """Put the states [M] after `token` into `after`. Gives the tokens still needed, or DEAD."""
-    if position < len(rules.forced) and token != rules.forced[position]:
+    """Put the states [M] after `token` into `after`, and return the need there, or DEAD."""
+    if position < len(constraints.forced) and token != constraints.forced[position]:
         return DEAD
-    automata, size, need = rules.automata, len(rules.spellings.starts) // 2, 0
+    automata = constraints.automata
+    size = len(constraints.spellings.starts) // 2
+    need = 0
     for index in range(len(states)):
         row = token + size * automata.folds[index]
-        state = walk(rules.spellings, automata, np.int64(states[index]), row)  # type: ignore[arg-type]
+        state = walk(constraints.spellings, automata, np.int64(states[index]), row)  # type: ignore[arg-type]
         if state == DEAD or automata.needs[state] == DEAD:
             return DEAD
         after[index] = state
@@ -107,29 +117,29 @@ def follow(
 
 
 @compiled(nogil=True)
-def need_of(rules: ConstraintAutomata, states: np.ndarray) -> int:
+def need_of(constraints: ConstraintAutomata, states: np.ndarray) -> int:
     need = 0
     for state in states:
-        need += rules.automata.needs[state]
+        need += constraints.automata.needs[state]
     return need
 
 
 @compiled(nogil=True)
 def needs_after(
-    rules: ConstraintAutomata, states: np.ndarray, position: int, tokens: np.ndarray
+    constraints: ConstraintAutomata, states: np.ndarray, position: int, tokens: np.ndarray
 ) -> np.ndarray:
-    """[C] `follow` for each of `tokens`."""
+    """[C] the need, or DEAD, after each of `tokens` as the next one."""
     needs, after = np.empty(len(tokens), np.int32), np.empty_like(states)
     for index, token in enumerate(tokens):
-        needs[index] = follow(rules, states, position, token, after)
+        needs[index] = follow(constraints, states, position, token, after)
     return needs
 
 
-def need_after(rules: ConstraintAutomata, tokens: Sequence[int]) -> int:
-    """What a text that begins with `tokens` still needs, or DEAD."""
-    states = rules.automata.starts.copy()
-    need = need_of(rules, states)
+def need_after(constraints: ConstraintAutomata, tokens: Sequence[int]) -> int:
+    """The need of a text that begins with `tokens`, or DEAD."""
+    states = constraints.automata.starts.copy()
+    need = need_of(constraints, states)
     for position, token in enumerate(tokens):
-        if (need := follow(rules, states, position, token, states)) == DEAD:
+        if (need := follow(constraints, states, position, token, states)) == DEAD:
             break
     return need

@@ -1,4 +1,4 @@
-"""From words and phrases to the automata of `rules.py`.
+"""Building constraint automata from banned phrases, required phrases and prefixes.
 
 Text is read with a mark, `EDGE`, wherever a word may start or end. A whole word is then a plain
 substring, "|cat|", which "|cats|" does not hold, and Aho and Corasick's (1975) automaton finds it.
@@ -43,11 +43,12 @@ def _folded(character: str) -> str:
 
 
 def as_written(text: str) -> str:
+    """The text with an `EDGE` at each word boundary."""
     return _EDGES.sub(EDGE, "".join(map(_marked, text)))
 
 
 def folded(text: str) -> str:
-    """The same whatever the letter case, the width of characters and the spacing."""
+    """Like `as_written`, but the same whatever the letter case, width and spacing."""
     return _EDGES.sub(EDGE, "".join(map(_folded, text)))
 
 
@@ -63,7 +64,7 @@ def token_spellings(texts: Sequence[str]) -> TokenSpellings:
 
 
 class _Trie:
-    """State 0 is the root, and `_FIRST` follows it."""
+    """An Aho-Corasick automaton whose root is state 0. If `anchored`, it matches only prefixes."""
 
     def __init__(self, patterns: Iterable[str], anchored: bool = False) -> None:
         self.arcs: list[dict[str, int]] = [{EDGE: _FIRST}, {}]
@@ -134,19 +135,19 @@ def _with_needs(automaton: Automata, spellings: TokenSpellings, tokens: Iterable
 
 
 def banning(phrases: Iterable[str]) -> Automata:
-    """A text that ends in a banned word needs one more token, to make a longer word of it."""
+    """Ban `phrases`. A text that ends in one needs a further token, to make a longer word."""
     marked = (folded(phrase).strip(EDGE) for phrase in phrases)
     automaton = _automaton([_Trie(map(_whole, filter(None, marked)))], DEAD)
     return automaton._replace(folds=int32([1]), needs=int32(_after_an_edge(automaton) == DEAD))
 
 
 def requiring(phrases: Sequence[str], spellings: TokenSpellings, tokens: Iterable[int]) -> Automata:
-    """All of `phrases`, as written and in this order. `tokens` are enough to spell them."""
+    """Require `phrases`, as written and in this order. `tokens` must suffice to spell them."""
     tries = [_Trie([_whole(as_written(phrase))]) for phrase in phrases]
     return _with_needs(_automaton(tries), spellings, tokens)
 
 
 def opening_with(text: str, spellings: TokenSpellings, tokens: Iterable[int]) -> Automata:
-    """The last word of `text` may go on."""
+    """Require `text` as a prefix, whose last word may be continued."""
     pattern = EDGE + as_written(text).removeprefix(EDGE)
     return _with_needs(_automaton([_Trie([pattern], anchored=True)]), spellings, tokens)

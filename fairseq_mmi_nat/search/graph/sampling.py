@@ -1,11 +1,11 @@
 """Drawing texts from a graph lattice, a token at a time.
 
-A token is drawn in proportion to its probability, times what the LM and its gain add beside the
-forward model's 1, all to the power 1 / temperature.
+A token is drawn in proportion to exp(score / (forward_weight * temperature)), where the score is
+what the beam search would add for it. Without an LM or gains, that is ancestral sampling.
 
-Under rules, a plain draw would put off a required word until it no longer fits. So one text is
-kept for each need, with the weight of all that it was drawn from (sequential Monte Carlo). Without
-rules that is one text, and the draw is exact.
+Under constraints, a plain draw would put off a required word until it no longer fits. So one text
+is kept for each need, with the weight of all that it was drawn from (sequential Monte Carlo).
+Without constraints that is one text, and the draw is exact.
 """
 
 from dataclasses import dataclass
@@ -17,15 +17,14 @@ from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, need_of, needs_after
 from fairseq_mmi_nat.search.graph.beam_search import (
-    PREFIX,
-    TINY,
-    GraphLattice,
     GraphSearch,
+    Objective,
     SearchModifiers,
-    language_of,
-    mark_history,
+    mark_repeats,
 )
-from fairseq_mmi_nat.search.lm.automaton import Automaton, advance, start_state
+from fairseq_mmi_nat.search.graph.hypotheses import empty_tree, lineage
+from fairseq_mmi_nat.search.graph.lattice import TINY, GraphLattice
+from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
 from fairseq_mmi_nat.search.lm.model import NgramModel
 
 DRAWS_PER_TEXT = 4  # the most, since a peaked model gives the same text again and again
@@ -34,7 +33,7 @@ _NEGLIGIBLE = 14.0  # nats under the weight of what has ended
 
 @dataclass(frozen=True)
 class Sampler:
-    """As in fairseq, top-p is used in place of top-k where both are above 0."""
+    """How to draw. As in fairseq, top-p is used in place of top-k where both are above 0."""
 
     random: np.random.Generator
     temperature: float = 1.0
@@ -42,7 +41,7 @@ class Sampler:
     top_p: float = -1.0
 
     def cut(self, log_probs: np.ndarray) -> np.ndarray:
-        """The likeliest, which share out the probability of the others."""
+        """Apply top-k or top-p. The tokens that stay share the probability of the others."""
         if self.top_k <= 0 and self.top_p <= 0:
             return log_probs
         order, whole = np.argsort(-log_probs, kind="stable"), _log_sum(log_probs)
@@ -67,12 +66,13 @@ class Sampler:
         modifiers: SearchModifiers,
         count: int,
     ) -> np.ndarray:
-        """As `GraphSearch.run`. Only the drawn texts are finished: at most `count`, distinct."""
-        walk = _Walk(self, search, lattice, lm, (shortest, longest), modifiers, count)
+        """Return a tree like `GraphSearch.run`'s, with up to `count` distinct finished texts."""
+        draws = DRAWS_PER_TEXT * count
+        walk = _Walk(self, search.objective(lattice, lm, modifiers), shortest, longest, draws)
         drawn: dict[bytes, tuple[int, float]] = {}
-        for _ in range(DRAWS_PER_TEXT * count):
-            if len(drawn) < count and (found := walk.draw()):
-                drawn.setdefault(walk.choices(found[0]), found)
+        for _ in range(draws):
+            if len(drawn) < count and (ending := walk.draw()):
+                drawn.setdefault(lineage(walk.tree, ending[0])["choice"].tobytes(), ending)
         tree = walk.tree[: walk.used]
         tree["total"] = -np.inf
         for node, total in drawn.values():
@@ -96,7 +96,7 @@ def _lm_row(lm: Automaton, state: int, tokens: np.ndarray) -> tuple[np.ndarray, 
 class _Text(NamedTuple):
     node: int
     place: np.ndarray  # [G] its distribution over the vertices
-    states: np.ndarray  # [M] in the rules
+    states: np.ndarray  # [M] in the constraint automata
     log_weight: float
 
 
@@ -117,34 +117,20 @@ class _Walk:
     """Draws from one lattice, all into one tree."""
 
     def __init__(
-        self,
-        sampler: Sampler,
-        search: GraphSearch,
-        lattice: GraphLattice,
-        lm: NgramModel | None,
-        lengths: tuple[int, int],
-        modifiers: SearchModifiers,
-        count: int,
+        self, sampler: Sampler, objective: Objective, shortest: int, longest: int, draws: int
     ) -> None:
-        self.sampler, self.search, self.lattice = sampler, search, lattice
-        self.shortest, self.longest = lengths
-        self.lm, self.rules = language_of(lattice.tokens, lm), modifiers.constraints
-        self.gains, self.penalties = modifiers.arrays(lattice)
-        self.tokens = np.append(lattice.tokens, EOS)
-        self.emissions = np.column_stack([lattice.emissions, lattice.ends])
-        self.tree = np.zeros(1 + DRAWS_PER_TEXT * count * self.rules.banks * self.longest, PREFIX)
-        self.tree["choice"][0], self.tree["state"][0], self.used = -1, start_state(self.lm), 1
-
-    def choices(self, node: int) -> bytes:
-        steps = []
-        while node:
-            steps.append(self.tree["choice"][node])
-            node = self.tree["parent"][node]
-        return np.array(steps).tobytes()
+        self.sampler = sampler
+        self.objective = objective
+        self.shortest, self.longest = shortest, longest
+        self.tokens = np.append(objective.lattice.tokens, EOS)
+        self.emissions = np.column_stack([objective.lattice.emissions, objective.lattice.ends])
+        self.tree = empty_tree(1 + draws * objective.constraints.banks * longest, objective.lm)
+        self.used = 1
 
     def draw(self) -> tuple[int, float] | None:
         """A finished text's node and total, unless none could end."""
-        texts = [_Text(0, np.eye(1, len(self.lattice.ends))[0], self.rules.automata.starts, 0.0)]
+        start = np.eye(1, len(self.emissions))[0]
+        texts = [_Text(0, start, self.objective.constraints.automata.starts, 0.0)]
         ends: list[_Offer] = []
         for length in range(self.longest + 1):
             offers = [offer for text in texts if (offer := self._offer(text, length))]
@@ -161,47 +147,49 @@ class _Walk:
         return end.text.node, last["total"] + end.scores[-1]
 
     def _offer(self, text: _Text, length: int) -> _Offer | None:
-        search, rules = self.search, self.rules
-        reached = text.place @ self.lattice.links
-        probs, paid = reached @ self.emissions, np.zeros(len(self.tokens) - 1, bool)
-        blocks = search.block and length >= len(rules.forced)
-        mark_history(self.tree, text.node, paid, probs[:-1], search.once, blocks)
+        objective, constraints = self.objective, self.objective.constraints
+        reached = text.place @ objective.lattice.links
+        probs = reached @ self.emissions
+        paid = np.zeros(len(self.tokens) - 1, bool)
+        blocks = objective.block and length >= len(constraints.forced)
+        mark_repeats(self.tree, text.node, paid, probs[:-1], objective.once, blocks)
         probs[-1] *= length >= self.shortest
         probs[:-1] *= length < self.longest
-        needs = needs_after(rules, text.states, length, self.tokens)
-        needs[-1] = DEAD if need_of(rules, text.states) else 0
+        needs = needs_after(constraints, text.states, length, self.tokens)
+        needs[-1] = DEAD if need_of(constraints, text.states) else 0
         possible = probs >= TINY
         needs[~possible] = DEAD
         if (needs == DEAD).all():
             return None
         forward = np.log(probs.clip(TINY))
-        lm, lm_states = _lm_row(self.lm, int(self.tree["state"][text.node]), self.tokens)
-        gains = self.gains[min(length, len(self.gains) - 1)]
-        scores = search.forward_weight * forward + search.lm_weight * lm
-        scores[:-1] += search.gain_weight * np.where(paid, np.minimum(gains, 0), gains)
-        scores[:-1] -= self.penalties
-        logits = scores / (max(search.forward_weight, 1e-6) * self.sampler.temperature)
+        lm, lm_states = _lm_row(objective.lm, int(self.tree["state"][text.node]), self.tokens)
+        gains = objective.gains[min(length, len(objective.gains) - 1)]
+        scores = objective.forward_weight * forward + objective.lm_weight * lm
+        scores[:-1] += objective.gain_weight * np.where(paid, np.minimum(gains, 0), gains)
+        scores[:-1] -= objective.penalties
+        logits = scores / (max(objective.forward_weight, 1e-6) * self.sampler.temperature)
         logits -= _log_sum(logits[possible])
         log_weights = np.full(len(logits), -np.inf)
         for need in set(needs.tolist()) - {DEAD}:  # apart, or the cut would take required words
-            own = needs == need
-            log_weights[own] = text.log_weight + self.sampler.cut(logits[own])
+            bank = needs == need
+            log_weights[bank] = text.log_weight + self.sampler.cut(logits[bank])
         return _Offer(text, reached, forward, lm, lm_states, scores, needs, log_weights)
 
     def _extended(self, offers: list[_Offer], length: int) -> list[_Text]:
-        """One longer text for each need."""
+        """Draw one longer text for each need."""
         needs = np.stack([offer.needs[:-1] for offer in offers])
-        log_weights, texts = np.stack([offer.log_weights[:-1] for offer in offers]), []
+        log_weights = np.stack([offer.log_weights[:-1] for offer in offers])
+        texts = []
         for need in np.unique(needs[log_weights > -np.inf]):
-            own = np.where(needs == need, log_weights, -np.inf).ravel()
-            row, choice = divmod(self.sampler.choose(own), needs.shape[1])
+            bank = np.where(needs == need, log_weights, -np.inf).ravel()
+            row, choice = divmod(self.sampler.choose(bank), needs.shape[1])
             offer = offers[row]
             parent, states = offer.text.node, offer.text.states.copy()
-            follow(self.rules, states, length, self.tokens[choice], states)
+            follow(self.objective.constraints, states, length, self.tokens[choice], states)
             total = self.tree["total"][parent] + offer.scores[choice]
             terms = (offer.forward[choice], offer.lm[choice], 0, 0, total)
             self.tree[self.used] = (parent, choice, length + 1, offer.lm_states[choice], *terms)
             place = offer.reached * self.emissions[:, choice] * np.exp(-offer.forward[choice])
-            texts.append(_Text(self.used, place, states, _log_sum(own)))
+            texts.append(_Text(self.used, place, states, _log_sum(bank)))
             self.used += 1
         return texts

@@ -12,6 +12,8 @@ from fairseq_mmi_nat.common.symbols import BOS, EOS, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.lm.arpa import FOREIGN, Section, read_arpa, round_as_written, write_arpa
 from fairseq_mmi_nat.search.lm.automaton import (
+    ARC,
+    STATE,
     Automaton,
     build_automaton,
     find_ceilings,
@@ -77,6 +79,15 @@ class NgramModel:
 
     def unigram_logprobs(self, tokens: np.ndarray) -> np.ndarray:
         return self.automaton.arcs["logprob"][self.automaton.words[tokens]]
+
+
+def automaton_for(lm: NgramModel | None, tokens: np.ndarray) -> Automaton:
+    """The automaton that scores `tokens`. Without a model it has one state, and scores all 0."""
+    if lm is None:
+        words = np.zeros(tokens.max(initial=EOS) + 1, np.int32)
+        return Automaton(np.zeros(1, ARC), np.zeros(1, STATE), words)
+    lm.check_tokens(tokens)
+    return lm.automaton
 
 
 def _cache_of(path: Path) -> Path:

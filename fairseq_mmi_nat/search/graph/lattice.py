@@ -1,0 +1,84 @@
+"""The graph lattice that a DAG model gives for one source, and the probabilities that follow.
+
+A path starts at vertex 0, follows links to later vertices, and emits a token at each. A text's
+probability is the sum over all paths that spell it. Axes: G vertices, C candidate tokens.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_mmi_nat.common.compiler import compiled
+
+TINY = 1e-300
+"""The probability of a text that a graph cannot spell. It is above 0 so that logs stay finite."""
+UNLIKELY_TAIL = 1e-3
+
+
+class GraphLattice(NamedTuple):
+    """Probabilities, as contiguous doubles. Vertex 0 emits nothing."""
+
+    links: np.ndarray  # [G, G] from a vertex to each later one
+    emissions: np.ndarray  # [G, C]
+    ends: np.ndarray  # [G] of </s>, which ends a path
+    tokens: np.ndarray  # int64 [C], distinct; a "choice" is an index into these
+    gains: np.ndarray  # [C] each token's PMI with the source, log p(x | y_t) - log p(x), in nats
+
+
+def mixture(lattices: Sequence[GraphLattice]) -> GraphLattice:
+    """Join graphs over the same tokens into one, which gives a text its mean probability."""
+    if len(lattices) == 1:
+        return lattices[0]
+    starts = np.cumsum([0, *(len(lattice.ends) for lattice in lattices)])
+    links = np.zeros((starts[-1], starts[-1]))
+    for lattice, start, stop in zip(lattices, starts, starts[1:], strict=False):
+        links[start + 1 : stop, start:stop] = lattice.links[1:]
+        links[0, start:stop] = lattice.links[0] / len(lattices)
+    return lattices[0]._replace(
+        links=links,
+        emissions=np.concatenate([lattice.emissions for lattice in lattices]),
+        ends=np.concatenate([lattice.ends for lattice in lattices]),
+    )
+
+
+@compiled(nogil=True, fastmath={"reassoc", "contract"}, forceinline=True)
+def spread(weights: np.ndarray, matrix: np.ndarray, first: int, out: np.ndarray) -> None:
+    """Set out = weights @ matrix, where the weights before `first` are known to be 0."""
+    out[:] = 0
+    for row in range(first, len(weights)):
+        weight = weights[row]
+        for column in range(len(out)):
+            out[column] += weight * matrix[row, column]
+
+
+@compiled(nogil=True)
+def length_probs(lattice: GraphLattice) -> np.ndarray:
+    """[G - 1] the probability that the graph writes 0, 1, ... tokens, of any kind."""
+    size = len(lattice.ends)
+    probs = np.zeros(size - 1)
+    place, reached = np.zeros(size), np.zeros(size)
+    place[0] = 1
+    for length in range(size - 1):
+        spread(place, lattice.links, length, reached)
+        for vertex in range(size):
+            probs[length] += reached[vertex] * lattice.ends[vertex]
+            place[vertex] = reached[vertex] * (1 - lattice.ends[vertex])
+    return probs
+
+
+def longest_likely(probs: np.ndarray, shortest: int) -> int:
+    """The length past which lies only a negligible share of the texts from `shortest` up."""
+    longer = np.cumsum(probs[:shortest:-1])[::-1]
+    return shortest + int((longer > UNLIKELY_TAIL * probs[shortest:].sum()).sum())
+
+
+def text_log_probs(lattice: GraphLattice, choices: Sequence[int]) -> np.ndarray:
+    """[T + 1] log p of each of these candidates after those before it, then of </s>."""
+    place = np.eye(1, len(lattice.ends))[0]
+    probs = []
+    for column in (*lattice.emissions.T[list(choices)], lattice.ends):
+        place = place @ lattice.links * column
+        probs.append(max(place.sum(), TINY))
+        place /= probs[-1]
+    return np.log(probs)
