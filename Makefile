@@ -14,7 +14,9 @@ $(VENV)/installed: setup.py requirements-runtime.txt
 	$(VENV)/bin/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
+# Many tests start a command, which would compile the source again wherever bytecode is not written.
 test: install
+	$(VENV)/bin/python -m compileall -q fairseq_mmi_nat
 	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
 
 lint: install

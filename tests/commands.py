@@ -12,7 +12,10 @@ import pytest
 import fairseq_mmi_nat
 from fairseq_mmi_nat.cli.main import main
 
+import cached_hydra
+
 fairseq_mmi_nat.register()
+mock.patch("fairseq.dataclass.utils.compose", cached_hydra.compose).start()
 PLUGIN = fairseq_mmi_nat.__path__[0]
 SMALL = ["--embed-dim", 32, "--ffn-dim", 64, "--attention-heads", 2, "--max-positions", 128]
 SMALL += ["--dropout", 0]

@@ -1,3 +1,4 @@
+import gc
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,17 @@ import pytest
 
 pytest.register_assert_rewrite("commands")
 FROZEN = Path(__file__).parent / "frozen"
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the recipes' tests, which are the longest, so that the workers end together."""
+    items.sort(key=lambda item: item.path.parent.name != "train")
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from scanning torch and fairseq again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def copy_frozen_run(folder):

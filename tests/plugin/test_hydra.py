@@ -13,6 +13,7 @@ from fairseq.dataclass.initialize import add_defaults, hydra_init
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
+from hydra.experimental import compose as plain_compose
 from omegaconf import OmegaConf
 
 from fairseq_mmi_nat.errors import UserError
@@ -68,6 +69,14 @@ def hydra_train(name, *overrides, folder):
 @pytest.mark.parametrize("arch", [*ARCHITECTURES, "mmi_critic"])
 def test_an_architecture_is_the_same_by_either_route(arch):
     assert shape(by_hydra("task.data=x", f"model._name={arch}")) == shape(by_flags("--arch", arch))
+
+
+@pytest.mark.parametrize("arch", ["mmi_dag_tiny", "mmi_critic", "transformer"])
+def test_the_tests_cached_hydra_gives_what_hydra_gives(arch):
+    for more in (["--lr", "0.1,0.2", "--save-dir", "it's é, [$1]"], ["--mmi-lambda", "0.3"], []):
+        cached = by_flags("--arch", arch, *more)
+        with mock.patch("fairseq.dataclass.utils.compose", plain_compose):
+            assert by_flags("--arch", arch, *more) == cached
 
 
 def test_given_values_win_even_where_they_are_the_papers(tmp_path):
