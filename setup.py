@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 from setuptools import find_packages, setup
@@ -34,7 +35,9 @@ RUNTIME = (HERE / "requirements-runtime.txt").read_text().splitlines()
 
 setup(
     name="fairseq_mmi_nat",
-    version="0.1.0",
+    version=re.findall(r'__version__ = "(.+)"', (HERE / "fairseq_mmi_nat/__init__.py").read_text())[
+        0
+    ],
     description="Non-autoregressive generation with maximum mutual information, for fairseq",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

@@ -10,9 +10,10 @@ import shlex
 from pathlib import Path
 
 from fairseq_mmi_nat.common.files import write_lines
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.evaluation import evaluate
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.loading import open_hub
+from fairseq_mmi_nat.run.loading import open_run
 from fairseq_mmi_nat.run.steps.tune import tune
 from fairseq_mmi_nat.run.systems import as_arguments
 
@@ -28,12 +29,13 @@ def main() -> None:
     args = parser.parse_args()
     run, outputs = Run.open(args.run), {}
     for number, variant in enumerate(args.variants, 1):
-        system, *flags = shlex.split(variant)
+        system, *words = shlex.split(variant)
+        flags = parse_flags(words)
         tuned = tune(run, system, flags, args.metric, args.lines)
         weights = as_arguments(tuned.flags)
         print(f"{number}: {variant}: valid {tuned.score:.2f} with", *weights, flush=True)
-        hub = open_hub(run, system, [*flags, *weights], tuned=False)
-        texts = [hub.text(tokens) for tokens in hub.best_tokens(run.sources(args.split))]
+        hub = open_run(run, system, flags | tuned.flags, tuned=False)
+        texts = [hub.vocabulary.text(tokens) for tokens in hub.best_tokens(run.sources(args.split))]
         outputs[str(number)] = [texts]
         if args.texts:
             write_lines(args.texts / f"{number}.txt", texts)

@@ -25,6 +25,7 @@ from fairseq_mmi_nat.tensors import Sentences
 
 PLAIN_BATCH = 256
 BUDGET_MB = 128
+BUDGET = 2**29  # bytes, for the backward transformer
 
 
 @torch.no_grad()
@@ -47,12 +48,12 @@ def backward_transformer(hub: MmiHub, sources: list[list[int]]) -> None:
 
     model = hub.models[0].backward_models["transformer"]
     timed, found = queries(sources[:32]), []
-    ours = partial(model.score, *timed, hub.options().budget)
+    ours = partial(model.score, *timed, BUDGET)
     times = {"plain": milliseconds(lambda: found.append(plain(*timed)))}
     times["cold"] = milliseconds(lambda: found.append(ours()))
     times["the same sentences again"] = milliseconds(ours)
     model.cache.clear()
-    model.score(*queries(sources[32:232]), hub.options().budget)
+    model.score(*queries(sources[32:232]), BUDGET)
     times["after 200 other sentences"] = milliseconds(ours)
     for name, time in times.items():
         print(f"backward transformer, {name}: {time / 32:.1f} ms, x{times['plain'] / time:.1f}")
@@ -78,7 +79,7 @@ def memory(run: Run, sources: list[list[int]]) -> None:
         ctypes.CDLL(None).malloc_trim(0)
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
         before = megabytes("VmRSS")
-        hub.candidates(rows, **flags)
+        hub.decoder.decode(rows, hub.options(**flags))
         print(f"{system}, {label}: {megabytes('VmHWM') - before:.0f} MB of {BUDGET_MB}")
 
 

@@ -12,13 +12,13 @@ import time
 from pathlib import Path
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.backends.onnx.parts import Parts
+from fairseq_mmi_nat.backends.onnx.networks import Networks
 from fairseq_mmi_nat.common.files import read_lines
-from fairseq_mmi_nat.decoding import graph_paths
+from fairseq_mmi_nat.decoding import graph
 from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
 
 LINES, STARTS = 300, 5
-STAGES = {"network": (Parts, "emit"), "search": (graph_paths, "search_graph")}
+STAGES = {"network": (Networks, "run"), "search": (graph, "search_lattice")}
 
 
 def first_reply(model: Path, system: str, line: str) -> tuple[float, float]:
@@ -75,7 +75,7 @@ def main() -> None:
     args = parser.parse_args()
     run = Run.open(args.run)
     lines = list(read_lines(run.data_bin / TEXT_FOLDER / f"test.{run.langs[0]}"))[:LINES]
-    system = fairseq_mmi_nat.load(args.pack).about.system
+    system = fairseq_mmi_nat.load(args.pack).system
     starts = [
         [first_reply(x, system, lines[0]) for x in (args.run, args.pack)] for _ in range(STARTS)
     ]

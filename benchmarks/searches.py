@@ -10,28 +10,29 @@ from timing import medians, milliseconds
 from torch.nn.functional import linear
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.backends.torch.lattice import LatticeBuilder
+from fairseq_mmi_nat.backends.torch.chain import LatticeBuilder
 from fairseq_mmi_nat.common.tables import align
-from fairseq_mmi_nat.decoding.paths import best_paths
+from fairseq_mmi_nat.decoding.chain_paths import best_paths
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.search import METHODS, REPEATS
-from fairseq_mmi_nat.tensors import Sentences
 
 WIDE_BEAM = 1024
 
 
 def builder_for(
-    hub: MmiHub, sources: list[list[int]], lengths: int | torch.Tensor
+    hub: MmiHub, sources: list[list[int]], count: int, length: int | None = None
 ) -> LatticeBuilder:
-    decoder, source = hub.generator.decoder, Sentences.from_lists(sources, hub.device)
-    return LatticeBuilder(decoder.nat_models(hub.options(), source), source, lengths, 2**29)
+    """For each source's `count` likeliest lengths, or for the one `length`."""
+    bounds = [(length or 1, length or hub.decoder.capabilities.longest)] * len(sources)
+    options = hub.options(length_beam=count, length_shift=0)
+    return hub.backend.batch(sources).chain_builder(options, bounds, np.zeros(0, np.int64))
 
 
 def compare_searches(hub: MmiHub, sources: list[list[int]]) -> None:
     options = hub.options()
     lattice = builder_for(hub, sources, 3).build(options.eq7_lambda, options.top_tokens)
-    lm = hub.generator.decoder.language_model(options)
+    lm = hub.backend.language_model(options)
 
     def row(repeats: str, method: str, beam: int, best: np.ndarray) -> list[str]:
         chosen = replace(options, repeats=repeats, ngram_search=method, search_beam=beam)
@@ -71,11 +72,11 @@ def count_top_k_misses(hub: MmiHub, sources: list[list[int]]) -> None:
     """Sources of the commonest length share the backward transformer's pass over all tokens."""
     size = int(np.bincount([len(row) for row in sources]).argmax())
     sources = [row for row in sources if len(row) == size]
-    builder = builder_for(hub, sources, torch.full([len(sources)], size))
+    builder = builder_for(hub, sources, 1, size)
     (model,), (states,) = builder.models.backward, builder.first_states
     table, places = model.embedding.weight, torch.tensor([0, size // 3, 2 * size // 3])
     forward = linear(states.view(len(sources), size, -1)[:, places], table).log_softmax(-1)
-    forward[..., builder.models.banned] = -torch.inf
+    forward[..., builder.models.unwritable] = -torch.inf
     backward = torch.empty_like(forward)
     for index, place in enumerate(places):
         for tokens in torch.arange(len(table)).split(64):

@@ -57,7 +57,7 @@ def engines(
         ):
             raise SystemExit(1)
         model = fairseq_mmi_nat.load(path, threads=args.threads)
-        shortlist = shortlist or model.parts.shortlist
+        shortlist = shortlist or model.decoder.backend.networks.shortlist
         yield ("packed", f"{system}, {layers(run, system)}"), model.translate
     if "ar" in held:
         precision = "float16" if args.fp16 else "int8"

@@ -1,25 +1,46 @@
 """Non-autoregressive generation with maximum mutual information, as a fairseq plugin."""
 
-import importlib
+import os
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairseq_mmi_nat.errors import needing_full_install
 from fairseq_mmi_nat.plugin.registration import register
 
+if TYPE_CHECKING:
+    from fairseq_mmi_nat.replies import Model
+
 __all__ = ["load", "register"]
+__version__ = "0.2.0"
 
 
-def load(path: str | Path | None = None, /, system: str | None = None, **flags: Any) -> Any:
-    """Load a run folder, a checkpoint in one, a packed model, or else the shipped chat model.
+def load(
+    path: str | os.PathLike[str] | None = None, /, system: str | None = None, **flags: Any
+) -> "Model":
+    """Load a model, to `translate`, `generate`, `respond` or `rerank` with.
 
-    Each gives a `replies.Replier`; that of a run is a `hub.MmiHub`. `flags` are `threads`, and
-    generation flags with underscores: `load("runs/demo", mmi_lambda=0.7)`.
+    Args:
+        path: a run folder, a checkpoint in one, or a packed `.mmi` file. Without it, the small
+            chat model that comes with the package is loaded.
+        system: the named set of flags to decode with, such as "dag-mmi". The default is the best
+            that the run has. A packed file holds only one.
+        **flags: generation flags that hold for every call, spelt with underscores:
+            `load("runs/demo", mmi_lambda=0.7)`. Two more exist here: `threads` is the number of
+            cores to use, and `data` names the data-bin of a checkpoint that is outside its run.
+
+    Returns:
+        A `fairseq_mmi_nat.replies.Model`. That of a run is a fairseq hub interface too.
+
+    Raises:
+        UserError: if the path holds no model, or the model cannot serve a flag.
     """
-    opening = importlib.import_module(f"{__name__}.run.opening")
     with needing_full_install():
-        return opening.load(None if path is None else Path(path), system, flags)
+        # Imported here, so that importing the package is quick.
+        from fairseq_mmi_nat.run.opening import open_model
+
+        path = flags.pop("path", None) if path is None else path
+        return open_model(None if path is None else Path(path), system, flags)
 
 
 # fairseq's --user-dir only imports the package. Other importers should not wait for fairseq.

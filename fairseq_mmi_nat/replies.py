@@ -1,29 +1,34 @@
-"""The Python interface that runs and packed models share: strings in, typed N-best lists out."""
+"""The Python interface of a model, whether it is a run or a packed file: text in, replies out."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass
 from itertools import count, groupby
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
-from fairseq_mmi_nat.common.flags import checked_seed, flag_name
+from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.writing import checked_text
-from fairseq_mmi_nat.decoding import stock_flags
-from fairseq_mmi_nat.decoding.answers import TOO_VAGUE, is_specific, warn_of_unmet
-from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
-from fairseq_mmi_nat.decoding.options import PHRASE_FLAGS, WORDING_FLAGS, DecodingOptions
-from fairseq_mmi_nat.decoding.requests import Request, as_request, as_requests, is_several
+from fairseq_mmi_nat.decoding.candidate import Candidate, Tokens
+from fairseq_mmi_nat.decoding.decoder import TOO_VAGUE, Decoder, warn_of_unanswered
+from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, DecodingOptions
+from fairseq_mmi_nat.decoding.requests import (
+    Input,
+    Record,
+    Request,
+    as_request,
+    as_requests,
+    is_several,
+)
+from fairseq_mmi_nat.decoding.reranking import specific_enough
 from fairseq_mmi_nat.errors import UserError, warn_once
-from fairseq_mmi_nat.text.codec import TextCodec, warn_of_cuts
+from fairseq_mmi_nat.text.codec import warn_of_cuts
 from fairseq_mmi_nat.text.history import as_source
 
 
 @dataclass(frozen=True)
 class Token:
-    """What each model gave one sub-word, in nats; None where a model took no part."""
+    """One sub-word of a reply, with what each model gave it in nats, or None if it took no part."""
 
     piece: str
     forward: float
@@ -33,231 +38,225 @@ class Token:
 
 @dataclass(frozen=True)
 class Reply:
+    """A reply or a translation, with its score."""
+
     text: str
     score: float
+    """What the system ranks by. It compares only the replies to one input."""
     parts: dict[str, float]
+    """Each term of the score before weighting, in nats."""
     tokens: tuple[Token, ...]
     specificity: float | None = None
     """What it tells about its input, comparable across inputs. None without a backward model."""
 
 
 class NoReplies(list[Reply]):
-    """An empty list that says why."""
+    """The empty list of an input that gets no reply. Its `reason` says why."""
 
     def __init__(self, reason: str) -> None:
         self.reason = reason
 
 
-class Replier(ABC):
-    """Methods take generation flags as keywords, for that call. Token ids lack </s>.
+class Model:
+    """What `fairseq_mmi_nat.load` returns.
 
-    An input is a string, a list of turns or of role/content messages, or a record that holds one
-    of these as "source" or "messages", with its own "prefix", "require_words" and "ban_words".
+    An input is a string, a conversation or a record. A conversation is a list of turns, oldest
+    first, each a string or a message with a "role" and a "content". A record is a dictionary with
+    a "source" or "messages", and perhaps its own "prefix", "require_words" and "ban_words".
+
+    Every method takes generation flags as keywords, which hold for that call: `nbest=3` is
+    `--nbest 3`, and None is as if the keyword was not given. Bad input raises `UserError`.
     """
 
-    codec: TextCodec
-    symbols: Sequence[str]
-    kind: str  # "graph", "chain" or "beam"
-    limit: int  # tokens in a line, </s> included
-    context_turns: int  # the most that stood before a turn in training
-    loaded_options: DecodingOptions
+    def __init__(self, decoder: Decoder, system: str | None) -> None:
+        self.decoder = decoder
+        self.vocabulary = decoder.vocabulary
+        self.system = system  # None where --path chose the checkpoints
 
-    @abstractmethod
-    def token_ids(self, text: str) -> list[int]:
-        """Raw text as the training data was encoded, without the oldest turns that do not fit."""
+    @overload
+    def translate(self, sentences: str | Record, **flags: Any) -> str: ...
+    @overload
+    def translate(self, sentences: Iterable[Input], **flags: Any) -> list[str]: ...
+    def translate(self, sentences: Input | Iterable[Input], **flags: Any) -> str | list[str]:
+        """Return the text of the best reply, or "" if there is none.
 
-    @abstractmethod
-    def reply_ids(self, text: str) -> list[int]:
-        """The same for a reply, whose side may have a dictionary of its own."""
-
-    @abstractmethod
-    def settle(self, options: DecodingOptions) -> DecodingOptions:
-        """Fill in the defaults that depend on the models, and refuse what they cannot do."""
-
-    @abstractmethod
-    def candidates(
-        self,
-        sources: Sequence[Sequence[int]],
-        first_line: int = 1,
-        *,
-        specific: bool = False,
-        seed: int | None = None,
-        **flags: Any,
-    ) -> NBest:
-        """As `replies`, from token ids to token ids. `specific` asks for the specificity."""
-
-    @abstractmethod
-    def rescore_all(
-        self,
-        sources: Sequence[Sequence[int]],
-        groups: Sequence[Sequence[Sequence[int]]],
-        options: DecodingOptions,
-    ) -> NBest:
-        """Each source's replies in their places, scored as if the search had found them."""
-
-    def rescore(
-        self, source: Sequence[int], replies: Sequence[Sequence[int]], options: DecodingOptions
-    ) -> list[Candidate]:
-        return self.rescore_all([source], [replies], options)[0]
-
-    def generate(self, sentences: Any, **flags: Any) -> Any:
-        """For a list of inputs, each one's `nbest` best `Reply`s; for one input, its own.
-
-        A list of strings is many inputs. For the turns of one conversation, see `respond`.
+        Args:
+            sentences: one input, which gets one text, or a list of inputs, which gets a list.
+                A list of strings is many inputs, and a list of messages is one.
+            **flags: generation flags for this call.
         """
-        requests, single = as_requests(sentences)
-        found = self.replies(requests, **flags)
-        return found[0] if single else found
+        requests, is_single = as_requests(sentences)
+        best = [texts[0] if texts else "" for texts in self.texts(requests, **flags)]
+        return best[0] if is_single else best
 
-    def respond(self, conversation: Any, **flags: Any) -> list[Reply]:
-        """The `nbest` best replies to the last of these turns or messages."""
+    sample = translate  # fairseq's hub interface has this name for it too
+
+    @overload
+    def generate(self, sentences: str | Record, **flags: Any) -> list[Reply]: ...
+    @overload
+    def generate(self, sentences: Iterable[Input], **flags: Any) -> list[list[Reply]]: ...
+    def generate(
+        self, sentences: Input | Iterable[Input], **flags: Any
+    ) -> list[Reply] | list[list[Reply]]:
+        """Return the `nbest` best replies with their scores, best first, or else `NoReplies`.
+
+        Args:
+            sentences: one input, which gets one list, or a list of inputs, which gets one each.
+                A list of strings is many inputs, and a list of messages is one.
+            **flags: generation flags for this call.
+        """
+        requests, is_single = as_requests(sentences)
+        replies = self.replies(requests, **flags)
+        return replies[0] if is_single else replies
+
+    def respond(self, conversation: Input, **flags: Any) -> list[Reply]:
+        """Return the `nbest` best replies to a conversation's last turn, or else `NoReplies`.
+
+        Args:
+            conversation: its turns or messages, oldest first, or a record that holds them. The
+                model reads as many earlier turns as it was trained with.
+            **flags: generation flags for this call.
+        """
         return self.replies([as_request(conversation)], **flags)[0]
 
-    def replies(self, sentences: Any, first_line: int = 1, **flags: Any) -> list[list[Reply]]:
-        """`first_line` is the number of the first sentence, for warnings and the side file."""
-        return [
-            NoReplies(group[0].withheld)
-            if group[0].withheld
-            else [self.reply(c, prefix) for c in group]
-            for group, prefix in self._answers(as_requests(sentences)[0], first_line, True, flags)
-        ]
+    def rerank(self, source: Input, candidates: Iterable[str], **flags: Any) -> list[Reply]:
+        """Score texts from anywhere, and return them best first.
 
-    def texts(self, sentences: Any, first_line: int = 1, **flags: Any) -> list[list[str]]:
-        """Only the texts of `replies`, which is quicker."""
-        return [
-            [self.text(c.tokens, prefix) for c in group if not c.withheld]
-            for group, prefix in self._answers(as_requests(sentences)[0], first_line, False, flags)
-        ]
+        The score is Eq. 3 where the system has an autoregressive model, and otherwise the
+        search's own.
 
-    def best_tokens(
-        self, sources: Sequence[Sequence[int]], first_line: int = 1, **flags: Any
-    ) -> list[tuple[int, ...]]:
-        found = self.candidates(sources, first_line, **flags)
-        warn_of_unmet(found, count(first_line))
-        return [group[0].tokens for group in found]
-
-    def translate(self, sentences: Any, **flags: Any) -> Any:
-        """The best reply's text, or "" if there is none: for an input, or for each of a list."""
-        requests, single = as_requests(sentences)
-        best = [texts[0] if texts else "" for texts in self.texts(requests, **flags)]
-        return best[0] if single else best
-
-    sample = translate
-
-    def rerank(self, source: Any, candidates: Sequence[str], **flags: Any) -> list[Reply]:
-        """Candidates from anywhere, best first: by Eq. 3 with an AR model, otherwise by Eq. 7."""
+        Args:
+            source: the input that they answer.
+            candidates: the texts. Each comes back as it was given.
+            **flags: generation flags for this call. Those that steer a search are left out.
+        """
         return self.rerank_all([source], [candidates], **flags)[0]
 
     def rerank_all(
         self,
-        sources: Iterable[Any],
-        candidates: Iterable[Sequence[str]],
+        sources: Iterable[Input | Request],
+        candidates: Iterable[Iterable[str]],
         first_line: int = 1,
         **flags: Any,
     ) -> list[list[Reply]]:
-        """`rerank` for many inputs, each with its list of candidates, in batches."""
-        options, requests = self.options(**flags), list(map(as_request, sources))
+        """`rerank` for many inputs, in batches.
+
+        Args:
+            sources: the inputs.
+            candidates: a list of texts for each input.
+            first_line: the number that warnings give the first input.
+            **flags: generation flags for this call.
+        """
+        options = self.options(**flags)
+        requests = list(map(as_request, sources))
         groups = [list(map(checked_text, x if is_several(x) else [x])) for x in candidates]
         if len(groups) != len(requests):
             raise UserError(
                 f"{len(requests)} sources need as many lists of candidates, not {len(groups)}"
             )
-        own = {name for request in requests for name, _ in request.wording}
-        for name in (*WORDING_FLAGS, "varied", "sampling"):
-            if getattr(options, name) or name in own:
+        for name in (*CONSTRAINT_FLAGS, "varied", "sampling"):
+            if getattr(options, name) or any(name in request.constraints for request in requests):
                 warn_once(f"{flag_name(name)} acts on a search, and reranking leaves it out")
-        asked = [self.token_ids(self.source(request.said)) for request in requests]
-        warn_of_cuts(np.array([len(ids) + 1 for ids in asked]), self.limit, "source", first_line)
-        replies = [list(map(self.reply_ids, texts)) for texts in groups]
-        longest = np.array([max(map(len, group), default=0) + 1 for group in replies])
-        warn_of_cuts(longest, self.limit, "candidate", first_line)
-        scored = zip(self.rescore_all(asked, replies, options), groups, strict=True)
-        return [self._ranked(group, texts, options) for group, texts in scored]
+        asked = list(map(self._source_ids, requests))
+        replies = [list(map(self.vocabulary.reply_ids, texts)) for texts in groups]
+        longest = [max(map(len, group), default=0) for group in replies]
+        for name, lengths in (("source", list(map(len, asked))), ("candidate", longest)):
+            warn_of_cuts(
+                np.array(lengths) + 1, self.vocabulary.longest_source + 1, name, first_line
+            )
+        scored = self.decoder.rescore(asked, replies, options, specificity=True)
+        return [self._ranked(*pair, options) for pair in zip(scored, groups, strict=True)]
 
-    def source(self, said: str | Sequence[str]) -> str:
-        """Turns as the one line that the model reads."""
-        if isinstance(said, str):
-            return said
-        if len(said) > 1 and not self.context_turns:
+    def options(self, **flags: Any) -> DecodingOptions:
+        """The value that every flag has in a call with these flags."""
+        return self.decoder.options_with(flags)
+
+    def replies(
+        self, inputs: Iterable[Input | Request], first_line: int = 1, **flags: Any
+    ) -> list[list[Reply]]:
+        """`generate` for a list of inputs, the first of which has the number `first_line`."""
+        return [
+            NoReplies(group[0].withheld)
+            if group[0].withheld
+            else [self._reply(candidate, self._text(candidate, prefix)) for candidate in group]
+            for group, prefix in self._decode(inputs, first_line, flags, specificity=True)
+        ]
+
+    def texts(
+        self, inputs: Iterable[Input | Request], first_line: int = 1, **flags: Any
+    ) -> list[list[str]]:
+        """Only the texts of `replies`, which is quicker."""
+        return [
+            [self._text(candidate, prefix) for candidate in group if not candidate.withheld]
+            for group, prefix in self._decode(inputs, first_line, flags, specificity=False)
+        ]
+
+    def best_tokens(self, sources: Sequence[Tokens], first_line: int = 1) -> list[tuple[int, ...]]:
+        """The best reply to each source, both as token ids."""
+        nbest = self.decoder.decode(sources, self.decoder.options, first_line)
+        warn_of_unanswered(nbest, count(first_line))
+        return [group[0].tokens for group in nbest]
+
+    def _decode(
+        self, inputs: Iterable[Input | Request], line: int, flags: dict[str, Any], specificity: bool
+    ) -> Iterator[tuple[list[Candidate], str | None]]:
+        """Yield each request's candidates and prefix. Like-constrained neighbours go together."""
+        common = self.decoder.options_with(flags)
+        seed = None if flags.get("seed") is None else common.seed
+        requests = map(as_request, inputs)
+        for constraints, neighbours in groupby(requests, lambda request: request.constraints):
+            options = common
+            if constraints:
+                # A record's prefix replaces that of the call, but its words are added.
+                added = {
+                    name: [*(getattr(common, name) or ()), *words]
+                    for name, words in constraints.items()
+                    if name != "prefix"
+                }
+                options = self.decoder.options_with({**flags, **constraints, **added})
+            sources = list(map(self._source_ids, neighbours))
+            nbest = self.decoder.decode(sources, options, line, specificity, seed)
+            warn_of_unanswered(nbest, count(line))
+            line += len(sources)
+            yield from ((group, options.prefix) for group in nbest)
+
+    def _source_ids(self, request: Request) -> list[int]:
+        if isinstance(request.said, str):
+            return self.vocabulary.source_ids(request.said)
+        earlier = self.vocabulary.context_turns
+        if len(request.said) > 1 and not earlier:
             warn_once("this model was trained without earlier turns, so it reads only the last")
-        return as_source(said, self.context_turns)
+        return self.vocabulary.source_ids(as_source(request.said, earlier))
 
-    def text(self, tokens: Iterable[int], prefix: str | None = None) -> str:
-        """A `prefix` stands as it was typed, even where the model would spell it otherwise."""
-        text = self.codec.decode([self.symbols[token] for token in tokens])
+    def _text(self, candidate: Candidate, prefix: str | None) -> str:
+        """A prefix stands as it was typed, even where the model would spell it otherwise."""
+        text = self.vocabulary.text(candidate.tokens)
         if prefix:
-            spelt = self.text(self.reply_ids(prefix))
+            spelt = self.vocabulary.text(self.vocabulary.reply_ids(prefix))
             if text.startswith(spelt):
                 return " ".join(prefix.strip().splitlines()).replace("\t", " ") + text[len(spelt) :]
         return text
 
-    @cached_property
-    def changeable(self) -> set[str]:
-        """The flags that one call can set."""
-        return {field.name for field in fields(DecodingOptions)} - {"backward_path", "lexical_path"}
-
-    def options(self, **flags: Any) -> DecodingOptions:
-        if unknown := set(flags) - self.changeable:
-            raise UserError(
-                f"{', '.join(sorted(unknown))} cannot be set for one call: "
-                "check its spelling, or give it to load()"
-            )
-        options = replace(self.loaded_options, **flags)
-        typed = {name: getattr(options, name) for name in flags}
-        if typed.keys() & stock_flags.TABLE.keys():
-            typed["max_len_a"] = options.max_len_a
-            options = replace(
-                options, **stock_flags.as_ours(typed, self.kind, False, False, [*flags])
-            )
-        self.settle(options)
-        return options
-
-    def keep(self, **flags: Any) -> None:
-        """Set flags for all later calls."""
-        self.loaded_options = self.options(**flags)
-
-    def reply(self, candidate: Candidate, prefix: str | None = None) -> Reply:
-        nat, absent = candidate.nat, [None] * len(candidate.tokens)
+    def _reply(self, candidate: Candidate, text: str) -> Reply:
+        nat = candidate.nat
+        absent = [None] * len(candidate.tokens)
         columns = (
-            [self.symbols[token] for token in candidate.tokens],
+            [self.vocabulary.symbols[token] for token in candidate.tokens],
             (nat.forward if nat else candidate.token_log_probs()).tolist(),
             absent if nat is None or nat.gain is None else nat.gain.tolist(),
             absent if nat is None or nat.lm is None else nat.lm.tolist(),
         )
         tokens = tuple(Token(*values) for values in zip(*columns, strict=False))
-        text = self.text(candidate.tokens, prefix)
         return Reply(text, candidate.score, candidate.parts(), tokens, candidate.specificity)
-
-    def _answers(
-        self, requests: Sequence[Request], first_line: int, specific: bool, flags: dict[str, Any]
-    ) -> Iterator[tuple[list[Candidate], str | None]]:
-        """Each one's candidates and prefix. Neighbours with the same wording are a batch."""
-        seed = checked_seed(flags.pop("seed", None))
-        runs = [(wording, [*run]) for wording, run in groupby(requests, lambda x: x.wording)]
-        for wording, run in runs or [((), [])]:  # wrong flags are refused even without input
-            own = flags | self._beside(dict(wording), flags)
-            sources = [self.token_ids(self.source(request.said)) for request in run]
-            found = self.candidates(sources, first_line, specific=specific, seed=seed, **own)
-            warn_of_unmet(found, count(first_line))
-            first_line += len(run)
-            yield from ((group, own.get("prefix", self.loaded_options.prefix)) for group in found)
-
-    def _beside(self, wording: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-        """A record's words join those that hold for every input."""
-        for name in wording.keys() & PHRASE_FLAGS:
-            wording[name] = [*(getattr(self.options(**flags), name) or ()), *wording[name]]
-        return wording
 
     def _ranked(
         self, scored: list[Candidate], texts: list[str], options: DecodingOptions
     ) -> list[Reply]:
         replies = [
-            replace(self.reply(candidate), text=text)
+            self._reply(candidate, text)
             for candidate, text in zip(scored, texts, strict=True)
-            if is_specific(candidate, options)
+            if specific_enough(candidate, options)
         ]
-        return (
-            sorted(replies, key=lambda x: -x.score)
-            if replies or not texts
-            else NoReplies(TOO_VAGUE)
-        )
+        if texts and not replies:
+            return NoReplies(TOO_VAGUE)
+        return sorted(replies, key=lambda reply: -reply.score)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("commands")
+pytest.register_assert_rewrite("commands", "toys")
 FROZEN = Path(__file__).parent / "frozen"
 
 

@@ -2,19 +2,23 @@
 
 from argparse import Namespace
 
+import pytest
 import torch
 from fairseq.data import Dictionary
 from fairseq.sequence_generator import SequenceGenerator
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.backends.torch.decoder import Decoder
+from fairseq_mmi_nat.backends.torch.backend import TorchBackend
 from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
+from fairseq_mmi_nat.decoding.decoder import Decoder
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.models.ar_pair import ArDirections, ArPair
 from fairseq_mmi_nat.models.config import ArConfig, DagConfig, NatConfig
 from fairseq_mmi_nat.models.critic import Critic, CriticConfig
 from fairseq_mmi_nat.models.dag_pair import DagPair
 from fairseq_mmi_nat.models.nat_pair import NatPair
 from fairseq_mmi_nat.tensors import Sentences
+from fairseq_mmi_nat.text.codec import TextCodec
 
 fairseq_mmi_nat.register()
 SHAPE = {"embed_dim": 16, "ffn_dim": 32, "attention_heads": 2, "encoder_layers": 1, "dropout": 0.0}
@@ -55,13 +59,33 @@ def sentences(*rows):
     return Sentences.from_lists(rows, torch.device("cpu"))
 
 
-def decoder(*models, words=4):
-    known = dictionary(words)
+def decoder(*models, words=4, symbols=None):
+    known, ensemble = dictionary(words), Ensemble(models)
 
-    def beam_search(forward, options):
-        return SequenceGenerator(forward, known, options.beam, max_len_b=6)
+    def make_generator(forward, settings):
+        limits = {"min_len": settings.min_len, "max_len_b": settings.max_len_b}
+        return SequenceGenerator(forward, known, settings.beam, **limits)
 
-    return Decoder(Ensemble(models), known.symbols, beam_search)
+    vocabulary = Vocabulary(symbols or known.symbols, TextCodec(), ensemble.longest)
+    return Decoder(TorchBackend(ensemble, vocabulary, make_generator), {})
+
+
+def decode(decoder, sources, **flags):
+    return decoder.decode(list(sources), decoder.options_with(flags))
+
+
+def rescore(decoder, source, replies, **flags):
+    return decoder.rescore([source], [replies], decoder.options_with(flags))[0]
+
+
+def assert_a_memo_changes_nothing(decoder, sources, trials):
+    batch = decoder.backend.batch(sources)
+    batch.memo = {}
+    for flags in trials:
+        kept = decoder.search(batch, decoder.options_with(flags), [0] * len(sources))
+        fresh = decode(decoder, sources, **flags)
+        assert [g[0].tokens for g in kept] == [g[0].tokens for g in fresh]
+        assert [g[0].score for g in kept] == pytest.approx([g[0].score for g in fresh], abs=1e-4)
 
 
 def task(words=4):

@@ -8,8 +8,8 @@ from contextlib import suppress
 from fairseq_mmi_nat.cli.arguments import add_model, add_system
 from fairseq_mmi_nat.cli.conversation import Conversation
 from fairseq_mmi_nat.common.files import decode_lines
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.run.opening import locate
 
 TAKES_FAIRSEQ_FLAGS = True
 
@@ -29,7 +29,8 @@ def _typed_lines() -> Iterator[str]:
 
 
 def run(args: Namespace) -> None:
-    conversation = Conversation(locate(args.run), args.system, args.flags, args.threads)
+    flags = {"threads": args.threads} | parse_flags(args.flags)
+    conversation = Conversation(args.run, args.system, flags)
     piped = decode_lines(sys.stdin.buffer, "standard input", args.encoding)
     try:
         if args.run is None:

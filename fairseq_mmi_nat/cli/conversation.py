@@ -1,19 +1,18 @@
 """A conversation with a model: its turns, the chosen system, and the commands that steer it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
 
 from fairseq_mmi_nat.common.tables import align
-from fairseq_mmi_nat.decoding.graph_paths import kept_candidates
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.graph_texts import finalist_count
+from fairseq_mmi_nat.decoding.options import DecodingOptions, Flags
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.replies import NoReplies, Reply
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.opening import open_model
-from fairseq_mmi_nat.run.systems import Flags, available_systems, default_system
+from fairseq_mmi_nat.run.opening import is_pack, open_model
+from fairseq_mmi_nat.run.systems import available_systems
 
 RIVALS = 5
 HELP = """\
@@ -30,28 +29,20 @@ HELP = """\
 
 
 class Conversation:
-    def __init__(
-        self, run: Run | Path, system: str | None, flags: Sequence[str], threads: int | None = None
-    ) -> None:
-        """`run` may also be the file of a packed model."""
-        self.run, self.flags, self.threads = run, flags, threads
+    def __init__(self, path: Path | None, system: str | None, flags: Flags) -> None:
+        """The arguments are those of `fairseq_mmi_nat.load`."""
+        self.path = path
+        self.flags = flags
         self.turns: list[str] = []
-        self.last: list[Reply] = []
+        self.last: list[Reply] = []  # the replies to the last turn, with their rivals
         self.shown: list[Reply] = []
-        self.wording: dict[str, Any] = {}
-        if isinstance(run, Run):
-            from fairseq_mmi_nat.run.loading import import_plugins
-
-            import_plugins(flags)
-            system = system or default_system(run, flags)
+        self.constraints: dict[str, str] = {}
         self._open(system)
 
     def _open(self, system: str | None) -> None:
-        self.hub = cast(Any, open_model(self.run, system, self.flags, self.threads))
-        if isinstance(self.run, Run):
-            self.system, self.facts = system or "--path", self.run.facts
-        else:
-            self.system, self.facts = self.hub.about.system, self.hub.about.facts
+        self.model = open_model(self.path, system, self.flags)
+        self.system = self.model.system or "--path"
+        self.kind = self.model.decoder.capabilities.kind
         self.weights: Flags = {}
 
     def answer(self, line: str) -> str:
@@ -62,9 +53,9 @@ class Conversation:
         actions: dict[str, Callable[[str], str]] = {
             "system": self.switch,
             "lambda": self.weigh,
-            "ban": partial(self.word, "ban_words"),
-            "require": partial(self.word, "require_words"),
-            "prefix": partial(self.word, "prefix"),
+            "ban": partial(self.constrain, "ban_words"),
+            "require": partial(self.constrain, "require_words"),
+            "prefix": partial(self.constrain, "prefix"),
             "pick": self.pick,
             "why": self.explain,
             "reset": self.reset,
@@ -73,10 +64,10 @@ class Conversation:
         return action(value.strip()) if action else HELP
 
     def say(self, line: str) -> str:
-        options = self.hub.settle(self.hub.options())
-        earlier = self.turns if self.hub.context_turns else []
-        asked = {"messages": [*earlier, line], **self.wording}
-        self.last = self.hub.generate(asked, nbest=self._with_rivals(options), **self.weights)
+        options = self.model.options()
+        earlier = self.turns if self.model.vocabulary.context_turns else []
+        asked = {"messages": [*earlier, line], **self.constraints}
+        self.last = self.model.generate(asked, nbest=self._with_rivals(options), **self.weights)
         self.shown = self.last[: options.nbest]
         self.turns += [line, *(reply.text for reply in self.shown[:1])]
         if isinstance(self.last, NoReplies):
@@ -90,15 +81,15 @@ class Conversation:
         if options.sampling or options.varied or options.min_specificity is not None:
             return options.nbest
         most = {
-            "graph": min(options.search_beam, kept_candidates(options)),
+            "graph": min(options.search_beam, finalist_count(options)),
             "chain": options.candidates_per_length,
             "beam": options.beam,
-        }[self.hub.kind]
+        }[self.kind]
         return max(options.nbest, min(RIVALS, most))
 
-    def word(self, name: str, value: str) -> str:
-        """Beside the words of the command line, which stay."""
-        self.wording[name] = value
+    def constrain(self, name: str, value: str) -> str:
+        """Set a constraint for the next replies. The words of the command line stay beside it."""
+        self.constraints[name] = value
         if name != "prefix":
             value = ", ".join(as_phrases(name, value, from_file=False))
         return f"{name.replace('_', ' ')}: {value or 'none but those of the command line'}"
@@ -113,20 +104,21 @@ class Conversation:
     def switch(self, name: str) -> str:
         if name:
             self._open(name.lower())
-        if isinstance(self.run, Path):
+        if self.path is None or is_pack(self.path):
             return f"system {self.system}; a packed model has no other"
-        return f"system {self.system}; the run has {', '.join(available_systems(self.run))}"
+        held = available_systems(Run.open(self.path))
+        return f"system {self.system}; the run has {', '.join(held)}"
 
     def weigh(self, value: str) -> str:
-        name = "rerank_lambda" if self.hub.kind == "beam" else "mmi_lambda"
+        name = "rerank_lambda" if self.kind == "beam" else "mmi_lambda"
         if value:
             try:
                 weights = {name: float(value.replace(",", "."))}
             except ValueError as error:
                 raise UserError(f"{value} is not a number: give one from 0 to 1") from error
-            self.hub.options(**weights)
+            self.model.options(**weights)
             self.weights = weights
-        return f"lambda {getattr(self.hub.options(**self.weights), name):g}"
+        return f"lambda {getattr(self.model.options(**self.weights), name):g}"
 
     def reset(self, _: str) -> str:
         self.turns.clear()

@@ -5,16 +5,16 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 from fairseq_mmi_nat.cli import streams
 from fairseq_mmi_nat.cli.arguments import add_model, add_shards, add_system
 from fairseq_mmi_nat.common.flags import check_shard
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
 from fairseq_mmi_nat.decoding.requests import Request, as_request
 from fairseq_mmi_nat.errors import UserError, warn_once
-from fairseq_mmi_nat.run.opening import locate, open_model
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.opening import is_pack, open_model
 
 TAKES_FAIRSEQ_FLAGS = True
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
@@ -43,59 +43,60 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     check_shard(args.shard_id, args.num_shards)
-    located = locate(args.run)
     if args.print_flags:
-        if isinstance(located, Path):
-            raise UserError("fairseq-generate cannot read a packed model: give --print-flags a run")
-        from fairseq_mmi_nat.run.loading import generation_arguments
-
-        shard = [f"--num-shards={args.num_shards}", f"--shard-id={args.shard_id}"]
-        flags = [*args.flags, *(shard if args.num_shards > 1 else ())]
-        print(*generation_arguments(located, args.system, flags), sep="\n")
+        _print_flags(args)
         return
-    read, flags = _reader(args)
-    flags = [f"--batch-size={args.batch_size}", *flags]
-    model: Any = open_model(located, args.system, flags, args.threads)
-    options, faults = model.options(), streams.Faults(streams.input_name(args))
+    flags = {"batch_size": args.batch_size, "threads": args.threads} | parse_flags(args.flags)
+    read = _reader(args, flags.pop("constraints", None))
+    model = open_model(args.run, args.system, flags)
+    faults = streams.Faults(streams.input_name(args))
 
     def answer(block: list[str], first: int) -> None:
-        own = slice((args.shard_id + 1 - first) % args.num_shards, None, args.num_shards)
+        shard = slice((args.shard_id + 1 - first) % args.num_shards, None, args.num_shards)
         # Other shards' lines stay as blanks, so that numbers hold.
-        requests, unread = [Request("")] * len(block), set()
-        for place in range(len(block))[own]:
+        requests = [Request("")] * len(block)
+        unread = set()
+        for place in range(len(block))[shard]:
             try:
                 requests[place] = read(block[place])
             except UserError as error:
                 faults.add(first + place, error)
                 unread.add(place)
-        if args.json or options.print_score_parts:
+        if args.json or model.options().print_score_parts:
             rows = [
                 streams.as_json([] if place in unread else list(map(asdict, group)))
                 for place, group in enumerate(model.replies(requests, first))
             ]
         else:
             rows = list(map("\t".join, model.texts(requests, first)))
-        streams.write_rows(rows[own])
+        streams.write_rows(rows[shard])
 
     done = streams.feed(args, "decoding", answer)
     faults.check()
-    if options.source_orders:
-        model.task.orders(options.source_orders, done)
+    model.decoder.check_orders(model.options(), done)
 
 
-def _reader(args: Namespace) -> tuple[Callable[[str], Request], list[str]]:
-    """What reads a line, and the flags without fairseq's --constraints, which tell of that."""
-    parser = ArgumentParser("mmi-nat decode", add_help=False, allow_abbrev=False)
-    parser.add_argument(
-        "--constraints", nargs="?", const="ordered", choices=("ordered", "unordered")
-    )
-    given, flags = parser.parse_known_args(args.flags)
+def _print_flags(args: Namespace) -> None:
+    if args.run is None or is_pack(args.run):
+        raise UserError("fairseq-generate cannot read a packed model: give --print-flags a run")
+    folder = Run.open(args.run)
+    from fairseq_mmi_nat.run.loading import generation_arguments
+
+    shard = [f"--num-shards={args.num_shards}", f"--shard-id={args.shard_id}"]
+    words = [*args.flags, *(shard if args.num_shards > 1 else ())]
+    print(*generation_arguments(folder, args.system, words), sep="\n")
+
+
+def _reader(args: Namespace, constraints: str | bool | None) -> Callable[[str], Request]:
+    """Choose what reads a line. `constraints` is the value of fairseq's --constraints."""
     is_json = args.jsonl or _JSON_NAME.search(str(args.input))
-    if is_json and given.constraints:
+    if is_json and constraints:
         raise UserError('--constraints reads tabs: in JSON lines, give a record "require_words"')
-    if given.constraints:
-        return partial(_with_constraints, given.constraints == "ordered"), flags
-    return _from_json if is_json else _from_text, flags
+    if constraints not in (None, True, "ordered", "unordered"):
+        raise UserError(f"--constraints {constraints}: give ordered or unordered")
+    if constraints:
+        return partial(_with_constraints, constraints != "unordered")
+    return _from_json if is_json else _from_text
 
 
 def _from_text(line: str) -> Request:

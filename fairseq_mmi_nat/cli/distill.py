@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from fairseq_mmi_nat.cli.arguments import add_run, add_shards, add_system, positive
 from fairseq_mmi_nat.common.flags import check_shard
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.run.folder import Run
 
 TAKES_FAIRSEQ_FLAGS = True
@@ -24,6 +25,6 @@ def run(args: Namespace) -> None:
     folder = Run.open(args.run)
     from fairseq_mmi_nat.run.steps.distill import Distillation
 
-    flags = [f"--batch-size={args.batch_size}", *args.flags]
+    flags = {"batch_size": args.batch_size} | parse_flags(args.flags)
     work = Distillation(folder, args.system, flags, args.block_size)
     work.perform(args.shard_id, args.num_shards, args.overwrite)

@@ -12,13 +12,12 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
 
-from fairseq_mmi_nat.common.flags import flag_name
+from fairseq_mmi_nat import __version__
 from fairseq_mmi_nat.common.progress import WATCHED
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.command_line import WITH_VALUES
 from fairseq_mmi_nat.errors import UserError, needing_full_install
 
 COMMANDS = {
@@ -26,7 +25,7 @@ COMMANDS = {
     "extract": "turn a raw corpus into source and target files",
     "prepare": "learn sub-words and binarise a corpus into a run folder",
     "lm": "estimate the run's n-gram language model",
-    "counts": "estimate the run's counted backward table",
+    "counts": "estimate the run's table of IBM model 1",
     "distill": "rewrite the training targets with an autoregressive teacher",
     "average": "average a model's last checkpoints",
     "tune": "tune each system's weights on the valid set",
@@ -42,8 +41,6 @@ COMMANDS = {
     "stage": "run a command of your own as a stage of a run, unless it is done",
 }
 STEPS = ("prepare", "lm", "counts", "distill", "average", "tune", "report")  # they write the run
-WITH_VALUES = {flag_name(field.name) for field in fields(DecodingOptions) if field.type is not bool}
-WITH_VALUES.add("--seed")
 
 
 class HelpFormatter(argparse.HelpFormatter):
@@ -64,6 +61,7 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="mmi-nat", description="Non-autoregressive generation with maximum mutual information."
     )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_run, add_system, whole
 from fairseq_mmi_nat.common.files import refuse_overwrite
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.opening import PACK_SUFFIX
@@ -47,9 +48,10 @@ def run(args: Namespace) -> None:
     if args.out.suffix.lower() != PACK_SUFFIX or args.out.is_dir():
         raise UserError(f"--out {args.out} is no name for a packed model: give FILE{PACK_SUFFIX}")
     refuse_overwrite(args.out, overwrite=args.overwrite)
-    from fairseq_mmi_nat.run.loading import import_plugins, open_hub
+    from fairseq_mmi_nat.run.loading import import_plugins, open_run
 
-    import_plugins(args.flags)
+    flags = parse_flags(args.flags)
+    import_plugins(flags.get("user_dir"))
     from fairseq_mmi_nat.run.steps.packing.check import compare
     from fairseq_mmi_nat.run.steps.packing.pack import (
         PackOptions,
@@ -59,10 +61,10 @@ def run(args: Namespace) -> None:
     )
 
     system = packable_system(folder, args.system)
-    hub = open_hub(folder, system, args.flags)
+    hub = open_run(folder, system, flags)
     about = describe(folder, system, hub, args.precision)
     sources, references = _valid_lines(folder, args.lines)
-    asked = [hub.token_ids(line) for line in sources]
+    asked = list(map(hub.vocabulary.source_ids, sources))
     examples = list(zip(asked, hub.best_tokens(asked), strict=True))
     pack = make_pack(
         hub, about, PackOptions(args.precision, args.lm_size, args.shortlist), examples
@@ -71,7 +73,8 @@ def run(args: Namespace) -> None:
     listed = f", a shortlist of {pack.shortlist.size}" if pack.shortlist else ""
     print(f"{args.out}: {system}, {args.precision}{listed}, {args.out.stat().st_size / 1e6:.2f} MB")
     if examples:
-        print(compare(hub, args.out, sources, references, [hub.text(y) for _, y in examples]))
+        expected = [hub.vocabulary.text(reply) for _, reply in examples]
+        print(compare(hub, args.out, sources, references, expected))
 
 
 def _valid_lines(folder: Run, count: int) -> tuple[list[str], list[str]]:

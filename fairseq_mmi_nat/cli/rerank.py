@@ -5,9 +5,10 @@ from argparse import ArgumentParser, Namespace
 from fairseq_mmi_nat.cli import streams
 from fairseq_mmi_nat.cli.arguments import add_model, add_system, positive
 from fairseq_mmi_nat.cli.candidate_lists import CandidateList, FairseqOutput
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.replies import Replier
-from fairseq_mmi_nat.run.opening import locate, open_model
+from fairseq_mmi_nat.replies import Model
+from fairseq_mmi_nat.run.opening import open_model
 
 TAKES_FAIRSEQ_FLAGS = True
 _NOTHING = CandidateList.of({"source": "", "candidates": []})  # holds a line's place
@@ -25,10 +26,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    flags = [f"--batch-size={args.batch_size}", *args.flags]
-    model = open_model(locate(args.run), args.system, flags, args.threads)
-    faults, is_json = streams.Faults(streams.input_name(args)), None
-    printed = FairseqOutput(faults.name, join=bool(model.codec.sentencepiece))
+    flags = {"batch_size": args.batch_size, "threads": args.threads} | parse_flags(args.flags)
+    model = open_model(args.run, args.system, flags)
+    faults = streams.Faults(streams.input_name(args))
+    is_json = None
+    printed = FairseqOutput(faults.name, join=bool(model.vocabulary.codec.sentencepiece))
 
     def take(block: list[str], first: int) -> None:
         nonlocal is_json
@@ -50,7 +52,7 @@ def run(args: Namespace) -> None:
 
 
 def _answer_json(
-    model: Replier, block: list[str], first: int, nbest: int | None, faults: streams.Faults
+    model: Model, block: list[str], first: int, nbest: int | None, faults: streams.Faults
 ) -> list[str]:
     lists, errors = [_NOTHING] * len(block), {}
     for place, line in enumerate(block):
@@ -64,6 +66,7 @@ def _answer_json(
     return [errors.get(place, row) for place, row in enumerate(rows) if block[place].strip()]
 
 
-def _ranked(model: Replier, lists: list[CandidateList], first: int, nbest: int | None) -> list[str]:
-    found = model.rerank_all([x.request for x in lists], [x.texts for x in lists], first)
-    return [streams.as_json(x.ranked(own[:nbest])) for x, own in zip(lists, found, strict=True)]
+def _ranked(model: Model, lists: list[CandidateList], first: int, nbest: int | None) -> list[str]:
+    ranked = model.rerank_all([x.request for x in lists], [x.texts for x in lists], first)
+    paired = zip(lists, ranked, strict=True)
+    return [streams.as_json(given.ranked(replies[:nbest])) for given, replies in paired]

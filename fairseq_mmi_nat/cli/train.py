@@ -140,7 +140,7 @@ def run(args: Namespace) -> None:
         return
     from fairseq_mmi_nat.run.loading import import_plugins
 
-    import_plugins([f"--user-dir={recipe.user_dir or ''}"])
+    import_plugins(recipe.user_dir)
     from fairseq_mmi_nat.run.train.machine import Machine
     from fairseq_mmi_nat.run.train.train import train
 

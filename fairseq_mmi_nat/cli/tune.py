@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from fairseq_mmi_nat.cli.arguments import add_run, add_systems, add_tokenize, positive
 from fairseq_mmi_nat.common.tokenizers import choose_tokenizer, misfit
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER, is_dialogue
 from fairseq_mmi_nat.run.systems import as_arguments, store_tuned
@@ -45,7 +46,7 @@ def run(args: Namespace) -> None:
         metric = "dialogue"
     for name in names:
         logger.info(f"tuning {name} for the metric {metric}, with the tokeniser {tokenizer}")
-        tuned = tune(folder, name, args.flags, metric, args.lines, tokenizer)
+        tuned = tune(folder, name, parse_flags(args.flags), metric, args.lines, tokenizer)
         if not args.dry_run:
             store_tuned(folder, name, vars(tuned))
         change = f"{metric} {tuned.untuned_score:.2f} -> {tuned.score:.2f}"

@@ -23,7 +23,7 @@ LONGEST_LINE = 1_000_000
 
 _MOST_WAITING = 2**20  # bytes
 GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, of which UTF-16 is full, or an undecoded byte
 
 
 def _split_lines(text: TextIO, name: str, size: int) -> Iterator[str]:
@@ -62,7 +62,7 @@ def decode_lines(
     number = 1
     try:
         for raw in _split_lines(text, name, size):
-            if not raw.isascii() and _UNDECODED_BYTE.search(raw):
+            if _NOT_TEXT.search(raw):
                 raise UnicodeError
             line = raw.lstrip("\ufeff").rstrip("\r\n")  # files that cat has joined have several
             if limit is not None and (len(line) > limit or len(raw) >= size):

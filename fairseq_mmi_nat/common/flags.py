@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import field
-from numbers import Integral
 from typing import Any
 
 from fairseq_mmi_nat.errors import UserError
@@ -23,12 +22,6 @@ def flag(default: Any, text: str, choices: Sequence[str] = ()) -> Any:
 
 def flag_name(field_name: str) -> str:
     return "--" + field_name.replace("_", "-")
-
-
-def checked_seed(seed: Any) -> int | None:
-    if seed is not None and not (isinstance(seed, Integral) and 0 <= int(seed) < 2**62):
-        raise UserError(f"--seed {seed!r}: give a whole number from 0 up")
-    return None if seed is None else int(seed)
 
 
 def check_shard(shard: int, shards: int) -> None:

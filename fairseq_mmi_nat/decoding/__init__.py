@@ -1,1 +1,1 @@
-"""The stages of decoding, on tensors. Axes are named in `fairseq_mmi_nat.tensors`."""
+"""The options, the one decoder, and the ranking of replies. Nothing here imports torch."""

@@ -1,10 +1,14 @@
 """A hypothesis, with what each model gave it. All scores are natural logs."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fairseq_mmi_nat.errors import UserError
+
+Tokens = Sequence[int]
+"""The ids of a source or a reply, without </s>."""
 
 
 class NotFiniteError(UserError):
@@ -20,7 +24,7 @@ class NatScores:
     length: float  # log p(L_y | x)
     forward: np.ndarray  # [T] log p(y_t | x)
     backward: np.ndarray | None  # [T] log p(x | y_t)
-    gain: np.ndarray | None  # [T] the same, above that of a token which says nothing
+    gain: np.ndarray | None  # [T] PMI: the same, above that of a token which says nothing
     lm: np.ndarray | None  # [T + 1] unweighted, with </s>
     total: float  # what the search maximised within this length
     end: float | None = None  # a graph's log p(</s>); a chain's length says where it ends
@@ -34,7 +38,7 @@ class Candidate:
     ar_forward: np.ndarray | None = None  # [T + 1], with </s>
     ar_backward: np.ndarray | None = None  # [S + 1]
     specificity: float | None = None
-    withheld: str = ""  # why this empty one stands in for a reply
+    withheld: str = ""  # if there is no reply, an empty candidate stands in and this says why
 
     def parts(self) -> dict[str, float]:
         """Each term of the score before weighting, where it was computed."""
@@ -65,5 +69,14 @@ NBest = list[list[Candidate]]
 """Per sentence, its candidates."""
 
 
-def best_first(candidates: list[Candidate]) -> list[Candidate]:
+def best_first(candidates: Iterable[Candidate]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: -candidate.score)
+
+
+def padded(replies: Sequence[Tokens]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the tokens [N, T], padded with zeros, and the lengths [N]."""
+    lengths = np.array([len(reply) for reply in replies], np.int64)
+    tokens = np.zeros((len(replies), lengths.max(initial=0)), np.int64)
+    for row, reply in zip(tokens, replies, strict=True):
+        row[: len(reply)] = reply
+    return tokens, lengths

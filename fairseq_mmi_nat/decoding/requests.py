@@ -1,7 +1,7 @@
-"""What a caller asks about: a text or a conversation, and perhaps wording of its own."""
+"""What a caller asks about: a text or a conversation, and perhaps constraints of its own."""
 
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from fairseq_mmi_nat.common.writing import checked_text, join_text
 from fairseq_mmi_nat.corpora.chats.fields import USUAL_NAMES, listed, plain
 from fairseq_mmi_nat.corpora.chats.messages import NOTICES, TOOL, make_message
-from fairseq_mmi_nat.decoding.options import PHRASE_FLAGS
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.errors import UserError
 
@@ -18,9 +17,16 @@ _HISTORIES = ("history", *USUAL_NAMES["messages_field"])
 _SOURCES = ("source", "src", "input", "prompt", "question", "query", "context", "text", "message")
 
 
+Record = Mapping[str, Any]
+Input = str | Record | Sequence[str | Record]
+"""What a caller may ask about: a text, a record, or the turns or messages of a conversation."""
+
+
 class Request(NamedTuple):
+    """An `Input`, checked and in one form."""
+
     said: str | tuple[str, ...]  # a source as it stands, or turns from the oldest
-    wording: tuple[tuple[str, Any], ...] = ()  # flags for this one alone
+    constraints: Mapping[str, Any] = {}  # the flags for this input alone
 
 
 def field_of(record: Mapping[Any, Any], names: Iterable[str]) -> Any:
@@ -43,7 +49,7 @@ def is_message(value: object) -> bool:
 
 
 def as_requests(given: Any) -> tuple[list[Request], bool]:
-    """And whether it was a single one. A list is a batch, unless it is of messages."""
+    """Return the requests, and whether `given` was one input: not a list, or one of messages."""
     if not is_several(given):
         return [as_request(given)], True
     items = list(given)
@@ -65,20 +71,20 @@ def as_request(given: Any) -> Request:
             f'a record needs "source" or "messages", and this one has {listed(map(str, given))}'
         )
     if history is None and isinstance(source, str):
-        return Request(checked_text(source), _wording(given))
+        return Request(checked_text(source), _constraints(given))
     turns = (turn for part in (history, source) if part is not None for turn in _turns(part))
-    return Request(tuple(turns), _wording(given))
+    return Request(tuple(turns), _constraints(given))
 
 
-def _wording(record: Mapping[Any, Any]) -> tuple[tuple[str, Any], ...]:
-    """A record never names a file: a string is words with commas between them."""
-    own: dict[str, Any] = {}
+def _constraints(record: Mapping[Any, Any]) -> dict[str, Any]:
+    """Read a record's constraints. It never names a file: a string is words between commas."""
+    flags: dict[str, Any] = {}
     if prefix := field_of(record, ["prefix"]):
-        own["prefix"] = checked_text(prefix, "prefix ")
-    for name in PHRASE_FLAGS:
+        flags["prefix"] = checked_text(prefix, "prefix ")
+    for name in ("ban_words", "require_words"):
         if words := field_of(record, [plain(name)]):
-            own[name] = as_phrases(name, words, from_file=False)
-    return tuple(own.items())
+            flags[name] = as_phrases(name, words, from_file=False)
+    return flags
 
 
 def _turns(given: Any) -> tuple[str, ...]:

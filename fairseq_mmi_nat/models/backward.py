@@ -26,10 +26,6 @@ class BackwardScorer(ABC):
     def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
         """[P, V] `score` of every token, for the slots where `upper_bound` rules out too few."""
 
-    @property
-    def has_bound(self) -> bool:
-        return type(self).upper_bound is not BackwardScorer.upper_bound
-
     def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor | None:
         """[B, V] at least each token's score in any of these slots of a sentence.
 

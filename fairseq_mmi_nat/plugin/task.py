@@ -24,14 +24,13 @@ from torch import Tensor, nn
 
 from fairseq_mmi_nat.common.flags import check_shard, flag
 from fairseq_mmi_nat.common.symbols import UNK
-from fairseq_mmi_nat.decoding.options import GenerationFlags
+from fairseq_mmi_nat.decoding.options import Flags, GenerationFlags
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.models.base import StampedModel
-from fairseq_mmi_nat.models.checkpoints import check_stock_vocabulary, load_language_model
+from fairseq_mmi_nat.models.checkpoints import check_stock_vocabulary
 from fairseq_mmi_nat.models.datasets import ThinnedDataset, cut, cut_pairs
-from fairseq_mmi_nat.models.stock import on_joint_ids
 from fairseq_mmi_nat.plugin import typed_flags
-from fairseq_mmi_nat.syntax.orders import Plan, read_orders
 from fairseq_mmi_nat.tensors import Sentences
 from fairseq_mmi_nat.text.codec import COUNTS_FILE, CorpusFacts, TextCodec, warn_of_cuts
 from fairseq_mmi_nat.text.dictionaries import joint_dictionary, renumbering
@@ -64,7 +63,7 @@ class MmiTask(TranslationTask):
         super().__init__(cfg, src_dict, tgt_dict)
         self.limit = min(cfg.max_source_positions, cfg.max_target_positions)
         self._lines_read = 0
-        self._orders: dict[str, list[list[Plan]]] = {}
+        self.loaded_flags: Flags = {}  # of `load`, which keeps most of them out of the config
         # A copy, since fairseq-generate adds the words that it prints to the target's dictionary.
         self.dictionary = joint_dictionary(src_dict, copy.deepcopy(tgt_dict))
         self.target_size = len(tgt_dict)
@@ -137,8 +136,6 @@ class MmiTask(TranslationTask):
         super().load_dataset(split, epoch, combine, **kwargs)
         marks = turn_marks(self.source_dictionary.symbols)
         self.datasets[split] = cut_pairs(self.datasets[split], self.limit, split, marks)
-        if self.cfg.source_orders:
-            self.orders(self.cfg.source_orders, len(self.datasets[split]))
         if self.cfg.valid_tokens > 0 and split.startswith("valid"):
             self.datasets[split] = ThinnedDataset(self.datasets[split], self.cfg.valid_tokens)
 
@@ -188,10 +185,16 @@ class MmiTask(TranslationTask):
             bpe.decode = str
         return bpe
 
-    def token_ids(self, text: str) -> list[int]:
-        """A raw source as the data was encoded, in the joint dictionary and without </s>."""
-        pieces, known = self.newest_pieces(self.codec.encode(text)), self.source_dictionary
-        return [self.dictionary.index(piece) if piece in known else UNK for piece in pieces]
+    def vocabulary(self, longest: int) -> Vocabulary:
+        """For decoding with models that read at most `longest` tokens."""
+        return Vocabulary(
+            self.dictionary.symbols,
+            self.codec,
+            min(longest, self.limit - 1),
+            self.context_turns,
+            self.target_size,
+            None if self.source_ids is None else self.source_ids.tolist(),
+        )
 
     def newest_pieces(self, pieces: Sequence[str]) -> Sequence[str]:
         return newest_pieces(pieces, self.limit - 1) if self.context_turns else pieces
@@ -210,32 +213,12 @@ class MmiTask(TranslationTask):
 
     @property
     def counts_path(self) -> str | None:
-        """The counted table of the run that the data stands in, if it has one."""
+        """IBM model 1's table in the run that the data stands in, if it has one."""
         path = Path(utils.split_paths(self.cfg.data)[0]).absolute().parent / COUNTS_FILE
         return str(path) if path.exists() else None
-
-    def orders(self, path: str, expected: int | None = None) -> list[list[Plan]]:
-        if path not in self._orders:
-            self._orders[path] = read_orders(Path(path))
-        if expected not in (None, found := len(self._orders[path])):
-            raise UserError(
-                f"{path} has {found} sentences and the input {expected}: "
-                "make the side file from the same text"
-            )
-        return self._orders[path]
 
     def build_generator(self, models: Sequence[nn.Module], args: Any, **kwargs: Any) -> Any:
         # Imported here so that training does not wait for the compiler of the search.
         from fairseq_mmi_nat.plugin.generator import MmiGenerator
 
-        plain = TranslationTask(self.cfg, self.dictionary, self.dictionary)
-        extra = dict(kwargs.pop("extra_gen_cls_kwargs", None) or {})
-
-        def beam_search(forward: list[nn.Module], settings: Any) -> Any:
-            if getattr(settings, "lm_path", None):  # which only fairseq-generate loads itself
-                lm = extra.get("lm_model") or load_language_model(settings.lm_path, self.cfg.data)
-                lm = on_joint_ids(lm.to(next(forward[0].parameters())), self.dictionary)
-                extra.update(lm_model=lm, lm_weight=settings.lm_weight)
-            return plain.build_generator(forward, settings, extra_gen_cls_kwargs=extra, **kwargs)
-
-        return MmiGenerator(self, list(models), args, beam_search)
+        return MmiGenerator(self, models, args, **kwargs)

@@ -323,10 +323,8 @@ def available_systems(run: Run, names: tuple[str, ...] = tuple(SYSTEMS)) -> list
     return available
 
 
-def default_system(run: Run, flags: Sequence[str]) -> str | None:
-    """Return the best system that the run has, or none where the flags name the checkpoints."""
-    if any(flag.split("=")[0] == "--path" for flag in flags):
-        return None
+def default_system(run: Run) -> str:
+    """The best system that the run has."""
     return available_systems(run, BY_PREFERENCE)[0]
 
 

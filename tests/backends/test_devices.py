@@ -8,13 +8,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.backends.torch import decoder as decoding
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.backends.torch import ar_scores, backend
 from fairseq_mmi_nat.run.systems import SYSTEMS
 from fairseq_mmi_nat.tensors import default_budget
 
 from pretend_gpu import DEVICE, pretend_gpu
-from toys import ar_pair, dag_pair, decoder, sentences
+from toys import ar_pair, dag_pair, decode, decoder, rescore
 
 LINES = ["cat dog", "owl ant bee yak"]
 CASES = [(name, {}) for name in SYSTEMS] + [
@@ -54,16 +53,16 @@ def test_a_gpus_budget_follows_its_memory(gigabytes, megabytes):
     card = Namespace(total_memory=gigabytes * 2**30)
     with mock.patch("torch.cuda.get_device_properties", return_value=card):
         assert default_budget(torch.device("cuda")) == megabytes * 2**20
-        assert default_budget(torch.device("cpu")) == DecodingOptions().budget == 512 * 2**20
+        assert default_budget(torch.device("cpu")) == 512 * 2**20
 
 
 @pytest.mark.parametrize(("given", "used"), [(None, 3000), (512, 512)])
 def test_the_devices_budget_serves_unless_a_flag_gives_one(given, used):
-    models, options = decoder(dag_pair(), ar_pair()), DecodingOptions(memory_budget=given)
+    models = decoder(dag_pair(), ar_pair())
     with (
-        mock.patch.object(decoding, "default_budget", return_value=3000 * 2**20),
-        mock.patch.object(decoding, "Rescorer", wraps=decoding.Rescorer) as rescorer,
+        mock.patch.object(backend, "default_budget", return_value=3000 * 2**20),
+        mock.patch.object(ar_scores, "token_log_probs", wraps=ar_scores.token_log_probs) as scorer,
     ):
-        models.decode(sentences([4, 5]), options)
-        models.rescore(sentences([4, 5]), [[6]], options)
-    assert [call.args[2] for call in rescorer.call_args_list] == [used * 2**20] * 2
+        decode(models, [[4, 5]], memory_budget=given)
+        rescore(models, [4, 5], [[6]], memory_budget=given)
+    assert [call.args[-1] for call in scorer.call_args_list] == [used * 2**20] * 4

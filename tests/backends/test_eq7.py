@@ -1,20 +1,20 @@
 """The NAT generator against enumeration."""
 
+from functools import partial
 from itertools import product
 
 import numpy as np
 import pytest
 import torch
 
+from fairseq_mmi_nat.backends.torch.chain import LatticeBuilder
 from fairseq_mmi_nat.backends.torch.chain_pass import NatModels
-from fairseq_mmi_nat.backends.torch.lattice import LatticeBuilder
 from fairseq_mmi_nat.common.symbols import EOS
-from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.paths import likeliest_lengths, shifted_lengths
+from fairseq_mmi_nat.decoding.chain_lattice import likeliest_lengths
 from fairseq_mmi_nat.models.backward import BackwardModel
 from fairseq_mmi_nat.tensors import Slots
 
-from toys import ar_pair, decoder, nat_pair, sentences
+from toys import ar_pair, assert_a_memo_changes_nothing, decode, decoder, nat_pair, sentences
 
 WORDS = range(4, 8)
 SOURCES = ([4, 5, 6], [7], [6, 6, 5, 4])
@@ -51,7 +51,7 @@ def enumerate_eq7(pairs, name, x, weight, tokens=WORDS):
 
 
 def options(**flags):
-    return DecodingOptions(**{"length_beam": LONGEST, "top_tokens": 0, "lenpen": 0.0} | flags)
+    return {"length_beam": LONGEST, "top_tokens": 0, "lenpen": 0.0} | flags
 
 
 @pytest.mark.parametrize("seeds", [(0,), (1,), (2, 3)], ids=["one", "other", "ensemble"])
@@ -61,7 +61,7 @@ def test_the_n_best_equal_brute_force(name, weight, seeds):
     pairs = [toy(seed=seed) for seed in seeds]
     for count in (1, 25):
         chosen = options(backward_model=name, mmi_lambda=weight, nbest=count)
-        found = decoder(*pairs).decode(sentences(*SOURCES), chosen)
+        found = decode(decoder(*pairs), SOURCES, **chosen)
         for x, group in zip(SOURCES, found, strict=True):
             truth = enumerate_eq7(pairs, name, x, weight)
             best = sorted(truth.values(), reverse=True)[:count]
@@ -72,21 +72,25 @@ def test_the_n_best_equal_brute_force(name, weight, seeds):
 
 @pytest.mark.parametrize("shift", [-1, 2])
 def test_a_shift_moves_each_length_and_keeps_its_probability(shift):
-    pair, source = nat_pair(), sentences([4, 5, 6, 7] * 2)
+    pair, source = nat_pair(), [[4, 5, 6, 7] * 2]
     pair.forward_model.length_classifier.bias.data[19:22] += 20
-    models = decoder(pair).nat_models(options(), source)
-    plain, moved = (LatticeBuilder(models, source, 3, 2**20, by) for by in (0, shift))
+    made = decoder(pair)
+    batch = made.backend.batch(source)
+    plain, moved = (
+        batch.chain_builder(made.options_with({"length_shift": by}), [(1, 31)], np.zeros(0)).chosen
+        for by in (0, shift)
+    )
     assert sorted(plain.lengths.tolist()) == [7, 8, 9]
-    assert torch.equal(moved.lengths, plain.lengths + shift)
-    assert torch.equal(moved.length_log_probs, plain.length_log_probs)
-    (best,), *_ = decoder(pair).decode(source, options(length_beam=1, length_shift=shift))
+    assert np.array_equal(moved.lengths, plain.lengths + shift)
+    assert np.array_equal(moved.log_probs, plain.log_probs)
+    (best,), *_ = decode(decoder(pair), source, **options(length_beam=1, length_shift=shift))
     assert len(best.tokens) == moved.lengths[0]
 
 
 @torch.no_grad()
 def test_lambda_zero_is_plain_nat_decoding():
     pair = toy()
-    found = decoder(pair).decode(sentences(*SOURCES), options(mmi_lambda=0.0, length_beam=1))
+    found = decode(decoder(pair), SOURCES, **options(mmi_lambda=0.0, length_beam=1))
     model = pair.forward_model
     for x, (best,) in zip(SOURCES, found, strict=True):
         encoded = model.encode(sentences(x))
@@ -107,10 +111,10 @@ class Constant(BackwardModel):
 def test_a_constant_backward_model_never_changes_the_length(lenpen):
     pair = nat_pair()
     pair.backward_models["constant"] = Constant(pair.cfg, None, None)
-    source = sentences(*product(WORDS, repeat=2))
+    source = list(product(WORDS, repeat=2))
     flags = {"backward_model": "constant", "length_beam": 9, "lenpen": lenpen}
     plain, *others = (
-        [g[0].tokens for g in decoder(pair).decode(source, options(mmi_lambda=weight, **flags))]
+        [g[0].tokens for g in decode(decoder(pair), source, **options(mmi_lambda=weight, **flags))]
         for weight in (0.0, 0.5, 0.95)
     )
     assert others == [plain, plain]
@@ -123,7 +127,9 @@ def test_the_lexical_bound_prunes_a_large_vocabulary_exactly(weight, words):
     pair, source = nat_pair(words), sentences([4, 50, 300, 9], [77])
     lexical = pair.backward_models["lexical"]
     models = NatModels([pair.forward_model], [lexical], torch.arange(4), 8)
-    builder = LatticeBuilder(models, source, 3, 2**28)
+    builder = LatticeBuilder(
+        models, source, partial(likeliest_lengths, count=3, shift=0, bounds=[(1, 8)] * 2), 2**28
+    )
     pruned, whole = builder.build(weight, 2), builder.build(0.0, words)
     mask = builder.mask.numpy()
     slots = builder.slots(builder.mask)
@@ -136,7 +142,7 @@ def test_the_lexical_bound_prunes_a_large_vocabulary_exactly(weight, words):
 
 def test_the_lexical_model_holds_no_square_table_at_32000_tokens():
     pair = nat_pair(32000, backward_models="lexical")
-    ((best,),) = decoder(pair, words=32000).decode(sentences([9, 31000]), options(top_tokens=4))
+    ((best,),) = decode(decoder(pair, words=32000), [[9, 31000]], **options(top_tokens=4))
     held = [*pair.parameters(), *filter(torch.is_tensor, pair.backward_models["lexical"].tables())]
     assert best.nat.backward is not None and max(t.numel() for t in held) <= 32004 * 16
 
@@ -160,12 +166,12 @@ def test_npd_reranks_the_k_best_of_each_length_by_eq3(sums):
     }
     flags = {"backward_model": "lexical", "rerank_lambda": 0.3, "rerank_sums": sums, "lenpen": 1.0}
     chosen = options(candidates_per_length=3, nbest=12, **flags)
-    (found,) = decoder(nat, ar).decode(sentences(x), chosen)
+    (found,) = decode(decoder(nat, ar), [x], **chosen)
     assert {c.tokens: c.score for c in found} == pytest.approx(expected, abs=1e-4)
     assert [c.tokens for c in found] == sorted(expected, key=expected.get, reverse=True)
 
     flags["lenpen"] = 0.0
-    (found,) = decoder(nat, ar).decode(sentences(x), options(global_candidates=5, nbest=5, **flags))
+    (found,) = decode(decoder(nat, ar), [x], **options(global_candidates=5, nbest=5, **flags))
     assert {c.tokens for c in found} == set(ranked[:5])
 
 
@@ -175,7 +181,8 @@ def test_a_refinement_pass_keeps_the_surest_tokens_and_is_exact_for_the_rest():
     flags = {"mmi_lambda": weight, "backward_model": "lexical", "length_beam": 1}
     pair.forward_model.length_classifier.bias[22] = 9  # six tokens
     first, second = (
-        decoder(pair).decode(source, options(refine_passes=n, **flags))[0][0] for n in (1, 2)
+        decode(decoder(pair), [SOURCES[2]], **options(refine_passes=n, **flags))[0][0]
+        for n in (1, 2)
     )
     kept = torch.from_numpy(first.nat.forward == second.nat.forward)
     assert kept.tolist().count(True) == 3
@@ -191,17 +198,13 @@ def test_a_refinement_pass_keeps_the_surest_tokens_and_is_exact_for_the_rest():
 
 
 def test_a_memo_changes_no_result():
-    made, source, memo = decoder(toy(), ar_pair()), sentences(*SOURCES), {}
-    for name, weight, rerank, lenpen in product(["lexical", "transformer"], *[(0.0, 0.7)] * 3):
-        chosen = options(
-            backward_model=name, mmi_lambda=weight, rerank_lambda=rerank, lenpen=lenpen
-        )
-        kept, fresh = made.decode(source, chosen, memo), made.decode(source, chosen)
-        assert [g[0].tokens for g in kept] == [g[0].tokens for g in fresh]
-        assert [g[0].score for g in kept] == pytest.approx([g[0].score for g in fresh], abs=1e-4)
+    names = ("backward_model", "mmi_lambda", "rerank_lambda", "lenpen")
+    values = product(["lexical", "transformer"], *[(0.0, 0.7)] * 3)
+    trials = (options(**dict(zip(names, x, strict=True))) for x in values)
+    assert_a_memo_changes_nothing(decoder(toy(), ar_pair()), SOURCES, trials)
 
 
 @pytest.mark.parametrize(("shift", "expected"), [(3, [4, 8, 9]), (-1, [1, 4, 5]), (5, [6, 9, 7])])
 def test_a_shift_moves_each_likely_length_and_copies_none(shift, expected):
     log_probs = np.log([[0.4, 0.04, 0.02, 0.01, 0.3, 0.2, 0.01, 0.01, 0.01]])
-    assert likeliest_lengths(shifted_lengths(log_probs, shift), 3)[1].tolist() == expected
+    assert likeliest_lengths(log_probs, 3, shift, [(1, 9)]).lengths.tolist() == expected

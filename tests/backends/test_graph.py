@@ -7,15 +7,23 @@ import numpy as np
 import pytest
 import torch
 
-from fairseq_mmi_nat.backends.torch.decoder import Decoder
-from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search import NgramModel, estimate_arpa
 from fairseq_mmi_nat.tensors import PLACEHOLDER, Slots
 
-from toys import ar_pair, dag_pair, decoder, dictionary, nat_pair, sentences
+from toys import (
+    ar_pair,
+    assert_a_memo_changes_nothing,
+    dag_pair,
+    decode,
+    decoder,
+    dictionary,
+    nat_pair,
+    rescore,
+    sentences,
+)
 
 WORDS = range(4, 8)
 SOURCES = ([4, 5], [7])
@@ -91,35 +99,33 @@ def enumerate_scores(pairs, x, o):
 def test_a_wide_beam_and_given_texts_equal_brute_force(arpa, seeds, flags):
     pairs = [toy(seed) for seed in seeds]
     common = {"mmi_lambda": 0.6, "backward_model": "lexical", "repeats": "once", "nbest": 20}
-    options = DecodingOptions(**WIDE | common | flags, ngram_lm=arpa)
-    found = decoder(*pairs).decode(sentences(*SOURCES), options)
+    flags = WIDE | common | flags | {"ngram_lm": arpa}
+    found = decode(decoder(*pairs), SOURCES, **flags)
     for x, group in zip(SOURCES, found, strict=True):
-        truth = enumerate_scores(pairs, x, options)
+        truth = enumerate_scores(pairs, x, DecodingOptions(**flags))
         best = sorted(truth.values(), reverse=True)[:20]
         assert len({c.tokens for c in group}) == 20
         assert [c.score for c in group] == pytest.approx(best, abs=1e-4)
         assert [truth[c.tokens] for c in group] == pytest.approx(best, abs=1e-4)
-        given = decoder(*pairs).rescore(sentences(*[x] * len(truth)), list(truth), options)
+        given = rescore(decoder(*pairs), x, list(truth), **flags)
         assert {c.tokens: c.score for c in given} == pytest.approx(truth, abs=1e-4)
 
 
 def test_npd_reranks_the_best_by_eq3_and_their_own_score():
-    source, ar = sentences(SOURCES[0]), ar_pair()
-    options = DecodingOptions(**WIDE, global_candidates=6, nbest=6)
-    (proposed,) = decoder(toy()).decode(source, options)
-    replies = [c.tokens for c in proposed]
-    eq3 = decoder(ar).rescore(sentences(*[SOURCES[0]] * 6), replies, DecodingOptions())
+    source, ar = SOURCES[0], ar_pair()
+    flags = WIDE | {"global_candidates": 6, "nbest": 6}
+    (proposed,) = decode(decoder(toy()), [source], **flags)
+    eq3 = rescore(decoder(ar), source, [c.tokens for c in proposed])
     truth = {c.tokens: e.score + 0.4 * c.score for c, e in zip(proposed, eq3, strict=True)}
-    options.proposal_weight = 0.4
-    (found,) = decoder(toy(), ar).decode(source, options)
+    (found,) = decode(decoder(toy(), ar), [source], proposal_weight=0.4, **flags)
     assert [c.tokens for c in found] == sorted(truth, key=truth.get, reverse=True)
     assert {c.tokens: c.score for c in found} == pytest.approx(truth, abs=1e-4)
 
 
 def test_length_limits_hold_for_each_line(caplog):
     def lengths(**flags):
-        options = DecodingOptions(**{"nbest": 8, "top_tokens": 1, "repeats": "block"} | flags)
-        found = decoder(toy()).decode(sentences([4], [4, 5, 6, 7]), options)
+        flags = {"nbest": 8, "top_tokens": 1, "repeats": "block"} | flags
+        found = decode(decoder(toy()), [[4], [4, 5, 6, 7]], **flags)
         return [{len(c.tokens) for c in group} for group in found]
 
     assert lengths(min_len=3, max_len_b=3) == [{3}, {3}] and not caplog.text
@@ -129,28 +135,24 @@ def test_length_limits_hold_for_each_line(caplog):
 
 
 def test_two_spellings_of_one_text_are_one_candidate():
-    symbols = [*dictionary(0).symbols, "a", "b", "ab", "ba"]
-    made = Decoder(Ensemble([toy()]), symbols, None, "".join)
-    (found,) = made.decode(sentences([4, 5]), DecodingOptions(**WIDE, nbest=84))
-    spelt = {"".join(y) for size in (1, 2, 3) for y in product(symbols[4:], repeat=size)}
-    assert sorted(made.text(c.tokens) for c in found) == sorted(spelt)
+    symbols = [*dictionary(0).symbols, "a@@", "b@@", "ab@@", "ba@@"]
+    made = decoder(toy(), symbols=symbols)
+    (found,) = decode(made, [[4, 5]], nbest=84, **WIDE)
+    spelt = {"".join(y) for size in (1, 2, 3) for y in product(["a", "b", "ab", "ba"], repeat=size)}
+    assert sorted(made.vocabulary.text(c.tokens) for c in found) == sorted(spelt)
 
 
 def test_a_memo_changes_no_result(arpa):
-    made, source, memo = decoder(toy(), ar_pair()), sentences(*SOURCES), {}
     names = ("mmi_lambda", "ngram_weight", "length_weight", "proposal_weight")
-    for values in product((0.0, 0.7), repeat=4):
-        flags = dict(zip(names, values, strict=True))
-        options = DecodingOptions(backward_model="lexical", ngram_lm=arpa, top_tokens=1, **flags)
-        kept, fresh = made.decode(source, options, memo), made.decode(source, options)
-        assert [g[0].tokens for g in kept] == [g[0].tokens for g in fresh]
-        assert [g[0].score for g in kept] == pytest.approx([g[0].score for g in fresh], abs=1e-4)
+    fixed = {"backward_model": "lexical", "ngram_lm": arpa, "top_tokens": 1}
+    trials = (fixed | dict(zip(names, x, strict=True)) for x in product((0.0, 0.7), repeat=4))
+    assert_a_memo_changes_nothing(decoder(toy(), ar_pair()), SOURCES, trials)
 
 
 def test_nan_and_a_mixed_ensemble_are_named():
     broken = dag_pair()
     broken.forward_model.jump_bias.data[1] = torch.nan
     with pytest.raises(UserError, match="NaN"):
-        decoder(broken).decode(sentences([4]), DecodingOptions())
+        decode(decoder(broken), [[4]])
     with pytest.raises(UserError, match="no ensemble"):
         decoder(toy(), nat_pair())

@@ -5,10 +5,9 @@ from itertools import accumulate
 import pytest
 import torch
 
-from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.tensors import joined
 
-from toys import ar_pair, dag_pair, decoder, nat_pair, sentences
+from toys import ar_pair, dag_pair, decode, decoder, nat_pair
 
 BUDGET_MB = 8
 
@@ -22,22 +21,20 @@ def peak_megabytes(work):
 
 def test_long_lines_in_a_large_batch_stay_within_the_budget():
     models = decoder(nat_pair(max_positions=256), ar_pair(max_positions=256))
-    source = sentences(*[[4, 5, 6, 7] * 40] * 24)
+    source = [[4, 5, 6, 7] * 40] * 24
 
     def peak(budget):
-        options = DecodingOptions(
-            backward_model="lexical", candidates_per_length=1, memory_budget=budget
-        )
-        return peak_megabytes(lambda: models.decode(source, options))
+        flags = {"backward_model": "lexical", "candidates_per_length": 1, "memory_budget": budget}
+        return peak_megabytes(lambda: decode(models, source, **flags))
 
     assert peak(BUDGET_MB) < BUDGET_MB < peak(1024) / 2
 
 
 def test_a_batch_of_large_graphs_stays_within_the_budget():
-    models, source = decoder(dag_pair(max_positions=256)), sentences(*[[4, 5, 6, 7] * 20] * 24)
+    models, source = decoder(dag_pair(max_positions=256)), [[4, 5, 6, 7] * 20] * 24
 
     def peak(budget):
-        return peak_megabytes(lambda: models.decode(source, DecodingOptions(memory_budget=budget)))
+        return peak_megabytes(lambda: decode(models, source, memory_budget=budget))
 
     assert peak(BUDGET_MB) < BUDGET_MB < peak(1024) / 2
 

@@ -10,8 +10,8 @@ import pytest
 from fairseq.hub_utils import GeneratorHubInterface
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.text.codec import CorpusFacts
 
 from commands import mmi_nat
@@ -51,8 +51,8 @@ def test_chat_commands(frozen, capsys):
 @pytest.mark.parametrize(("turns", "second"), [(0, "owl ant"), (1, "cup drum ¦ owl ant")])
 def test_chat_gives_as_many_earlier_turns_as_training_had(run, monkeypatch, turns, second):
     replace(CorpusFacts.of(run / "data-bin"), context_turns=turns).save(run / "data-bin")
-    asked, token_ids = [], MmiHub.token_ids
-    monkeypatch.setattr(MmiHub, "token_ids", lambda h, x: asked.append(x) or token_ids(h, x))
+    asked, source_ids = [], Vocabulary.source_ids
+    monkeypatch.setattr(Vocabulary, "source_ids", lambda h, x: asked.append(x) or source_ids(h, x))
     mmi_nat("chat", run, stdin="cat dog\nowl ant\n/reset\nbee\n")
     assert asked == ["cat dog", second, "bee"]
 

@@ -102,7 +102,7 @@ def test_a_system_takes_the_table_unless_it_was_tuned_without(graph_run):
     assert "--lexical-path" not in flags("ar-token-mmi") and "=counts" in flags("dag-mmi")
     for name, own in (("counts", None), ("lexical", graph_run / "nat/checkpoint_best.pt")):
         hub = fairseq_mmi_nat.load(graph_run, "ar-token-mmi", lexical_path=own)
-        assert hub.generator.decoder.ensemble.settle(hub.options()).backward_model == name
+        assert hub.options().backward_model == name
     (graph_run / "counts.npz").unlink()
     assert "mmi-nat counts" in refusal("decode", graph_run, "--system", "dag-mmi")
     assert "mmi-nat counts" in refusal(
@@ -163,6 +163,6 @@ def test_fairseqs_beam_is_the_graphs_and_a_stored_discount_bars_no_other_model(
     frozen_graph, caplog
 ):
     hub = fairseq_mmi_nat.load(frozen_graph, "dag-mmi", echo_discount=0.5)
-    assert hub.generator.decoder.ensemble.settle(hub.options(beam=30)).search_beam == 30
+    assert hub.options(beam=30).search_beam == 30
     assert hub.translate("cat dog", backward_model="lexical") == "cup drum"
     assert "--echo-discount acts only on" in caplog.text

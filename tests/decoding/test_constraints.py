@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import checked_flags
 from fairseq_mmi_nat.decoding.phrase_lists import read_phrases
 from fairseq_mmi_nat.errors import UserError
 
@@ -49,13 +49,13 @@ def model(frozen_graph, request):
     ],
 )
 def test_a_wide_search_gives_the_best_of_all_texts_that_obey(make, asked, obeys):
-    decoder, source = toys.decoder(make(3), words=3), toys.sentences([4, 5, 6])
+    decoder, source = toys.decoder(make(3), words=3), [4, 5, 6]
     wide = {"beam": 90} if make is toys.ar_pair else {"search_beam": 200, "repeats": "allow"}
-    options = DecodingOptions(min_len=3, max_len_b=3, **wide)
-    every = [y for y in product((4, 5, 6), repeat=3) if obeys(decoder.text(y))]
-    scored = decoder.rescore(toys.sentences(*[[4, 5, 6]] * len(every)), every, options)
+    flags = {"min_len": 3, "max_len_b": 3, **wide}
+    every = [y for y in product((4, 5, 6), repeat=3) if obeys(decoder.vocabulary.text(y))]
+    scored = toys.rescore(decoder, source, every, **flags)
     best = max(scored, key=lambda candidate: candidate.score)
-    ((found,),) = decoder.decode(source, DecodingOptions(**vars(options) | asked))
+    ((found,),) = toys.decode(decoder, [source], **flags | asked)
     assert (found.tokens, found.score) == (best.tokens, pytest.approx(best.score, abs=1e-4))
 
 
@@ -169,12 +169,14 @@ def test_typed_words_are_never_interpreted(frozen_graph, system):
 )
 def test_a_list_of_bans_is_read_as_it_was_saved(tmp_path, saved):
     (path := tmp_path / "bans.csv").write_bytes(saved.encode())
-    assert DecodingOptions(ban_words=path).ban_words == ("cup", "no, drum")
+    assert checked_flags({"ban_words": path})["ban_words"] == ("cup", "no, drum")
 
 
 def test_an_empty_list_of_bans_draws_a_warning(tmp_path, caplog):
     (path := tmp_path / "bans.txt").write_text("\n")
-    assert not DecodingOptions(ban_words=path).ban_words and "nothing is banned" in caplog.text
+    assert (
+        not checked_flags({"ban_words": path})["ban_words"] and "nothing is banned" in caplog.text
+    )
 
 
 def test_a_doubtful_list_of_bans_is_refused(tmp_path):

@@ -48,7 +48,7 @@ def seeds(frozen_graph, tmp_path, monkeypatch):
 
 
 def test_stored_outputs_give_the_joint_table_and_no_run_changes(seeds, monkeypatch):
-    monkeypatch.setattr(held_out, "open_hub", lambda *_: pytest.fail("a model was loaded"))
+    monkeypatch.setattr(held_out, "open_run", lambda *_: pytest.fail("a model was loaded"))
     before = contents()
     files = ["--markdown", "t.md", "--latex", "t.tex", "--csv", "t.csv", "--html", "t.html"]
     found = json.loads(mmi_nat("report", *SEEDS, *REUSING, "--baseline", "dag", "--json", *files))

@@ -65,7 +65,7 @@ def test_absolute_lengths_let_a_long_context_get_a_short_reply(tmp_path):
     lengths = []
     for name, more in (("absolute", ["--absolute-length"]), ("relative", [])):
         hub = fairseq_mmi_nat.load(train(data, tmp_path / name, 25, *flags, *more), cpu=True)
-        assert len(hub.task.token_ids(rows[1][0])) == 100
+        assert len(hub.vocabulary.source_ids(rows[1][0])) == 100
         lengths.append(len(hub.generate(rows[1][0])[0].tokens))
     assert lengths == [5, 80]
 
@@ -79,10 +79,12 @@ def test_the_critic_beats_the_mean_on_held_out_pairs(tmp_path):
     critic += ["--lr", 0.02]
     train(data, tmp_path / "critic", 100, *critic)
     hub = fairseq_mmi_nat.load(tmp_path, "ar-mmi-rl", cpu=True)
-    ensemble = hub.generator.decoder.ensemble
+    ensemble = hub.backend.ensemble
     (model,) = ensemble.critics
     model.pair = ensemble.ar
-    held_out = (sentences(*map(hub.task.token_ids, side)) for side in zip(*rows[:60], strict=True))
+    held_out = (
+        sentences(*map(hub.vocabulary.source_ids, side)) for side in zip(*rows[:60], strict=True)
+    )
     states, goals = model.examples(*held_out)
     assert (model.value(states) - goals).square().mean() < 0.9 * goals.var(correction=0)
 

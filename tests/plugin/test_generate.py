@@ -105,7 +105,7 @@ def test_the_lookahead_equals_the_critic_on_each_extended_prefix(frozen):
 
     from toys import sentences
 
-    ensemble = fairseq_mmi_nat.load(frozen, "ar-mmi-rl", cpu=True).generator.decoder.ensemble
+    ensemble = fairseq_mmi_nat.load(frozen, "ar-mmi-rl", cpu=True).backend.ensemble
     (critic,), (model,) = ensemble.critics, ensemble.ar.forward
     lookahead = Lookahead(critic, model, sentences([5, 6, 7]), 1.0)
     found = lookahead.values(torch.tensor([0]), torch.tensor([[2, 8]]), torch.tensor([[9, 4, 2]]))

@@ -15,9 +15,9 @@ from fairseq.sequence_generator import SequenceGeneratorWithAlignment
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.common.flags import flag_name
-from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.paths import bounded_lengths, likeliest_lengths, shifted_lengths
-from fairseq_mmi_nat.decoding.stock_flags import TABLE
+from fairseq_mmi_nat.decoding.chain_lattice import likeliest_lengths
+from fairseq_mmi_nat.decoding.fairseq_flags import FairseqGenerationFlags
+from fairseq_mmi_nat.decoding.options import SPECS, checked_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.task import MmiTask, MmiTaskConfig
 from fairseq_mmi_nat.run.folder import Run
@@ -40,6 +40,7 @@ from synthetic import pairs
 ROOT = Path(__file__).parents[2]
 SOURCES, TARGETS = map(list, zip(*pairs(13, 3), strict=True))
 SYSTEMS = {"graph": "dag-mmi", "chain": "nat-fast", "beam": "ar"}
+TABLE = {field.name: SPECS[field.name] for field in fields(FairseqGenerationFlags)}
 PACKS = ["graph.mmi", "chain.mmi"]
 ODD = {"constraints": "ordered", "decoding_format": "vote", "print_alignment": "hard"}
 
@@ -63,6 +64,7 @@ def lengths(model, **flags):
 def test_the_table_holds_every_flag_of_fairseqs_with_its_default():
     theirs = {field.name: field.default for field in fields(GenerationConfig)}
     del theirs["_name"]
+    theirs["max_len_b"] = None  # unset, since a chain has no limit by default
     assert {name: row.default for name, row in TABLE.items()} == theirs
 
 
@@ -76,7 +78,10 @@ def test_the_manual_shows_the_table():
     def word(cell):
         return "yes" if cell is None else "refused" if cell.refused else "warning"
 
-    assert shown == {flag_name(name): list(map(word, row[1:])) for name, row in TABLE.items()}
+    assert shown == {
+        flag_name(name): [word(getattr(row, kind)) for kind in SYSTEMS]
+        for name, row in TABLE.items()
+    }
 
 
 @pytest.mark.parametrize("kind", SYSTEMS)
@@ -111,7 +116,7 @@ def test_length_limits_hold_for_every_kind(frozen_graph, system):
     assert min(usual) < 4 < max(usual)
     assert max(lengths(model, max_len_b=2)) == 2
     assert min(lengths(model, min_len=5)) == 5
-    sizes = [len(model.token_ids(source)) for source in SOURCES for _ in range(2)]
+    sizes = [len(model.vocabulary.source_ids(source)) for source in SOURCES for _ in range(2)]
     assert lengths(model, match_source_len=True, length_reward=9) == sizes
     if system != "ar":
         cut = lengths(model, max_len_a=0.5, max_len_b=1)
@@ -122,7 +127,7 @@ def test_a_chain_reaches_a_bound_that_its_length_model_does_not(frozen):
     assert set(lengths(load(frozen, "nat-fast", min_len=60))) == {60}
     log_probs = np.log([[0.1, 0.6, 0.3, 1, 1]]) - [0, 0, 0, np.inf, np.inf]
     for bounds, expected in (((1, 2), [2, 1]), ((3, 5), [3]), ((4, 5), [4])):
-        assert likeliest_lengths(bounded_lengths(log_probs, [bounds]), 3)[1].tolist() == expected
+        assert likeliest_lengths(log_probs, 3, 0, [bounds]).lengths.tolist() == expected
 
 
 def test_a_chain_keeps_to_200_tokens_only_when_asked(data, tmp_path):
@@ -137,7 +142,7 @@ def test_a_chain_keeps_to_200_tokens_only_when_asked(data, tmp_path):
 
 def test_a_shift_moves_the_likeliest_lengths():
     log_probs = np.log([[0.4, 0.01, 0.01, 0.01, 0.3, 0.2, 0.01, 0.01, 0.01, 0.01]])
-    assert likeliest_lengths(shifted_lengths(log_probs, 3), 3)[1].tolist() == [4, 8, 9]
+    assert likeliest_lengths(log_probs, 3, 3, [(1, 10)]).lengths.tolist() == [4, 8, 9]
 
 
 @pytest.mark.parametrize("system", ["nat-fast", "chain.mmi"])
@@ -152,11 +157,10 @@ def test_a_shift_moves_the_likeliest_lengths():
     ],
 )
 def test_fairseqs_nat_flags_are_ours_by_another_name(frozen, system, theirs, ours):
-    def settled(**flags):
-        model = load(frozen, system, **flags)
-        return vars(model.settle(model.options())) | {"beam": None}
+    def resolved(**flags):
+        return load(frozen, system, **flags).options()
 
-    assert settled(**theirs) == settled(**ours) != settled()
+    assert resolved(**theirs) == resolved(**ours) != resolved()
 
 
 def test_iterations_warn_where_a_model_cannot_refine(data, tmp_path, caplog):
@@ -223,7 +227,9 @@ def test_diverse_groups_give_distinct_whole_replies_with_their_own_scores(frozen
         pieces = {tuple(token.piece for token in reply.tokens) for reply in group}
         assert len(pieces) == 10 and not any("</s>" in own for own in pieces)
         ids = [list(map(model.tgt_dict.index, (t.piece for t in r.tokens))) for r in group]
-        again = model.rescore(model.token_ids(source), ids, model.options())
+        (again,) = model.decoder.rescore(
+            [model.vocabulary.source_ids(source)], [ids], model.options()
+        )
         assert [r.score for r in group] == pytest.approx([c.score for c in again], abs=1e-4)
     assert strength < 1 or found != load(frozen, "ar-mmi", nbest=10).generate(SOURCES)
 
@@ -264,7 +270,7 @@ def test_a_min_len_beyond_a_lines_limit_is_cut(frozen_graph, system, caplog):
 @pytest.mark.parametrize(
     "flags",
     [
-        *({"nbest": x} for x in ("3", 2.5, None, [3], math.nan)),
+        *({"nbest": x} for x in ("3", 2.5, [3], math.nan)),
         *({"mmi_lambda": x} for x in ("high", {}, 1j)),
         {"repeats": ["both"]},
         {"ngram_lm": 3},
@@ -278,11 +284,7 @@ def test_a_value_of_the_wrong_type_is_named(flags):
 
 def test_numbers_and_paths_of_other_types_serve():
     given = {"nbest": np.int64(2), "beam": 3.0, "lenpen": torch.tensor(2.0), "ngram_lm": Path("a")}
-    assert [type(getattr(DecodingOptions(**given), name)) for name in given][:3] == [
-        int,
-        int,
-        float,
-    ]
+    assert list(map(type, checked_flags(given).values())) == [int, int, float, str]
 
 
 @pytest.mark.parametrize("system", ["ar", "graph.mmi"])
@@ -313,7 +315,7 @@ def test_references_are_scored_with_their_parts(frozen_graph, system):
 @pytest.mark.parametrize("form", ["hard", "soft"])
 def test_alignments_are_those_of_fairseqs_generator(frozen, form):
     model = load(frozen, "ar")
-    forward = model.generator.decoder.ensemble.ar.forward
+    forward = model.backend.ensemble.ar.forward
     theirs = SequenceGeneratorWithAlignment(forward, model.tgt_dict, print_alignment=form)
     printed = rows(generate(frozen, "ar", "--beam", 1, "--print-alignment", form), "A")
     assert len(rows(generate(frozen, "nat-npd", "--print-alignment", form), "A")) == 13
@@ -440,7 +442,7 @@ def test_a_critic_can_be_validated(frozen, caplog):
 @pytest.mark.parametrize("system", ["nat-fast", "dag-mmi", *PACKS])
 def test_the_later_of_two_names_wins(frozen_graph, system):
     def beam(model, **flags):
-        return model.settle(model.options(**flags)).search_beam
+        return model.options(**flags).search_beam
 
     for given in (4, 5):
         assert beam(load(frozen_graph, system, beam=given, search_beam=32)) == 32
@@ -484,5 +486,6 @@ def test_constraints_that_cannot_be_met_get_a_sentence(frozen, caplog):
 
 def test_flags_that_meet_no_use_draw_a_warning(frozen, caplog):
     load(frozen, "ar", repeats="block", match_source_len=True, min_len=3)
-    assert "--repeats acts on a lattice" in caplog.text and "overrides --min-len" in caplog.text
+    assert "--repeats: beam search has no lattice" in caplog.text
+    assert "overrides --min-len" in caplog.text
     assert load(frozen, "ar", sampling=True, sampling_topk=1000).translate("cat")

@@ -119,8 +119,8 @@ def test_a_stock_nat_model_gives_fairseqs_own_output(folder, stock, name):
 @pytest.mark.parametrize("folder", ["joined"], indirect=True)
 def test_a_cmlm_reads_revealed_tokens_as_in_its_training(folder, stock):
     hub = fairseq_mmi_nat.load(stock("cmlm"), data=folder / "run/data-bin", cpu=True)
-    (ours,), (theirs,) = hub.generator.decoder.ensemble.nat, hub.models
-    (batch,) = hub.batches([hub.token_ids("cat dog owl"), hub.token_ids("ant")])
+    (ours,), (theirs,) = hub.backend.ensemble.chains, hub.models
+    batch = hub.backend.batch(list(map(hub.vocabulary.source_ids, ["cat dog owl", "ant"])))
     revealed = torch.tensor([[1, 7, 1], [9, 1, 1]])
     found = ours.logits(ours.decode(ours.encode(batch.source), torch.tensor([3, 2]), revealed))
     for row, (source, shown) in enumerate([("cat dog owl", [3, 7, 3]), ("ant", [9, 3])]):
@@ -243,7 +243,7 @@ def test_our_models_learn_from_separate_dictionaries(adopted, system, arch):
     else:
         mmi_nat("pack", adopted, "--system", system, "--out", adopted / "a.mmi", "--precision=fp32")
         packed = fairseq_mmi_nat.load(adopted / "a.mmi")
-        assert packed.token_ids(lines[-1]) == hub.token_ids(lines[-1])
+        assert packed.vocabulary.source_ids(lines[-1]) == hub.vocabulary.source_ids(lines[-1])
         assert packed.translate(lines) == hub.translate(lines)
         assert packed.rerank("cat dog", ["ant", "cup drum"])[0].text == "cup drum"
 

@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 from graphs import probability, random_graph, texts, total
 
-from fairseq_mmi_nat.decoding.controls import Controller
-from fairseq_mmi_nat.decoding.course import Course
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.constraints import ConstraintCompiler
+from fairseq_mmi_nat.decoding.options import DecodingOptions, checked_flags
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.search import GraphSearch
 from fairseq_mmi_nat.search.constraints import phrases
 from fairseq_mmi_nat.search.constraints.automata import NO_AUTOMATA, ConstraintAutomata, need_after
@@ -56,9 +57,11 @@ def graph_and_totals():
 
 
 def finished(asked, search=SEARCH, sampler=None, count=1, lattice=None):
-    control = Controller(SYMBOLS, CODEC).control(DecodingOptions(**asked))
+    control = ConstraintCompiler(Vocabulary(SYMBOLS, CODEC, 9)).compile(
+        DecodingOptions(**checked_flags(asked))
+    )
     lattice = lattice or graph_and_totals()[0]
-    tree = Course(control, sampler).run(search, lattice, None, (1, LONGEST), count)
+    tree = SearchSetup(control, sampler).run(search, lattice, None, (1, LONGEST), count)
     return {y: t for y, t in zip(texts(tree), tree["total"], strict=True) if t > -np.inf}
 
 
@@ -136,7 +139,12 @@ def test_a_ban_holds_in_any_script(banned, pieces, is_allowed):
     ],
 )
 def test_what_no_text_can_meet_is_named(asked, cause):
-    assert cause in Controller(SYMBOLS, CODEC).control(DecodingOptions(**asked)).problem
+    assert (
+        cause
+        in ConstraintCompiler(Vocabulary(SYMBOLS, CODEC, 9))
+        .compile(DecodingOptions(**checked_flags(asked)))
+        .problem
+    )
 
 
 def ancestral(lattice, temperature=1.0, top_k=-1, top_p=-1.0):

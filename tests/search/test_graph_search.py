@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from graphs import WIDTH, probability, random_graph, texts, total
 
-from fairseq_mmi_nat.decoding import graph_paths
+from fairseq_mmi_nat.decoding import graph_texts
+from fairseq_mmi_nat.decoding.backend import BackwardScores
 from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.search import GraphSearch, NgramModel, estimate_arpa, graph
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
@@ -51,13 +53,17 @@ def test_single_candidates_are_found_given_and_rescored_as_brute_force_scores_th
     lattice = random_graph(3)
     options = DecodingOptions(mmi_lambda=0.4, ngram_weight=0.5, repeats="once")
     search = GraphSearch(16, 0.6, 0.3, 0.4, once=True)
-    hypotheses = graph_paths.search_graph(lattice, options, lm, 5)
-    found = graph_paths.ranked(graph_paths.finalists(hypotheses, options, str), options)
+    hypotheses = graph_texts.search_lattice(lattice, options, lm, 5, SearchSetup())
+    found = graph_texts.as_candidates(
+        graph_texts.finalists(hypotheses, options, str), options, None, None
+    )
     assert len(found) == 16
     for candidate in found:
         choices = tuple(lattice.tokens.searchsorted(candidate.tokens).tolist())
-        given = graph_paths.given_texts(lattice, candidate.tokens, options, lm)
-        (again,) = graph_paths.ranked(given, options, None, lattice.gains[list(choices)])
+        given = graph_texts.given_texts([lattice], [candidate.tokens], options, lm)
+        (again,) = graph_texts.as_candidates(
+            given, options, BackwardScores(*[lattice.gains[list(choices)]] * 2), None
+        )
         expected = total(lattice, choices, search, lm) / (len(choices) + 1)
         assert [candidate.score, again.score] == pytest.approx([expected] * 2, abs=1e-5)
 
@@ -85,7 +91,7 @@ def test_a_mixture_averages_the_probabilities_of_whole_texts():
 
 
 def test_lattices_and_searches_need_neither_torch_nor_fairseq():
-    modules = ("search", "search.model1.estimation", "decoding.graph_paths", "decoding.paths")
+    modules = ("search", "search.model1.estimation", "decoding.decoder")
     code = "".join(f"import fairseq_mmi_nat.{name};" for name in modules)
     code += "import sys; print({'torch', 'fairseq'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

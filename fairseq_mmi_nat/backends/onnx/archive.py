@@ -13,7 +13,7 @@ import numpy as np
 from fairseq_mmi_nat.common.records import check_format
 from fairseq_mmi_nat.errors import UserError
 
-PACK_FORMAT = 2  # 1 has no text edition among its facts
+PACK_FORMAT = 3  # `pack.py` upgrades the older ones
 MANIFEST = "mmi-pack.json"
 _FIRST_NAME = 30  # where a zip file holds its first member's name
 _NUMBERS = ("<u2", "<i4", "<i8", "<f4")
@@ -47,7 +47,7 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
             raise UserError(f"{path} is not a packed model: make one with `mmi-nat pack RUN`")
         with as_damage(path), zipfile.ZipFile(stream) as archive:
             manifest = json.loads(archive.read(MANIFEST))
-            check_format(path, manifest.pop("format"), PACK_FORMAT)
+            check_format(path, manifest["format"], PACK_FORMAT)
             members: dict[str, Any] = {
                 name: _read_planes(archive, name, array["type"], array["shape"])
                 for name, array in manifest.pop("arrays").items()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.search.model1.table import Model1Gains
 
 _FACTORS = 8  # multiplied before a log is taken; more could overflow
 
@@ -40,6 +41,9 @@ class LexicalGains:
         distances = np.abs(t[:, None] - j)
         weights = np.exp(-self.tension * (distances - distances.min(0)))
         return weights / weights.sum(0)
+
+
+Gains = Model1Gains | LexicalGains
 
 
 @compiled(nogil=True)

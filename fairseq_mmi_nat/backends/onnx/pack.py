@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
 from fairseq_mmi_nat.common.files import staged
 from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.common.symbols import EOS, UNK
+from fairseq_mmi_nat.decoding.options import SPECS, checked_flags
+from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
+from fairseq_mmi_nat.decoding.resolve import Capabilities
 from fairseq_mmi_nat.search import Model1Table
 from fairseq_mmi_nat.search.lm.arpa import Section
 from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, CorpusFacts
@@ -28,11 +31,45 @@ class About:
     kind: str  # "graph" or "chain"
     precision: str
     longest: int  # tokens in a line
+    target_size: int  # the symbols from this id on stand only in sources
     refines: bool  # whether a chain has learned to use revealed tokens
-    flags: dict[str, Any]  # the generation flags, tuned
+    flags: dict[str, Any]  # the generation flags, tuned, as `storable` leaves them
     facts: CorpusFacts
     lm_order: int
     lexical_tension: float | None = None
+
+    @property
+    def capabilities(self) -> Capabilities:
+        held = self.flags.get("backward_model")
+        backward = (held,) if held else ()
+        return Capabilities(self.kind, self.longest, True, backward, refines=self.refines)
+
+
+def storable(flags: dict[str, Any], kind: str) -> dict[str, Any]:
+    """Keep the flags that say how a pack of this kind decodes, and check their values.
+
+    None of them is a path, so a stranger's file cannot name others to be read.
+    """
+    kept = {}
+    for name, value in flags.items():
+        spec = SPECS[name]
+        is_foreign = getattr(spec, kind) or spec.packed or spec.text or spec.stands_for
+        if not (is_foreign or spec.is_path or spec.at_load or name in ("seed", "memory_budget")):
+            kept[name] = value
+    kept["ban_words"] = as_phrases("ban_words", kept.get("ban_words") or (), from_file=False)
+    return checked_flags(kept)
+
+
+def _upgraded(manifest: dict[str, Any], symbols: list[str], members: Members) -> dict[str, Any]:
+    """Bring a manifest of format 1 or 2 to format 3."""
+    if manifest["format"] >= 3:
+        return manifest
+    flags = manifest["flags"]
+    if (flags.get("max_len_a"), flags.get("max_len_b")) == (0, 200):  # this stood for unset
+        del flags["max_len_b"]
+    # The target's symbols come first. They reach as far as any that is emitted or is never read.
+    unread = np.setdiff1d(np.arange(len(symbols)), members.get("inputs", ()))
+    return manifest | {"target_size": int(np.union1d(unread, members["outputs"])[-1]) + 1}
 
 
 @dataclass(frozen=True)
@@ -78,12 +115,14 @@ class Pack:
             return kind(*arrays) if names[0] in members else None
 
         with as_damage(path):
-            about = from_record(About, manifest, path)
+            symbols = json.loads(members["symbols.json"])
+            about = from_record(About, _upgraded(manifest, symbols, members), path)
+            about = replace(about, flags=storable(about.flags, about.kind))
             if counts := group("counts", Model1Table):
                 counts.words.cumsum(dtype=np.int32, out=counts.words)
             pack = cls(
                 about,
-                json.loads(members["symbols.json"]),
+                symbols,
                 members.get(SENTENCEPIECE_MODEL),
                 {
                     name.removesuffix(NETWORK_SUFFIX): member

@@ -1,33 +1,45 @@
 """Candidates from fairseq's beam search, guided by a critic or by per-token backward gains."""
 
 import math
+from argparse import Namespace
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import torch
 from fairseq.search import DiverseBeamSearch, Sampling
+from fairseq.utils import set_torch_seed
 from torch import Tensor
 
-from fairseq_mmi_nat.backends.torch.beam_rules import (
+from fairseq_mmi_nat.backends.torch.beam_constraints import (
     GIVEN_UP,
-    BeamRules,
+    ConstrainedStep,
     Expansions,
     giving_up,
     sampling_what_is_left,
 )
-from fairseq_mmi_nat.backends.torch.proposer import Proposer
+from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
-from fairseq_mmi_nat.decoding.controls import FREE
-from fairseq_mmi_nat.decoding.course import Course, memo_key, shared_control
+from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED
+from fairseq_mmi_nat.decoding.fairseq_flags import FairseqGenerationFlags
 from fairseq_mmi_nat.decoding.lengths import length_limit, shortest_within
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.stages import Stage, search_options
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup
+from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models import teacher_forcing
 from fairseq_mmi_nat.models.critic import Critic
-from fairseq_mmi_nat.tensors import Sentences, mean_if_all
+from fairseq_mmi_nat.tensors import Sentences
+
+MakeGenerator = Callable[[list[Any], Namespace], Any]
+"""Makes fairseq's `SequenceGenerator` from AR forward models and its generation settings."""
+
+# We serve these for every kind of system, so fairseq's beam search must not.
+_SERVED_BY_US = dict.fromkeys(
+    ("score_reference", "print_alignment", "match_source_len", "constraints"), False
+)
 
 
 class Lookahead:
@@ -77,23 +89,25 @@ class Lookahead:
 
 @dataclass(frozen=True)
 class Guidance:
-    banned: Tensor  # ids that no reply may hold
+    """All that we add to the steps of fairseq's search."""
+
+    unwritable: Tensor  # ids that no reply may hold
     bonus: Tensor | None = None  # [B, V] weighted backward gain of each token
     lookahead: Lookahead | None = None
     forced: int = 0  # steps whose tokens are given, and so may be any
-    rules: BeamRules | None = None
+    constraints: ConstrainedStep | None = None
     penalties: Tensor | None = None  # [B, V]
 
     def around(self, plain_step: Callable[..., Expansions]) -> Callable[..., Expansions]:
         """A step of fairseq's search, with the guidance applied."""
         choose = plain_step if self.lookahead is None else self.lookahead.step
-        choose = giving_up(choose if self.rules is None else self.rules.around(choose))
+        choose = giving_up(choose if self.constraints is None else self.constraints.around(choose))
 
         def step(
             step: int, log_probs: Tensor, scores: Tensor, prefixes: Tensor, rows: Tensor
         ) -> Expansions:
             if step >= self.forced:
-                log_probs.index_fill_(2, self.banned, -math.inf)
+                log_probs.index_fill_(2, self.unwritable, -math.inf)
             if self.bonus is not None:
                 bonus, seen = self.bonus[rows, None], prefixes.view(len(rows), -1, step + 1)
                 paid = bonus.expand_as(log_probs).gather(2, seen).clamp_min(0)
@@ -133,88 +147,102 @@ def beam_candidates(
         generator.search.candidate_multiple, pure_scores = 2, False
         generator.search.step = without_twins(generator.search.step)
     if isinstance(generator.search, Sampling):
-        ruled = guidance.rules is not None or guidance.penalties is not None
-        generator.search.step = sampling_what_is_left(generator.search.step, ruled)
+        narrowed = guidance.constraints is not None or guidance.penalties is not None
+        generator.search.step = sampling_what_is_left(generator.search.step, narrowed)
     generator.search.step = guidance.around(generator.search.step)
     ended = source.with_eos()
     sample = {"net_input": {"src_tokens": ended.tokens, "src_lengths": ended.lengths}}
     return [
         [
             Candidate(
-                tuple(found["tokens"][:-1].tolist()),
-                ar_forward=found["positional_scores"].cpu().numpy() if pure_scores else None,
+                tuple(hypothesis["tokens"][:-1].tolist()),
+                ar_forward=hypothesis["positional_scores"].cpu().numpy() if pure_scores else None,
             )
-            for found in hypotheses
-            if found["positional_scores"][-1] > GIVEN_UP / 2
+            for hypothesis in hypotheses
+            if hypothesis["positional_scores"][-1] > GIVEN_UP / 2
         ]
         for hypotheses in generator.generate(None, sample, **given)
     ]
 
 
-class BeamProposer(Proposer):
-    def stages(
-        self, options: DecodingOptions, given: dict[str, Any], courses: Sequence[Course] = ()
-    ) -> list[Stage]:
-        search = self._by_length if options.match_source_len else self._search
-        key = memo_key(courses, search_options(options))
-        return [Stage(lambda source: search(source, options, given, courses), key)]
+@dataclass(frozen=True)
+class BeamSearch:
+    ensemble: Ensemble
+    make_generator: MakeGenerator
+    unwritable: Tensor
+    vocabulary_size: int
 
-    def score(
-        self, source: Sentences, replies: Sequence[Sequence[int]], options: DecodingOptions
-    ) -> list[Candidate]:
-        """The reranker, which is the same model, gives them their scores."""
-        return [Candidate(tuple(reply)) for reply in replies]
+    def run(
+        self,
+        source: Sentences,
+        gains: Tensor | None,
+        options: DecodingOptions,
+        setups: Sequence[SearchSetup],
+        keywords: dict[str, Any],
+    ) -> NBest:
+        """`gains` [B, V] are for --token-mmi-weight, and `keywords` go to fairseq's generator."""
+        if not options.match_source_len:
+            return self._search(source, gains, options, setups, keywords)
+        # fairseq has one limit for a batch, so the sources of each length are searched apart.
+        nbest: dict[int, list[Candidate]] = {}
+        for length in source.lengths.unique():
+            rows = source.lengths.eq(length).nonzero()[:, 0]
+            groups = self._search(
+                source.select(rows),
+                None if gains is None else gains[rows],
+                options,
+                [setups[row] for row in rows.tolist()],
+                {name: x[rows] if torch.is_tensor(x) else x for name, x in keywords.items()},
+            )
+            nbest.update(zip(rows.tolist(), groups, strict=True))
+        return [nbest[row] for row in range(len(source))]
 
     def _search(
         self,
         source: Sentences,
+        gains: Tensor | None,
         options: DecodingOptions,
-        given: dict[str, Any],
-        courses: Sequence[Course],
+        setups: Sequence[SearchSetup],
+        keywords: dict[str, Any],
     ) -> NBest:
-        ensemble, bonus, lookahead = self.ensemble, None, None
-        if options.token_mmi_weight:
-            models = self.resources.backward_models(options)
-            gains = mean_if_all([model.word_gains(source, options.budget) for model in models])
-            assert gains is not None
+        # As in fairseq, the limit follows the batch's longest source, with its </s>.
+        width = source.tokens.size(1) + (not options.match_source_len)
+        limit = length_limit(options, width, self.ensemble.longest)
+        generator = self._generator(options, limit)
+        bonus = lookahead = constrained = penalties = None
+        if gains is not None:
             bonus = options.token_mmi_weight * gains
             bonus[:, EOS] = 0
         if options.critic_weight:
-            model = ensemble.ar.forward[0]
-            lookahead = Lookahead(ensemble.critics[0], model, source, options.critic_weight)
-        banned = self.resources.banned[self.resources.banned != EOS].to(source.tokens.device)
-        generator = self.resources.beam_search(ensemble.ar.forward, options)
-        generator.max_len = min(generator.max_len, ensemble.longest + 1)
-        # As in fairseq, the limit follows the batch's longest source, with its </s>.
-        width = source.tokens.size(1) + (not options.match_source_len)
-        limit = length_limit(options, width, ensemble.longest)
-        generator.max_len_a, generator.max_len_b = 0, limit
-        free = options.min_len < 1 and not options.match_source_len
-        generator.min_len = 0 if free else shortest_within(options, limit)
-        forced = 0 if (prefix := given.get("prefix_tokens")) is None else prefix.size(1)
-        control, rules, penalties = shared_control(courses), None, None
-        if control is not FREE:
-            rules = BeamRules(control, limit, options.sampling or generator.beam_size == 1)
-            forced = max(forced, len(control.rules.forced))
-        if costs := [course.penalties for course in courses if course.penalties is not None]:
-            penalties = torch.from_numpy(np.stack(costs)).float().to(banned.device)
-        guidance = Guidance(banned, bonus, lookahead, forced, rules, penalties)
+            (critic,), model = self.ensemble.critics, self.ensemble.ar.forward[0]
+            lookahead = Lookahead(critic, model, source, options.critic_weight)
+        constraints, sampler, _ = setups[0]
+        if constraints is not UNCONSTRAINED:
+            no_rivals = options.sampling or generator.beam_size == 1
+            constrained = ConstrainedStep(constraints, limit, no_rivals)
+        if costs := [setup.penalties for setup in setups if setup.penalties is not None]:
+            penalties = torch.from_numpy(np.stack(costs)).float().to(source.tokens.device)
+        prefix = keywords.get("prefix_tokens")
+        forced = max(0 if prefix is None else prefix.size(1), len(constraints.automata.forced))
+        unwritable = self.unwritable[self.unwritable != EOS]
+        guidance = Guidance(unwritable, bonus, lookahead, forced, constrained, penalties)
         pure = bonus is None and penalties is None and options.diversity_rate <= 0
-        return beam_candidates(generator, source, guidance, pure, **given)
+        with set_torch_seed(int(sampler.random.integers(2**62))) if sampler else nullcontext():
+            return beam_candidates(generator, source, guidance, pure, **keywords)
 
-    def _by_length(
-        self,
-        source: Sentences,
-        options: DecodingOptions,
-        given: dict[str, Any],
-        courses: Sequence[Course],
-    ) -> NBest:
-        """fairseq has one limit for a batch, so sources of each length are searched apart."""
-        found: dict[int, list[Candidate]] = {}
-        for length in source.lengths.unique():
-            rows = source.lengths.eq(length).nonzero()[:, 0]
-            own = {name: x[rows] if torch.is_tensor(x) else x for name, x in given.items()}
-            picked = [courses[row] for row in rows.tolist() if courses]
-            groups = self._search(source.select(rows), options, own, picked)
-            found.update(zip(rows.tolist(), groups, strict=True))
-        return [found[row] for row in range(len(source))]
+    def _generator(self, options: DecodingOptions, limit: int) -> Any:
+        beam = min(max(options.beam, options.nbest), self.vocabulary_size - 1)  # as fairseq cuts it
+        if (groups := options.diverse_beam_groups) > 0 and beam % groups:
+            raise UserError(f"--diverse-beam-groups {groups} does not divide --beam {beam}")
+        may_be_blank = options.min_len < 1 and not options.match_source_len
+        settings = {x.name: getattr(options, x.name) for x in fields(FairseqGenerationFlags)}
+        settings |= _SERVED_BY_US | {
+            "beam": beam,
+            "sampling_topk": min(options.sampling_topk, self.vocabulary_size),
+            "min_len": 0 if may_be_blank else shortest_within(options, limit),
+            "max_len_a": 0,
+            "max_len_b": limit,
+        }
+        generator = self.make_generator(self.ensemble.ar.forward, Namespace(**settings))
+        generator.max_len = min(generator.max_len, self.ensemble.longest + 1)
+        return generator

@@ -1,14 +1,14 @@
 """Running fixed-length NAT models within the memory budget: a beam of lengths, and their states."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_mmi_nat.decoding.candidate import NotFiniteError
-from fairseq_mmi_nat.decoding.paths import bounded_lengths, likeliest_lengths, shifted_lengths
+from fairseq_mmi_nat.decoding.chain_lattice import Lengths
 from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.nat import Encoded
 from fairseq_mmi_nat.models.nat_forward import NatForward
@@ -21,7 +21,7 @@ class NatModels:
 
     forward: list[NatForward]
     backward: list[BackwardScorer]
-    banned: Tensor  # ids that no reply may hold
+    unwritable: Tensor  # ids that no reply may hold
     longest: int  # target length
 
 
@@ -32,16 +32,13 @@ class ChainPass:
         self,
         models: NatModels,
         source: Sentences,
-        lengths: int | Tensor,
+        choose_lengths: Callable[[np.ndarray], Lengths],
         budget: int,
-        shift: int = 0,
-        bounds: Sequence[tuple[int, int]] = (),
     ) -> None:
-        """`lengths` is the width of the beam of lengths, or each sentence's one length [B].
-
-        `bounds` are each sentence's shortest and longest length in that beam.
-        """
-        self.models, self.source, self.budget = models, source, budget
+        """`choose_lengths` gets the log-probabilities [B, L] of each source's lengths from 1."""
+        self.models = models
+        self.source = source
+        self.budget = budget
         self.encoded = [self._encode(model) for model in models.forward]
         log_probs = mean_probability(
             [
@@ -49,16 +46,9 @@ class ChainPass:
                 for model, encoded in zip(models.forward, self.encoded, strict=True)
             ]
         )
-        if log_probs.isnan().any():
-            raise NotFiniteError
-        moved, device = shifted_lengths(log_probs.detach().cpu().numpy(), shift), log_probs.device
-        if isinstance(lengths, int):
-            moved = bounded_lengths(moved, bounds) if bounds else moved
-            chosen = likeliest_lengths(moved, lengths)
-            self.sentence, self.lengths = (torch.from_numpy(x).to(device) for x in chosen)
-        else:
-            self.sentence, self.lengths = torch.arange(len(source)).to(lengths), lengths
-        self.length_log_probs = torch.from_numpy(moved).to(device)[self.sentence, self.lengths - 1]
+        self.chosen = choose_lengths(log_probs.detach().cpu().numpy())
+        self.sentence = torch.from_numpy(self.chosen.sentence).to(log_probs.device)
+        self.lengths = torch.from_numpy(self.chosen.lengths).to(log_probs.device)
         self.mask = length_mask(self.lengths, int(self.lengths.max()))
 
     def _network_chunks(self, model: NatForward, count: int, width: int) -> list[slice]:

@@ -1,21 +1,21 @@
-"""What a set of checkpoints offers to decoding."""
+"""The checkpoints that decode together, sorted by the part that each plays."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from fairseq.models.nat import FairseqNATModel
 from fairseq.models.transformer import TransformerModelBase
 from torch import nn
 
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
-from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.settle import settle
+from fairseq_mmi_nat.decoding.resolve import Capabilities
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.ar_pair import ArDirections, ArPair
 from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.critic import Critic
 from fairseq_mmi_nat.models.dag_pair import DagPair
-from fairseq_mmi_nat.models.lexical import LexicalModel
 from fairseq_mmi_nat.models.nat_pair import NatPair, ParallelPair
 from fairseq_mmi_nat.models.stock import StockNat
 
@@ -26,24 +26,61 @@ class Ensemble:
         in_path: Sequence[nn.Module],
         in_backward_path: Sequence[nn.Module] = (),
         in_lexical_path: Sequence[nn.Module] = (),
-        counts_path: str | None = None,
     ) -> None:
-        """`counts_path` is the counted table that serves where no flag names one."""
-        self.counts_path = counts_path
+        """The arguments are the models of --path, --backward-path and --lexical-path."""
         in_path = [StockNat(m) if isinstance(m, FairseqNATModel) else m for m in in_path]
         self.models: list[Any] = [*in_path, *in_backward_path, *in_lexical_path]
-        self.nat: list[Any] = [m for m in in_path if isinstance(m, NatPair | StockNat)]
         self.graphs = [model for model in in_path if isinstance(model, DagPair)]
+        self.chains: list[Any] = [m for m in in_path if isinstance(m, NatPair | StockNat)]
         self.ar = ArDirections.of(in_path, in_backward_path)
         self.critics = [model for model in in_path if isinstance(model, Critic)]
-        self.lexical = [_lexical_model(model) for model in in_lexical_path]
+        self.kind = "graph" if self.graphs else "chain" if self.chains else "beam"
+        self._check(in_path)
+        # A backward model reads replies and writes sources, so one limit holds for both sides.
+        self.longest = min(min(model.max_positions()) for model in self.models) - 1
+
+        self.backward_models: dict[str, list[BackwardScorer]] = defaultdict(list)
+        """The trained per-token backward models that the search can use, by name."""
+        for pair in (*self.graphs, *self.chains):
+            for name, model in pair.backward_models.items():
+                self.backward_models[name].append(model)
+        lexical = list(map(_lexical_model, in_lexical_path))
+        if lexical and self.kind == "beam":
+            self.backward_models["lexical"] = lexical
+
+    def capabilities(self, has_table: bool) -> Capabilities:
+        return Capabilities(
+            self.kind,
+            self.longest,
+            backward_models=tuple(self.backward_models),
+            has_table=has_table,
+            refines=any(self.chains)
+            and all(c.forward_model.trained_to_refine for c in self.chains),
+            ar_forward=bool(self.ar.forward),
+            ar_backward=bool(self.ar.backward),
+            critic=bool(self.critics),
+        )
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.models[0].parameters()).device
+
+    def follow_first_model(self) -> None:
+        """fairseq gives only the models of --path their device and precision."""
+        first = next(self.models[0].parameters())
+        for model in self.models[1:]:
+            weight = next(model.parameters())
+            if (weight.device, weight.dtype) != (first.device, first.dtype):
+                model.to(first)
+
+    def _check(self, in_path: Sequence[nn.Module]) -> None:
         known = (ParallelPair, ArPair, Critic, StockNat, TransformerModelBase)
         if not all(isinstance(model, known) for model in in_path):
             raise UserError(
                 "--task mmi cannot decode this kind of model: give mmi_dag, mmi_nat, mmi_ar or "
                 "stock transformer checkpoints, or use the task that it was trained with"
             )
-        if self.graphs and self.nat:
+        if self.graphs and self.chains:
             raise UserError("a graph and a fixed-length NAT model make no ensemble: drop one kind")
         if not self.ar.forward and (self.ar.backward or self.critics or self.kind == "beam"):
             raise UserError(
@@ -59,38 +96,9 @@ class Ensemble:
         # fairseq's beam search would turn NaN into an assertion that names no cause.
         if any(p.isnan().any() for model in self.ar.forward for p in model.parameters()):
             raise NotFiniteError
-        # A backward model reads replies and writes sources, so one limit holds for both sides.
-        self.longest = min(min(model.max_positions()) for model in self.models) - 1
-
-    @property
-    def kind(self) -> str:
-        """Which proposer decodes."""
-        return "graph" if self.graphs else "chain" if self.nat else "beam"
-
-    @property
-    def refines(self) -> bool:
-        return all(pair.forward_model.trained_to_refine for pair in self.nat)
-
-    @property
-    def backward_names(self) -> list[str]:
-        """Of the trained per-token backward models that the search can use."""
-        if self.kind == "beam":
-            return ["lexical"] if self.lexical else []
-        pairs = (*self.graphs, *self.nat)
-        return list(dict.fromkeys(name for pair in pairs for name in pair.backward_models))
-
-    def trained_backward_models(self, name: str | None) -> list[BackwardScorer]:
-        if self.kind == "beam":
-            return [*self.lexical] if name == "lexical" else []
-        held = (pair.backward_models for pair in (*self.graphs, *self.nat))
-        return [models[name] for models in held if name and name in models]
-
-    def settle(self, options: DecodingOptions) -> DecodingOptions:
-        """Fill in the defaults that depend on the checkpoints, and refuse what they cannot do."""
-        return settle(self, options)
 
 
-def _lexical_model(model: nn.Module) -> LexicalModel:
+def _lexical_model(model: nn.Module) -> BackwardScorer:
     if not isinstance(model, ParallelPair) or "lexical" not in model.backward_models:
         raise UserError(
             "--lexical-path needs a NAT checkpoint trained with a lexical backward model"

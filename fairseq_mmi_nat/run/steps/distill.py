@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -16,56 +15,45 @@ from fairseq_mmi_nat.common.files import read_lines, refuse_overwrite, staged, w
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.records import read_record, write_record
 from fairseq_mmi_nat.common.symbols import EOS
-from fairseq_mmi_nat.decoding.options import COUNTS
+from fairseq_mmi_nat.decoding.decoder import Decoder
+from fairseq_mmi_nat.decoding.options import COUNTS, SPECS, Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.folder import Run, digest
-from fairseq_mmi_nat.run.loading import open_hub
+from fairseq_mmi_nat.run.loading import open_run
 from fairseq_mmi_nat.run.migrate import restamp_distillation
-from fairseq_mmi_nat.run.systems import as_arguments, find_system, flag_values, system_flags
 
 logger = logging.getLogger(__name__)
 
-# They say how to run the teacher, and not what it writes, so unlike machines can share the work.
-MACHINE_FLAGS = ("cpu", "fp16", "memory_", "batch_size", "max_tokens", "num_workers", "user_dir")
-FILE_FLAGS = ("path", "ngram_lm", "source_orders", "ban_words")  # the endings of their names
 
+def teacher_stamp(run: Run, teacher: Decoder) -> str:
+    """Hash the teacher's flags, the content of the files that they name, and the sources.
 
-def teacher_stamp(run: Run, system: str, flags: Sequence[str]) -> str:
-    """Hash the teacher's flags, the content of the files that they name, and the sources."""
-    values = flag_values([*as_arguments(system_flags(run, find_system(system))), *flags])
-    weighted = any(
-        float(x) for name in ("mmi_lambda", "token_mmi_weight") for x in values.get(name, ())
-    )
-    if run.counts.exists() and (weighted or [COUNTS] in values.values()):
-        values.setdefault("counts_path", [str(run.counts)])
+    Flags that only say how to run it are left out, so that unlike machines can share the work.
+    """
+    flags = teacher.flags | {"user_dir": None, "memory_budget": None}
+    if teacher.options.backward_model == COUNTS:
+        flags.setdefault("counts_path", str(run.counts))
     sources = run.data_bin / f"{run.binarised_prefix('train', run.langs[0])}.bin"
-    teacher = {
-        name: [_normalised(name, word) for word in words]
-        for name, words in (values | {"sources_path": [str(sources)]}).items()
-        if not name.startswith(MACHINE_FLAGS)
-    }
-    return hashlib.sha256(json.dumps(teacher, sort_keys=True).encode()).hexdigest()[:20]
-
-
-def _normalised(name: str, word: str) -> str | float:
-    if name.endswith(FILE_FLAGS):
-        return digest(Path(path) for path in word.split(os.pathsep) if path)
-    with suppress(ValueError):
-        return float(word)
-    return word
+    described = {"sources": digest([sources])}
+    for name, value in flags.items():
+        if value and SPECS[name].is_path:
+            described[name] = digest(map(Path, value.split(os.pathsep)))
+        elif value is not None and not SPECS[name].at_load:
+            described[name] = repr(float(value) if SPECS[name].kind is float else value)
+    return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:20]
 
 
 class Distillation:
     """One teacher's work on a run. Its stamp keeps another teacher's blocks from being used."""
 
-    def __init__(self, run: Run, system: str, flags: Sequence[str], block_size: int) -> None:
+    def __init__(self, run: Run, system: str, flags: Flags, block_size: int) -> None:
         self.run = run
         self.system = system
         self.block_size = block_size
-        self.hub = open_hub(run, system, flags)
+        self.hub = open_run(run, system, flags)
         self.sources = run.binarised("train", run.langs[0])
         self.starts = range(0, len(self.sources), block_size)
-        self.stamp = teacher_stamp(run, system, flags)
+        self.stamp = teacher_stamp(run, self.hub.decoder)
         self.folder = run.folder / "distilling" / f"{self.stamp}-{block_size}"
 
     def perform(self, shard: int, shards: int, overwrite: bool) -> None:

@@ -8,21 +8,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.loading import open_hub
+from fairseq_mmi_nat.run.loading import open_run
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.tensors import Sentences
 
 logger = logging.getLogger(__name__)
 
-Ids = Sequence[int]
-Judge = Callable[[Sequence[Ids], Sequence[Ids]], list[np.ndarray]]
+Judge = Callable[[Sequence[Tokens], Sequence[Tokens]], list[np.ndarray]]
 """From sources and their replies to the log-probabilities of each reply's tokens and </s>."""
 
 TOLERANCE = 2.0  # an excess of this many human tokens' surprise leaves a fluency of 1/e
-BATCH_LINES = 256
 
 
 class Fluency:
@@ -31,12 +29,14 @@ class Fluency:
     So one broken joint costs much, and a reply gains nothing by being more predictable.
     """
 
-    def __init__(self, judge: Judge, sources: Sequence[Ids], references: Sequence[Ids]) -> None:
+    def __init__(
+        self, judge: Judge, sources: Sequence[Tokens], references: Sequence[Tokens]
+    ) -> None:
         self.judge, self.sources = judge, sources
         self.usual = -float(np.concatenate(judge(sources, references)).mean())
         self._seen: dict[tuple[int, tuple[int, ...]], float] = {}
 
-    def __call__(self, replies: Sequence[Ids]) -> float:
+    def __call__(self, replies: Sequence[Tokens]) -> float:
         """The mean over one reply for each source, from 0 to 1."""
         keys = list(enumerate(map(tuple, replies)))
         new = [key for key in keys if key not in self._seen]
@@ -61,18 +61,12 @@ def find_judge(run: Run, searcher: MmiHub) -> Judge:
             logger.warning("the search's own LM judges fluency: train ar/ for a fairer judge")
         lm = NgramModel.load(run.language_model, run.dictionary.symbols)
         return lambda _, replies: [lm.score(reply) for reply in replies]
-    if searcher.generator.decoder.ensemble.kind == "beam":
+    if searcher.decoder.capabilities.kind == "beam":
         logger.warning("the AR model judges its own fluency: run `mmi-nat lm` for a fairer judge")
-    return _ar_judge(open_hub(run, "ar", ["--cpu"] * (searcher.device.type == "cpu"), tuned=False))
+    decoder = open_run(run, "ar", {"cpu": searcher.device.type == "cpu"}, tuned=False).decoder
 
-
-def _ar_judge(hub: MmiHub) -> Judge:
-    def judge(sources: Sequence[Ids], replies: Sequence[Ids]) -> list[np.ndarray]:
-        found = []
-        for start in range(0, len(sources), BATCH_LINES):
-            part = slice(start, start + BATCH_LINES)
-            batch = Sentences.from_lists(sources[part], hub.device)
-            found += hub.generator.decoder.rescore(batch, replies[part], hub.options())
-        return [candidate.token_log_probs() for candidate in found]
+    def judge(sources: Sequence[Tokens], replies: Sequence[Tokens]) -> list[np.ndarray]:
+        scored = decoder.rescore(sources, [[reply] for reply in replies], decoder.options)
+        return [candidate.token_log_probs() for (candidate,) in scored]
 
     return judge

@@ -7,20 +7,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from fairseq_mmi_nat.common.files import read_lines, write_lines
+from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.evaluation import AdversarialData, ScoringOptions, evaluate
 from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS, Runs
 from fairseq_mmi_nat.evaluation.results import Evaluation
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.loading import open_hub
+from fairseq_mmi_nat.run.loading import open_run
 
 logger = logging.getLogger(__name__)
 
 TRAINING_SAMPLE = "train-sample"
 BLOCK_LINES = 1000
 # They say how to run a system, and not what it should write.
-_MACHINE_FLAGS = ("--cpu", "--fp16", "--batch-size", "--max-tokens", "--user-dir")
+_MACHINE_FLAGS = {"cpu", "fp16", "batch_size", "max_tokens", "user_dir"}
 
 
 @dataclass(frozen=True)
@@ -49,18 +51,19 @@ class Output:
 
     @cached_property
     def hub(self) -> MmiHub:
-        return open_hub(self.run, self.system, self.flags)
+        return open_run(self.run, self.system, parse_flags(self.flags))
 
     def text(self, part: str, sources: Sequence[Sequence[int]]) -> list[str]:
         path = self.run.decoded(part, self.system)
         lines = list(read_lines(path)) if self.reuse and path.exists() else []
-        given = [flag.partition("=")[0] for flag in self.flags if flag.startswith("--")]
+        given = parse_flags(self.flags).keys() - _MACHINE_FLAGS
         if len(lines) < len(sources):
             logger.info(f"decoding with {self.system}, into {path}")
             lines = self._decode(sources)
             write_lines(path, lines)
-        elif sources and (idle := [flag for flag in given if flag not in _MACHINE_FLAGS]):
-            logger.warning(f"warning: {idle[0]} does not change {path}: leave out --reuse")
+        elif sources and given:
+            idle = flag_name(min(given))
+            logger.warning(f"warning: {idle} does not change {path}: leave out --reuse")
         return lines[: len(sources)]
 
     def _decode(self, sources: Sequence[Sequence[int]]) -> list[str]:
@@ -69,7 +72,7 @@ class Output:
         with progress(None, "decoding", "lines", len(sources)) as bar:
             for start in range(0, len(sources), BLOCK_LINES):
                 replies = hub.best_tokens(sources[start : start + BLOCK_LINES], start + 1)
-                texts += map(hub.text, replies)
+                texts += map(hub.vocabulary.text, replies)
                 bar.update(len(replies))
         return texts
 
@@ -108,7 +111,7 @@ class HeldOut:
         """`speller` is any system of this run: it turns the training pairs into text."""
         adversarial = None
         if self.training:
-            text = speller.hub.text
+            text = speller.hub.vocabulary.text
             pairs = [(text(source), text(target)) for source, target in self.training]
             asked, answered = zip(*pairs[: self.settings.adversarial_contexts], strict=True)
             adversarial = AdversarialData(asked, answered, training_replies, pairs)

@@ -58,7 +58,7 @@ def report(
 
 def _sweep(name: str, trials: Trials, scorer: Scorer) -> Iterator[SweepPoint]:
     weight, values = SWEEPS[name]
-    tuned = getattr(trials.hub.options(), weight) or 0.0
+    tuned = getattr(trials.decoder.options, weight) or 0.0
     for value in sorted({*values, tuned}):
         scores = scorer.score(trials.texts(**{weight: value}))
         yield SweepPoint.of(name, value, scores, value == tuned)
@@ -67,9 +67,10 @@ def _sweep(name: str, trials: Trials, scorer: Scorer) -> Iterator[SweepPoint]:
 def _explain(
     name: str, hub: MmiHub, sources: Sequence[Sequence[int]], contexts: Sequence[str]
 ) -> Iterator[Explanation]:
-    for context, (best, *_) in zip(contexts, hub.candidates(sources), strict=False):
+    nbest = hub.decoder.decode(sources, hub.options())
+    for context, (best, *_) in zip(contexts, nbest, strict=False):
         if (nat := best.nat) is not None:
-            pieces = [hub.tgt_dict[token] for token in best.tokens]
+            pieces = [hub.vocabulary.symbols[token] for token in best.tokens]
             gain = None if nat.gain is None else nat.gain.tolist()
             lm = None if nat.lm is None else nat.lm[:-1].tolist()
             yield Explanation(name, context, pieces, nat.forward.tolist(), gain, lm)

@@ -3,24 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairseq_mmi_nat.decoding.stages import Memo
-from fairseq_mmi_nat.plugin.hub import MmiHub
+from fairseq_mmi_nat.decoding.candidate import Tokens
+from fairseq_mmi_nat.replies import Model
 
 
 class Trials:
-    def __init__(self, hub: MmiHub, sources: Sequence[Sequence[int]]) -> None:
-        self.hub, self.size = hub, len(sources)
-        self.batches = list(hub.batches(sources))
-        self.memos: list[Memo] = [{} for _ in self.batches]
+    def __init__(self, model: Model, sources: Sequence[Tokens]) -> None:
+        self.decoder = model.decoder
+        self.size = len(sources)
+        self.seeds = self.decoder.sampling_seeds(self.size, self.decoder.options)
+        self.batches = list(self.decoder.batches(sources, self.decoder.options))
+        for _, batch in self.batches:
+            batch.memo = {}
 
     def tokens(self, **flags: Any) -> list[tuple[int, ...]]:
         """The best reply to each source."""
-        options = self.hub.options(**flags)
+        options = self.decoder.options_with(flags)
         best: list[tuple[int, ...]] = [()] * self.size
-        for batch, memo in zip(self.batches, self.memos, strict=True):
-            for row, group in zip(batch.rows, self.hub.search(batch, options, memo), strict=True):
+        for rows, batch in self.batches:
+            nbest = self.decoder.search(batch, options, [self.seeds[row] for row in rows])
+            for row, group in zip(rows, nbest, strict=True):
                 best[row] = group[0].tokens
         return best
 
     def texts(self, **flags: Any) -> list[str]:
-        return [self.hub.text(tokens) for tokens in self.tokens(**flags)]
+        return list(map(self.decoder.vocabulary.text, self.tokens(**flags)))

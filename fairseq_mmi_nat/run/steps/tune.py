@@ -1,26 +1,26 @@
 """Tuning a system's weights on the valid set, by coordinate ascent over their grids."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.tokenizers import AUTO
-from fairseq_mmi_nat.decoding.options import COUNTS, PATH_FLAGS, WORDING_FLAGS, DecodingOptions
-from fairseq_mmi_nat.decoding.stages import RANKING_ONLY
-from fairseq_mmi_nat.decoding.stock_flags import BEAM_FLAGS
+from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, COUNTS, SPECS, checked_flags
+from fairseq_mmi_nat.decoding.resolve import served_flags
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.loading import import_plugins, open_hub
+from fairseq_mmi_nat.run.loading import import_plugins, open_run, without_unread
 from fairseq_mmi_nat.run.steps.fluency import Fluency, find_judge
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER
 from fairseq_mmi_nat.run.steps.trials import Trials
-from fairseq_mmi_nat.run.systems import GRIDS, Flags, as_arguments, find_system
+from fairseq_mmi_nat.run.systems import GRIDS, Flags, find_system
 
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
+# These belong to one use of a system, so they are not stored with its weights. Nor are paths.
+NOT_STORED = (*CONSTRAINT_FLAGS, "seed", "print_score_parts", "lm_weight")
 
 Trial = tuple[float, Flags]
 Replies = Sequence[Sequence[int]]
@@ -66,7 +66,7 @@ def ascend(start: Flags, measure: Callable[[Flags], float], grids: Grids = GRIDS
     for _ in range(ROUNDS):
         before = best
         for name in start:
-            if name in RANKING_ONLY:
+            if SPECS[name].ranking:
                 best = climb(best, name, attempt, len(grids[name]), grids)
             else:
                 best = climb(best, name, attempt_at_best_length, PATIENCE, grids)
@@ -94,14 +94,14 @@ def tune_weights(
     more_scores: MoreScores | None = None,
 ) -> Tuned:
     """Move the weights in `names` but for those in `fixed`, which are kept with the result."""
-    options = trials.hub.options()
+    options = trials.decoder.options
     start = {name: getattr(options, name) for name in names if name not in fixed}
     history = []
     with progress(None, "tuning", "trials") as bar:
 
         def measure(weights: Flags) -> float:
             replies = trials.tokens(**fixed, **weights)
-            scores = scorer.score([trials.hub.text(reply) for reply in replies])
+            scores = scorer.score(list(map(trials.decoder.vocabulary.text, replies)))
             history.append(
                 OBJECTIVES[metric](scores | (more_scores(replies) if more_scores else {}))
             )
@@ -113,27 +113,21 @@ def tune_weights(
 
 
 def tune(
-    run: Run, name: str, flags: Sequence[str], metric: str, lines: int, tokenizer: str = AUTO
+    run: Run, name: str, flags: Flags, metric: str, lines: int, tokenizer: str = AUTO
 ) -> Tuned:
-    """Generation flags among `flags` stay as given."""
-    import_plugins(flags)
+    """Tune a system's weights. The generation `flags` stay as given, and are stored with them."""
+    import_plugins(flags.get("user_dir"))
     system = find_system(name)
     start = system.dialogue if metric in ("dialogue", READER) else {}
-    hub = open_hub(run, name, [*as_arguments(start), *flags], tuned=False)
-    options, given = hub.options(), {flag.split("=")[0] for flag in flags}
-    given |= {flag_name(weight) for weight in start if weight not in GRIDS}
-    given |= set(map(flag_name, hub.generator.translated))
-    # A lattice's --beam has become its --search-beam, and printing is no part of a system.
-    given -= {"--print-score-parts", *["--beam"] * (hub.kind != "beam")}
-    fixed = {
-        field.name: getattr(options, field.name)
-        for field in fields(DecodingOptions)
-        if flag_name(field.name) in given
-        and field.name in hub.changeable - {*PATH_FLAGS, *WORDING_FLAGS}
-    }
-    backward_model = hub.generator.decoder.ensemble.settle(options).backward_model
-    if system.counted and backward_model:
-        fixed["backward_model"] = backward_model
+    flags = checked_flags(without_unread(flags))
+    hub = open_run(run, name, checked_flags(start, flags), tuned=False)
+    options = hub.options()
+    fixed = {weight: value for weight, value in start.items() if weight not in GRIDS}
+    for flag, value in served_flags(flags, hub.decoder.capabilities, plain_text=True).items():
+        if not (SPECS[flag].is_path or SPECS[flag].at_load or flag in NOT_STORED):
+            fixed[flag] = value
+    if system.counted and options.backward_model:
+        fixed["backward_model"] = options.backward_model
     names = [*system.tunable, *start] + ["order_weight"] * bool(options.source_orders)
     # Neighbouring lines are of one conversation, and so of one topic.
     pick = partial(pick_lines, count=lines, spread=metric == READER and not options.source_orders)
@@ -142,13 +136,11 @@ def tune(
     scoring = ScoringOptions(run.tokenizer(tokenizer))
     scorer, more = Scorer(references, scoring, turns if metric == READER else None), None
     if metric == READER:
-        if backward_model == COUNTS and (options.mmi_lambda or options.token_mmi_weight):
+        if options.backward_model == COUNTS and (options.mmi_lambda or options.token_mmi_weight):
             names.append("echo_discount")
         fluency = Fluency(find_judge(run, hub), sources, pick(run.targets("valid")))
         more = partial(_reader_scores, fluency, scorer.score(references)["echo_rate"])
-    tuned = tune_weights(Trials(hub, sources), scorer, metric, names, fixed, system.grids, more)
-    of_beam = {x: value for x, value in hub.generator.stock_flags.items() if x in BEAM_FLAGS}
-    return replace(tuned, flags=tuned.flags | (of_beam if hub.kind == "beam" else {}))
+    return tune_weights(Trials(hub, sources), scorer, metric, names, fixed, system.grids, more)
 
 
 def pick_lines(lines: list[Any], count: int, spread: bool) -> list[Any]:

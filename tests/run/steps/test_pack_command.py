@@ -60,8 +60,8 @@ def test_in_fp32_it_gives_the_replies_of_its_run(frozen_graph, tmp_path, name):
     path = pack(frozen_graph, tmp_path / "a.mmi", "--precision", "fp32", *SYSTEMS[name])
     hub = fairseq_mmi_nat.load(frozen_graph, system, cpu=True, backward_model=[None, *flags][-1])
     packed = fairseq_mmi_nat.load(path)
-    counted = [{"echo_discount": 0.8}] * (packed.parts.counts is not None)
-    for given in (*SHARED, *OWN[packed.kind], *counted):
+    counted = [{"echo_discount": 0.8}] * (packed.options().backward_model == "counts")
+    for given in (*SHARED, *OWN[packed.decoder.capabilities.kind], *counted):
         both = (model.generate(SOURCES, nbest=3, **given) for model in (packed, hub))
         for found, expected in zip(*both, strict=True):
             assert_alike(found, expected)
@@ -94,7 +94,7 @@ def test_in_int8_it_reports_what_it_lost(frozen_graph, tmp_path, system, shortli
     assert f"{system}, int8" in report and f"{path.stat().st_size / 1e6:.2f} MB" in report
     assert "+0.00" in report and "x as fast" in report and "100.0% of 20 valid lines" in report
     packed = fairseq_mmi_nat.load(path)
-    assert (packed.parts.shortlist is not None) == bool(shortlist)
+    assert (packed.decoder.backend.networks.shortlist is not None) == bool(shortlist)
     found, expected = (
         [group[0].score for group in model.generate(SOURCES[:12])]
         for model in (packed, fairseq_mmi_nat.load(frozen_graph, system, cpu=True))
@@ -111,9 +111,14 @@ def test_a_given_text_is_scored_though_the_shortlist_lacks_its_words(
 ):
     flags = ["--system", system, "--precision", "fp32", "--shortlist", 10]
     packed = fairseq_mmi_nat.load(pack(frozen_graph, tmp_path / "a.mmi", *flags))
-    listed = packed.parts.vocabulary(np.array(packed.token_ids("cat")))
+    listed = packed.decoder.backend.networks.vocabulary(
+        np.array(packed.vocabulary.source_ids("cat")), ()
+    )
     word = next(
-        y for _, text in pairs(9, 0) for y in text.split() if packed.token_ids(y)[0] not in listed
+        y
+        for _, text in pairs(9, 0)
+        for y in text.split()
+        if packed.vocabulary.source_ids(y)[0] not in listed
     )
     (found,) = packed.rerank("cat", [word])
     (expected,) = fairseq_mmi_nat.load(frozen_graph, system, cpu=True).rerank("cat", [word])
@@ -124,10 +129,10 @@ def test_the_shortlist_is_the_smallest_that_spells_the_runs_replies(frozen_graph
     monkeypatch.setattr(packing, "SMALLEST_SHORTLIST", 5)
     hub = fairseq_mmi_nat.load(frozen_graph, "nat-fast", cpu=True)
     about = packing.describe(Run.open(frozen_graph), "nat-fast", hub, "int8")
-    right = [(hub.token_ids(x), hub.token_ids(y)) for x, y in pairs(200, 6)]
+    right = [(hub.vocabulary.source_ids(x), hub.vocabulary.source_ids(y)) for x, y in pairs(200, 6)]
     shortlist = packing.make_pack(hub, about, packing.PackOptions(), right).shortlist
     assert shortlist.size == 10  # with 5, no source token brings its translation
-    unrelated = [(x, x[::-1] + hub.token_ids("ant bee")) for x, _ in right]
+    unrelated = [(x, x[::-1] + hub.vocabulary.source_ids("ant bee")) for x, _ in right]
     assert packing.make_pack(hub, about, packing.PackOptions(), unrelated).shortlist is None
 
 
@@ -161,7 +166,7 @@ def test_the_file_stands_alone_and_holds_no_text_path_or_pickle(graph_run, tmp_p
     assert not any(line.encode() in member for line in lines for member in members)
     assert not any(member.startswith((b"\x80\x02", b"\x80\x04", b"PK")) for member in members)
     packed = fairseq_mmi_nat.load(path)
-    assert packed.options().mmi_lambda == 0.35 and packed.about.facts.context_turns == 1
+    assert packed.options().mmi_lambda == 0.35 and packed.vocabulary.context_turns == 1
     assert json.loads(mmi_nat("decode", path, "--json", stdin="cat dog"))[0]["text"] == "cup drum"
 
 
@@ -199,7 +204,9 @@ def test_other_systems_are_refused_with_the_reason(frozen_graph, tmp_path, flags
 @pytest.mark.parametrize(("size", "kept"), [(1, 1), (10**11, 12)])
 def test_any_size_of_shortlist_gives_a_model_that_answers(frozen_graph, tmp_path, size, kept):
     packed = fairseq_mmi_nat.load(pack(frozen_graph, tmp_path / "a.mmi", "--shortlist", size))
-    assert packed.parts.shortlist.size == kept and all(packed.translate(["cat", "☃"]))
+    assert packed.decoder.backend.networks.shortlist.size == kept and all(
+        packed.translate(["cat", "☃"])
+    )
 
 
 def test_a_broken_valid_set_is_refused_before_anything_is_written(graph_run, tmp_path):

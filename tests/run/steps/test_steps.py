@@ -12,10 +12,12 @@ import pytest
 import torch
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.models.nat import NatTransformer
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.loading import open_run
 from fairseq_mmi_nat.run.steps.distill import teacher_stamp
 from fairseq_mmi_nat.run.steps.objectives import is_dialogue
 from fairseq_mmi_nat.run.steps.tune import ascend
@@ -94,7 +96,9 @@ def test_distilling_resumes_over_shards_and_keeps_pairs_aligned(run, monkeypatch
 
 def test_a_teachers_stamp_follows_its_flags_and_files_and_nothing_else(run, tmp_path):
     def stamp(*flags, folder=run):
-        return teacher_stamp(Run(folder), "ar-mmi", flags)
+        return teacher_stamp(
+            Run(folder), open_run(Run(folder), "ar-mmi", parse_flags(flags)).decoder
+        )
 
     first = stamp()
     assert stamp("--fp16", "--cpu", "--memory-budget", "512", "--batch-size=3") == first

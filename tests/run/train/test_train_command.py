@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from fairseq_mmi_nat.common.progress import StageBar
 from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.loading import open_hub
+from fairseq_mmi_nat.run.loading import open_run
 
 from commands import SMALL, mmi_nat, refusal
 from synthetic import pairs, write_corpus
@@ -90,7 +90,8 @@ def test_init_keeps_the_vocabulary_and_starts_from_the_weights(
 
 @pytest.mark.parametrize("tokens", [1, 60, 10**6])
 def test_validation_takes_an_even_sample(run, tokens):
-    task = open_hub(Run(run), "ar", [f"--valid-tokens={tokens}"]).task
+    task = open_run(Run(run), "ar", {}).task
+    task.cfg.valid_tokens = tokens
     task.load_dataset("valid")
     thinned = task.dataset("valid")
     sizes = [int(thinned.num_tokens(row)) for row in range(len(thinned))]

@@ -7,23 +7,28 @@ from pathlib import Path
 
 import torch
 
-from fairseq_mmi_nat.backends.onnx.model import PackedModel
 from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.evaluation import Scorer
-from fairseq_mmi_nat.replies import Replier
+from fairseq_mmi_nat.replies import Model
+from fairseq_mmi_nat.run.opening import open_model
 
 TIMED_LINES = 50
 
 
 def compare(
-    hub: Replier, path: Path, sources: Sequence[str], references: Sequence[str], own: Sequence[str]
+    hub: Model,
+    path: Path,
+    sources: Sequence[str],
+    references: Sequence[str],
+    expected: Sequence[str],
 ) -> str:
-    """A report for the terminal. `own` are the run's replies to the sources."""
-    packed, scorer = PackedModel(path), Scorer(references)
+    """Return a report for the terminal. `expected` are the run's replies to the sources."""
+    packed = open_model(path, None, {})
+    scorer = Scorer(references)
     replies = packed.translate(sources)
-    before, after = (scorer.score(texts)["bleu"] for texts in (own, replies))
+    before, after = (scorer.score(texts)["bleu"] for texts in (expected, replies))
     slow, fast = _milliseconds([hub, packed], sources[:TIMED_LINES])
-    same = statistics.mean(a == b for a, b in zip(own, replies, strict=True))
+    same = statistics.mean(a == b for a, b in zip(expected, replies, strict=True))
     rows = [
         ["", "BLEU", "ms a line"],
         ["run", f"{before:.2f}", f"{slow:.1f}"],
@@ -36,8 +41,8 @@ def compare(
     )
 
 
-def _milliseconds(models: Sequence[Replier], lines: Sequence[str]) -> list[float]:
-    def timed(model: Replier, line: str) -> float:
+def _milliseconds(models: Sequence[Model], lines: Sequence[str]) -> list[float]:
+    def timed(model: Model, line: str) -> float:
         start = time.perf_counter()
         model.translate(line)
         return 1000 * (time.perf_counter() - start)

@@ -9,18 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fairseq_mmi_nat.backends.onnx import flags as pack_flags
 from fairseq_mmi_nat.backends.onnx.archive import coarse, write_archive
-from fairseq_mmi_nat.backends.onnx.pack import About, Pack, lm_members
+from fairseq_mmi_nat.backends.onnx.pack import About, Pack, lm_members, storable
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
-from fairseq_mmi_nat.decoding import settle
-from fairseq_mmi_nat.decoding.options import (
-    APPLICATION_FLAGS,
-    COUNTS,
-    PATH_FLAGS,
-    SAMPLING_FLAGS,
-    DecodingOptions,
-)
+from fairseq_mmi_nat.decoding.options import COUNTS, SPECS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.lexical import LexicalModel
 from fairseq_mmi_nat.models.model1 import Model1Backward
@@ -60,12 +52,12 @@ class PackOptions:
 def packable_system(run: Run, name: str | None) -> str:
     if name is None:
         held = systems.available_systems(run)
-        name = next((own for own in PACKABLE if own in held), "dag-mmi")
+        name = next((choice for choice in PACKABLE if choice in held), "dag-mmi")
     system = systems.find_system(name)
     if system.ar:
         reason = "it needs an autoregressive model, and a packed model is one parallel pass"
     elif system.flags.get("backward_model", COUNTS) not in (COUNTS, "lexical"):
-        reason = "its backward model is neither the counted table nor the lexical one"
+        reason = "its backward model is neither IBM model 1 nor the lexical one"
     elif not system.lm:
         reason = "it is a baseline that searches without the language model"
     else:
@@ -74,9 +66,11 @@ def packable_system(run: Run, name: str | None) -> str:
 
 
 def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
-    """Refuses the models and flags that a packed model cannot hold."""
-    options, ensemble = hub.settle(hub.options()), hub.generator.decoder.ensemble
-    if len(ensemble.models) > 1 or hub.kind == "beam" or not options.ngram_lm:
+    """Make the manifest, refusing the models and flags that a packed model cannot hold."""
+    options = hub.options()
+    can = hub.decoder.capabilities
+    ensemble = hub.backend.ensemble
+    if len(ensemble.models) > 1 or can.kind == "beam" or not options.ngram_lm:
         raise UserError("a packed model holds one graph or NAT checkpoint and an LM: give no other")
     if isinstance(ensemble.models[0], StockNat):
         raise UserError("a stock NAT checkpoint cannot be packed: decode from the run")
@@ -87,28 +81,28 @@ def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
                 "give --backward-model counts or lexical"
             )
         options = replace(options, backward_model=None)
-    settle.refuse_flags(options, pack_flags.NEEDS_A_RUN, "a packed model")
-    # --beam has become --search-beam by now.
-    options = replace(options, beam=settle.DEFAULTS.beam, ngram_lm=None, counts_path=None)
-    stored = {name: value for name, value in vars(options).items() if name not in PATH_FLAGS}
-    for name in ("match_source_len", *SAMPLING_FLAGS, *APPLICATION_FLAGS):
-        if stored[name] == getattr(settle.DEFAULTS, name):  # older runtimes still open the file
-            del stored[name]
-    refines = any(pair.forward_model.trained_to_refine for pair in ensemble.nat)
-    about = About(system, hub.kind, precision, ensemble.longest, refines, stored, run.facts, 0)
-    pack_flags.settled(about, options)
-    return about
+    for name, value in vars(options).items():
+        spec = SPECS[name]
+        if spec.packed and spec.is_on(value) and not spec.at_load:
+            spec.packed.report("a packed model", name)
+    # Every value is stored, so that a later change of a default leaves the pack as it is.
+    flags = storable(vars(options), can.kind)
+    size = hub.vocabulary.target_size
+    return About(system, can.kind, precision, can.longest, size, can.refines, flags, run.facts, 0)
 
 
 def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence[Example]) -> Pack:
-    options, decoder = hub.settle(hub.options()), hub.generator.decoder
-    model, symbols = hub.models[0].forward_model, decoder.symbols
-    targets, inputs = torch.arange(hub.task.target_size), hub.task.source_ids
-    outputs = model.output_layer()[0].cpu() if hub.kind == "graph" else targets
-    shortlist = _shortlist(hub, options, outputs.numpy(), wanted, examples)
+    options = hub.options()
+    model = hub.models[0].forward_model
+    symbols = hub.vocabulary.symbols
+    inputs = hub.task.source_ids
+    outputs = (
+        model.output_layer()[0].cpu() if about.kind == "graph" else torch.arange(about.target_size)
+    )
+    shortlist = _shortlist(hub, outputs.numpy(), wanted, examples)
     lm = _language_model(Path(str(options.ngram_lm)), symbols, wanted)
     exporter = Exporter(model, outputs, wanted.int8, shortlist is not None)
-    pieces = hub.codec.sentencepiece
+    pieces = hub.vocabulary.codec.sentencepiece
     pack = Pack(
         replace(about, lm_order=len(lm)),
         symbols,
@@ -119,7 +113,7 @@ def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence
         shortlist,
         inputs=None if inputs is None else inputs.cpu().numpy(),
     )
-    backward = next(iter(decoder.backward_models(options)), None)
+    backward = next(iter(hub.backend.backward_models(options)), None)
     if isinstance(backward, Model1Backward):
         table = backward.table
         return replace(
@@ -137,23 +131,20 @@ def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence
 
 def _shortlist(
     hub: MmiHub,
-    options: DecodingOptions,
     outputs: np.ndarray,
     wanted: PackOptions,
     examples: Sequence[Example],
 ) -> Shortlist | None:
     """Unless a size is given, the smallest that can spell nearly all of the run's own replies."""
-    decoder = hub.generator.decoder
-    path = options.counts_path or decoder.ensemble.counts_path
-    if wanted.shortlist and not path:
-        raise UserError("--shortlist is made from the counted table: run `mmi-nat counts` first")
     automatic = wanted.shortlist is None and wanted.int8 and len(examples) >= FEWEST_EXAMPLES
-    if not path or not (wanted.shortlist or automatic):
+    table = hub.backend.table(hub.options()) if wanted.shortlist or automatic else None
+    if wanted.shortlist and not table:
+        raise UserError("--shortlist is made from IBM model 1's table: run `mmi-nat counts` first")
+    if not table or not (lm := hub.backend.language_model(hub.options())):
         return None
-    table = decoder.table(path)
     most = len(outputs) // 3  # a longer list would be no faster than the whole layer
-    outputs = np.setdiff1d(outputs, decoder.banned.numpy())
-    log_priors = decoder.language_model(options).unigram_logprobs(outputs)
+    outputs = outputs[hub.vocabulary.writable[outputs]]
+    log_priors = lm.unigram_logprobs(outputs)
     if wanted.shortlist:
         return Shortlist.of(table, outputs, log_priors, wanted.shortlist)
     size = SMALLEST_SHORTLIST

@@ -1,4 +1,4 @@
-"""From what a user asks of a reply's wording to the rules of a search, without torch."""
+"""Lexical constraints: from banned words, required words and a prefix to automata."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +10,7 @@ from fairseq_mmi_nat.common.symbols import EOS, PAD, UNK
 from fairseq_mmi_nat.common.writing import has_unspaced
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.search.constraints import phrases
 from fairseq_mmi_nat.search.constraints.automata import (
     DEAD,
@@ -20,7 +21,7 @@ from fairseq_mmi_nat.search.constraints.automata import (
     need_after,
     side_by_side,
 )
-from fairseq_mmi_nat.text.codec import WORD_START, TextCodec, is_special
+from fairseq_mmi_nat.text.codec import WORD_START
 
 COMPLETIONS = 16  # tokens offered for the unfinished last word of a prefix, the commonest first
 MOST_SPARE_TOKENS = 32
@@ -28,64 +29,59 @@ MOST_REQUIRED_TOKENS = 100  # a search keeps a beam for each
 
 
 @dataclass(frozen=True, eq=False)
-class Control:
-    rules: ConstraintAutomata = NO_AUTOMATA
+class Constraints:
+    """What every reply of a search must obey, in the form that all kinds of system follow."""
+
+    automata: ConstraintAutomata = NO_AUTOMATA
     needed: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """Tokens that a lattice must offer, however unlikely they are. Ascending."""
-    least: int = 0  # tokens with which the rules can be met
-    whole: bool = False  # whether the forced tokens are all of the reply
-    bans: int = 0  # how many phrases. If any, their automaton is the first
-    problem: str = ""  # why no reply can meet the rules
+    min_length: int = 0  # the fewest tokens with which they can be met
+    is_whole_reply: bool = False  # whether the forced tokens are all of the reply
+    bans: int = 0  # how many phrases are banned. If any, their automaton is the first
+    problem: str = ""  # why no reply can meet them, if that is plain before any search
 
-    def width(self, options: DecodingOptions) -> int:
-        """--top-tokens, with spares for those that are banned."""
+    def top_tokens(self, options: DecodingOptions) -> int:
+        """--top-tokens, with spares for those that are banned. 0 stands for all."""
         wanted = max(options.top_tokens, options.sampling_topk if options.sampling else 0)
         return options.top_tokens and wanted + min(2 * self.bans, MOST_SPARE_TOKENS)
 
     def lengths(self, shortest: int, longest: int) -> tuple[int, int]:
-        """The bounds of a fixed-length model, whose lengths are chosen before any search."""
-        if self.whole:
-            shortest = longest = max(1, min(self.least, longest))
-        return min(max(shortest, self.least), longest), longest
+        """Narrow the bounds of a chain, whose lengths are chosen before any search."""
+        if self.is_whole_reply:
+            shortest = longest = max(1, min(self.min_length, longest))
+        return min(max(shortest, self.min_length), longest), longest
 
 
-FREE = Control()
+UNCONSTRAINED = Constraints()
 
 
 class _Impossible(Exception):
-    pass
+    """A required phrase that no reply can hold. The message says why."""
 
 
-class Controller:
-    """For one vocabulary. The symbols past `target_size` stand only in sources."""
+class ConstraintCompiler:
+    """Makes `Constraints` for one vocabulary, and keeps those that it made last."""
 
-    def __init__(
-        self, symbols: Sequence[str], codec: TextCodec, target_size: int | None = None
-    ) -> None:
-        self.symbols, self.codec, self.target_size = symbols, codec, target_size
-        self._control = lru_cache(256)(self._build)
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.symbols = vocabulary.symbols
+        self.codec = vocabulary.codec
+        self._compile = lru_cache(256)(self._build)
         self._banning = lru_cache(8)(self._ban)
 
-    def control(
-        self,
-        options: DecodingOptions,
-        opening: Sequence[int] = (),
-        constraints: Sequence[str] = (),
-        ordered: bool = False,
-    ) -> Control:
-        """`opening` and `constraints` are a line's own, from fairseq's flags."""
-        chains: list[tuple[str, ...]] = [
-            tuple(filter(str.strip, x.split(IN_ORDER))) for x in options.require_words or ()
-        ]
-        chains += [tuple(constraints)] if ordered and constraints else [(x,) for x in constraints]
+    def compile(self, options: DecodingOptions, opening: Sequence[int] = ()) -> Constraints:
+        """`opening` holds tokens that the reply must begin with, as --prefix-size gives them."""
+        sequences = tuple(
+            tuple(filter(str.strip, entry.split(IN_ORDER))) for entry in options.require_words or ()
+        )
         opening = tuple(token for token in opening if token != PAD)
-        asked = (options.ban_words or (), tuple(chains), (options.prefix or "").lstrip(), opening)
-        return self._control(*asked) if any(asked) else FREE
+        asked = (options.ban_words or (), sequences, (options.prefix or "").lstrip(), opening)
+        return self._compile(*asked) if any(asked) else UNCONSTRAINED
 
     @cached_property
     def _ids(self) -> dict[str, int]:
-        written = enumerate(self.symbols[: self.target_size])
-        return {symbol: index for index, symbol in written if not is_special(index, symbol)}
+        writable = np.flatnonzero(self.vocabulary.writable).tolist()
+        return {self.symbols[token]: token for token in writable}
 
     @cached_property
     def _texts(self) -> list[str]:
@@ -102,41 +98,43 @@ class Controller:
         return "".join(self._texts[token] for token in tokens)
 
     def _ban(self, banned: Sequence[str]) -> Automata:
-        """Also as the run's normaliser would write them."""
+        """Ban the phrases as they were typed, and as the run's normaliser would write them."""
         return phrases.banning({*banned, *map(self.codec.normalise, banned)})
 
     def _build(
         self,
         banned: Sequence[str],
-        chains: Sequence[Sequence[str]],
+        sequences: Sequence[Sequence[str]],
         prefix: str,
         opening: Sequence[int],
-    ) -> Control:
+    ) -> Constraints:
+        """Each of `sequences` holds required phrases that must stand in that order."""
         automata = [self._banning(banned)] if banned else []
         bans = ConstraintAutomata(self._spellings, side_by_side(automata), NO_AUTOMATA.forced, 2)
-        forced, needed = [token for token in opening if token != EOS], set[int]()
+        forced = [token for token in opening if token != EOS]
+        needed = set[int]()
         if prefix:
             forced, needed, automaton = self._opening(prefix)
             automata.append(automaton)
         try:
-            for chain in chains:
-                spelt = [self._spelling(phrase, bans) for phrase in chain]
-                tokens = {token for _, own in spelt for token in own}
+            for sequence in sequences:
+                spelt = [self._spelling(phrase, bans) for phrase in sequence]
+                tokens = {token for _, spelling in spelt for token in spelling}
                 texts = [text for text, _ in spelt]
                 automata.append(phrases.requiring(texts, self._spellings, tokens))
                 needed |= tokens
         except _Impossible as error:
-            return Control(problem=str(error))
+            return Constraints(problem=str(error))
         both = side_by_side(automata)
         most = sum(int(automaton.needs.max()) for automaton in automata)
-        rules = ConstraintAutomata(self._spellings, both, np.array(forced, np.int64), most + 1)
-        if (need := need_after(rules, forced)) == DEAD:
-            return Control(problem="its opening holds a banned word")
+        combined = ConstraintAutomata(self._spellings, both, np.array(forced, np.int64), most + 1)
+        if (need := need_after(combined, forced)) == DEAD:
+            return Constraints(problem="its opening holds a banned word")
         tokens_needed = np.array(sorted(needed.union(forced)), np.int64)
-        return Control(rules, tokens_needed, len(forced) + need, EOS in opening, len(banned))
+        return Constraints(combined, tokens_needed, len(forced) + need, EOS in opening, len(banned))
 
     def _spelling(self, phrase: str, bans: ConstraintAutomata) -> tuple[str, set[int]]:
-        """A required phrase as the model writes it, and tokens that are enough for that."""
+        """Return a required phrase as the model writes it, and tokens that can spell it."""
         tokens = self._tokens(self.codec.encode(phrase))
         if UNK in tokens:
             raise _Impossible(f"the model's vocabulary cannot spell {phrase!r:.60}")
@@ -151,17 +149,19 @@ class Controller:
         return text, set(tokens)
 
     def _opening(self, prefix: str) -> tuple[list[int], set[int], Automata]:
-        """The tokens to force, and those that may spell the rest.
+        """Return a prefix's forced tokens, the tokens that may spell the rest, and its automaton.
 
         The last word is left to the search, since a longer word may be split otherwise.
         """
         tokens = self._tokens(self.codec.encode(prefix))
-        text, start = self._text(tokens).strip(), len(tokens) - 1
+        text = self._text(tokens).strip()
+        start = len(tokens) - 1  # of the last word
         while start and not (
             self._spaced(tokens, start) or has_unspaced(self._text(tokens[start:]))
         ):
             start -= 1
-        word, needed = self._text(tokens[start:]), set(tokens)
+        word = self._text(tokens[start:])
+        needed = set(tokens)
         lead = " " if self.codec.sentencepiece else ""
         if prefix[-1].isspace():
             text, start = f"{text} ", len(tokens)

@@ -1,4 +1,4 @@
-"""Rules on the wording, inside a step of fairseq's beam search or sampling."""
+"""Lexical constraints, inside a step of fairseq's beam search or sampling."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fairseq_mmi_nat.common.symbols import EOS
-from fairseq_mmi_nat.decoding.controls import Control
+from fairseq_mmi_nat.decoding.constraints import Constraints
 from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, need_of, needs_after
 
 Expansions = tuple[Tensor, Tensor, Tensor]  # carried scores, tokens, parents: each [B, count]
@@ -31,7 +31,7 @@ def giving_up(plain_step: Step) -> Step:
 def sampling_what_is_left(sampling_step: Step, renormalise: bool) -> Step:
     """fairseq's sampler fails on a hypothesis that cannot go on, and lets a finished one go on.
 
-    Its top-p takes probabilities to sum to 1, which under rules they do not.
+    Its top-p takes probabilities to sum to 1, which under constraints they do not.
     """
 
     def step(
@@ -48,18 +48,21 @@ def sampling_what_is_left(sampling_step: Step, renormalise: bool) -> Step:
     return step
 
 
-class BeamRules:
-    """`limit` is the most tokens of a reply.
+class ConstrainedStep:
+    """Makes a step of fairseq's search obey constraints, for replies of at most `limit` tokens.
 
     Where a hypothesis has `no_rivals`, nothing could take its place once it has spelt a banned
     word. So it may not, even to make a longer word of it.
     """
 
-    def __init__(self, control: Control, limit: int, no_rivals: bool) -> None:
-        self.control, self.rules, self.limit = control, control.rules, limit
+    def __init__(self, constraints: Constraints, limit: int, no_rivals: bool) -> None:
+        self.needed = constraints.needed
+        self.compiled = constraints.automata
+        self.limit = limit
         self.no_rivals = no_rivals
-        automata, self.bans = control.rules.automata, int(control.bans > 0)
-        self.only_bans = self.rules._replace(forced=np.zeros(0, np.int64))
+        self.bans = int(constraints.bans > 0)  # how many of the automata are for bans
+        automata = self.compiled.automata
+        self.only_bans = self.compiled._replace(forced=np.zeros(0, np.int64))
         self.has_banks = len(automata.starts) > self.bans
         self.states: dict[tuple[int, ...], np.ndarray] = {(): automata.starts}
         self.tables: dict[tuple[bytes, int], Tensor] = {}
@@ -79,31 +82,31 @@ class BeamRules:
                 return plain_step(step, log_probs, scores, prefixes, rows)
             banks = needs[log_probs.isfinite()].unique().tolist() or [0]
             offered = [log_probs.masked_fill(needs != need, -math.inf) for need in banks]
-            found = [plain_step(step, own, scores, prefixes, rows) for own in offered]
-            return _in_turns(found, 2 * log_probs.size(1))
+            best = [plain_step(step, bank, scores, prefixes, rows) for bank in offered]
+            return _in_turns(best, 2 * log_probs.size(1))
 
         return step
 
     def _after(self, text: tuple[int, ...]) -> np.ndarray:
         """A dead text keeps some state, which does no harm: its score is -inf."""
         states = self.states[text[:-1]].copy()
-        follow(self.rules, states, len(text) - 1, text[-1], states)
+        follow(self.compiled, states, len(text) - 1, text[-1], states)
         return states
 
     def _needs(self, states: np.ndarray, position: int, like: Tensor) -> Tensor:
         """[V] how many tokens of required words are missing after each token, or DEAD."""
-        key = (states.tobytes(), min(position, len(self.rules.forced)))
+        key = (states.tobytes(), min(position, len(self.compiled.forced)))
         if key not in self.tables:
             tokens = np.arange(like.size(2))
-            needs = needs_after(self.rules, states, position, tokens)
+            needs = needs_after(self.compiled, states, position, tokens)
             if self.bans and (self.has_banks or self.no_rivals):
                 spelt = needs_after(self.only_bans, states[:1], position, tokens)
             else:
                 spelt = needs
             needs = np.where(needs == DEAD, DEAD, needs - self.bans * spelt)
             if self.bans and self.no_rivals:
-                needs[(spelt > 0) & ~np.isin(tokens, self.control.needed)] = DEAD
-            ready = position >= len(self.rules.forced) and not need_of(self.rules, states)
+                needs[(spelt > 0) & ~np.isin(tokens, self.needed)] = DEAD
+            ready = position >= len(self.compiled.forced) and not need_of(self.compiled, states)
             needs[EOS] = 0 if ready else DEAD
             self.tables[key] = torch.from_numpy(needs.astype(np.int16)).to(like.device)
         return self.tables[key]

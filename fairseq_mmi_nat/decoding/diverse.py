@@ -1,4 +1,4 @@
-"""--varied: one search for each reply, in which the tokens of the earlier replies cost extra."""
+"""Diverse N-best lists (--varied): a search for each reply, where earlier ones' tokens cost."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,8 +8,9 @@ import regex
 
 from fairseq_mmi_nat.common.writing import WORD_CHARACTER, characters_and_words
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, best_first
-from fairseq_mmi_nat.decoding.course import Course
 from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.errors import warn_once
 
 OPENING_WORDS = 3
@@ -19,7 +20,7 @@ FIRST_PENALTY = 3.0  # more, for a token of its opening
 _LETTER = regex.compile(WORD_CHARACTER)
 _SIGNS = regex.compile(rf"(?V1)[^\s{WORD_CHARACTER}]+")
 
-Search = Callable[[DecodingOptions, Sequence[Course]], NBest]
+Search = Callable[[DecodingOptions, Sequence[SearchSetup]], NBest]
 
 
 def words(text: str) -> list[str]:
@@ -27,27 +28,29 @@ def words(text: str) -> list[str]:
 
 
 class _Suggestions:
-    """Those of one line."""
+    """The replies chosen so far for one line, and the penalties that they put on tokens."""
 
-    def __init__(self, text: Callable[[Sequence[int]], str], size: int, fixed: int) -> None:
-        self.text, self.fixed = text, fixed
+    def __init__(self, vocabulary: Vocabulary, fixed: int) -> None:
+        """`fixed` is how many words a prefix dictates. An opening begins after them."""
+        self.text = vocabulary.text
+        self.fixed = fixed
         self.chosen: dict[tuple[str, ...], Candidate] = {}
         self.spare: list[Candidate] = []
-        self.penalties = np.zeros(size)
+        self.penalties = np.zeros(len(vocabulary))
 
-    def take(self, found: list[Candidate]) -> None:
-        """The best with an opening of its own."""
-        self.spare += found
-        for candidate in found:
+    def take(self, candidates: list[Candidate]) -> None:
+        """Choose the best of a search's candidates that opens unlike the earlier replies."""
+        self.spare += candidates
+        for candidate in candidates:
             said = words(self.text(candidate.tokens))
             opening = tuple(said[self.fixed : self.fixed + OPENING_WORDS])
             if self.chosen.setdefault(opening, candidate) is candidate:
                 break
-        if found:
+        if candidates:
             # Punctuation says nothing, and a reply that avoids it runs on.
-            own = [token for token in candidate.tokens if _LETTER.search(self.text([token]))]
-            self.penalties[own] += PENALTY
-            self.penalties[own[: self.fixed + OPENING_WORDS]] += FIRST_PENALTY
+            wordy = [token for token in candidate.tokens if _LETTER.search(self.text([token]))]
+            self.penalties[wordy] += PENALTY
+            self.penalties[wordy[: self.fixed + OPENING_WORDS]] += FIRST_PENALTY
 
     def best(self, count: int) -> list[Candidate]:
         """Where too few openings were found, any other text fills the list."""
@@ -60,21 +63,18 @@ class _Suggestions:
         return best_first(kept)
 
 
-def varied(
-    search: Search,
-    options: DecodingOptions,
-    courses: Sequence[Course],
-    text: Callable[[Sequence[int]], str],
-    size: int,
+def diverse_nbest(
+    search: Search, options: DecodingOptions, setups: Sequence[SearchSetup], vocabulary: Vocabulary
 ) -> NBest:
-    """`size` is the vocabulary's. The first search is the plain one, so its best reply is kept."""
+    """Call `search` once for each reply. The first call is the plain one, so its best is kept."""
     if options.nbest == 1:
         warn_once("--varied does nothing to one reply: give --nbest 3, or another count")
-    fixed = len(words(text(courses[0].control.rules.forced.tolist())))
-    lines = [_Suggestions(text, size, fixed) for _ in courses]
+    fixed = len(words(vocabulary.text(setups[0].constraints.automata.forced.tolist())))
+    lines = [_Suggestions(vocabulary, fixed) for _ in setups]
     narrower = replace(options, search_beam=max(1, options.search_beam // NARROWER))
     for done in range(options.nbest):
-        for line, found in zip(lines, search(narrower if done else options, courses), strict=True):
-            line.take(found)
-        courses = [c._replace(penalties=x.penalties) for c, x in zip(courses, lines, strict=True)]
+        for line, group in zip(lines, search(narrower if done else options, setups), strict=True):
+            line.take(group)
+        paired = zip(setups, lines, strict=True)
+        setups = [setup._replace(penalties=line.penalties) for setup, line in paired]
     return [line.best(options.nbest) for line in lines]

@@ -1,59 +1,80 @@
-"""Chain lattices without torch: their best paths by Eq. 7 and the LM, and comparing lengths."""
+"""From a chain lattice to scored candidates: its best paths by Eq. 7 and the LM."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NBest, best_first
+from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, search
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search, lm_weight
+from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, graph, search
+from fairseq_mmi_nat.search.graph import GraphLattice
 
-# A length that Eq. 8 cannot reach is as unlikely as a float can say, not impossible.
-UNREACHED = math.log(np.finfo(np.float32).tiny)
 
+def search_lattice(
+    lattice: ChainLattice,
+    options: DecodingOptions,
+    lm: NgramModel | None,
+    count: int,
+    threads: int,
+    setups: Sequence[SearchSetup],
+) -> Paths:
+    """Find the `count` best paths of each length, under the setup of its source.
 
-@dataclass(frozen=True)
-class ChainLattice:
-    """Fixed-length lattices, one for each sentence and length.
-
-    Scores are unweighted, so that they serve many weights. An unused entry's `forward` is -inf.
+    With constraints, penalties or sampling, a chain is searched as a graph that has one route.
+    The scores are free of the penalties.
     """
+    if all(setup.is_plain for setup in setups):
+        return best_paths(lattice, options, lm, count, threads)
+    rows, longest, _ = lattice.tokens.shape
+    paths = Paths(
+        np.zeros((rows, count, longest), np.int64),
+        np.full((rows, count), -np.inf),
+        np.zeros((rows, count, longest + 1)),
+    )
+    search = graph_search(options, lm, count)
+    for row, length in enumerate(lattice.lengths.tolist()):
+        setup = setups[lattice.sentence[row]]
+        route, columns, gains, neutral = _as_graph(lattice, row)
+        tree = setup.run(search, route, lm, (length, length), count, gains)
+        nodes = np.argsort(-tree["total"], kind="stable")[:count]
+        nodes = nodes[np.isfinite(tree["total"][nodes]) & (tree["length"][nodes] == length)]
+        if not len(nodes):
+            continue
+        texts, _, _, fluency = graph.read_texts(tree, route.tokens, nodes)
+        totals = tree["total"][nodes] + search.forward_weight * setup.penalty(texts)
+        order = np.argsort(-totals, kind="stable")
+        found = slice(len(nodes))
+        choices = columns[np.arange(length), route.tokens.searchsorted(texts)]
+        paths.choices[row, found, :length] = choices[order]
+        paths.scores[row, found] = totals[order] + options.eq7_lambda * neutral
+        paths.lm[row, found, : length + 1] = fluency[order]
+    return paths
 
-    sentence: np.ndarray  # [N] row of the source batch, ascending
-    lengths: np.ndarray  # [N]
-    length_log_probs: np.ndarray  # [N]
-    tokens: np.ndarray  # [N, T, K]
-    forward: np.ndarray  # [N, T, K] log p(y_t | x)
-    backward: np.ndarray | None  # [N, T, K] log p(x | y_t)
-    gain: np.ndarray | None  # [N, T, K] `backward` above that of a token which says nothing
 
-
-def shifted_lengths(log_probs: np.ndarray, shift: int) -> np.ndarray:
-    """[B, L] log p of the lengths from 1, once each has moved by `shift`, as far as it can."""
-    longest = log_probs.shape[1]
-    moved = np.full_like(log_probs, -np.inf)
-    np.maximum.at(moved.T, (np.arange(longest) + shift).clip(0, longest - 1), log_probs.T)
-    return moved
-
-
-def bounded_lengths(log_probs: np.ndarray, bounds: Sequence[tuple[int, int]]) -> np.ndarray:
-    """Without the lengths outside each sentence's bounds. If none is left, the nearest serves."""
-    kept = np.full_like(log_probs, -np.inf)
-    for row, own, (shortest, longest) in zip(kept, log_probs, bounds, strict=True):
-        row[shortest - 1 : longest] = own[shortest - 1 : longest]
-        if not np.isfinite(row).any():
-            row[np.clip(own.argmax(), shortest - 1, longest - 1)] = UNREACHED
-    return kept
-
-
-def likeliest_lengths(log_probs: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sentence [N] and the length [N] of each lattice: at most `count` a sentence."""
-    classes = np.argsort(-log_probs, kind="stable")[:, :count]
-    sentence, rank = np.isfinite(np.take_along_axis(log_probs, classes, 1)).nonzero()
-    return sentence, classes[sentence, rank] + 1
+def _as_graph(
+    lattice: ChainLattice, row: int
+) -> tuple[GraphLattice, np.ndarray, np.ndarray, float]:
+    """Return the graph, each candidate's column and gain [T, C], and Eq. 7's term at no gain."""
+    length = int(lattice.lengths[row])
+    positions, entries = np.isfinite(lattice.forward[row, :length]).nonzero()
+    used = (row, positions, entries)
+    tokens, choices = np.unique(lattice.tokens[used].astype(np.int64), return_inverse=True)
+    emissions = np.zeros((length + 2, len(tokens)))
+    gains = np.zeros((length, len(tokens)))
+    columns = np.zeros(gains.shape, np.int64)
+    neutral = 0.0
+    emissions[positions + 1, choices] = np.exp(lattice.forward[used], dtype=float)
+    columns[positions, choices] = entries
+    if lattice.gain is not None and lattice.backward is not None:
+        gains[positions, choices] = lattice.gain[used] / length
+        neutral = float((lattice.backward[row] - lattice.gain[row])[:length, 0].mean())
+    links = np.eye(length + 2, k=1)
+    ends = np.eye(length + 2)[-1]
+    return GraphLattice(links, emissions, ends, tokens, gains[0]), columns, gains, neutral
 
 
 def token_scores(lattice: ChainLattice, mmi_lambda: float) -> tuple[np.ndarray, np.ndarray]:
@@ -66,11 +87,6 @@ def token_scores(lattice: ChainLattice, mmi_lambda: float) -> tuple[np.ndarray, 
         scores += weight * lattice.backward
         gains = weight * lattice.gain.clip(0)
     return np.where(usable, scores, -np.inf), gains
-
-
-def lm_weight(options: DecodingOptions, lm: NgramModel | None) -> float:
-    """The LM is part of the forward term, so moving λ leaves their balance alone."""
-    return (1 - options.eq7_lambda) * options.ngram_weight if lm else 0.0
 
 
 def best_paths(
@@ -100,13 +116,13 @@ def along(values: np.ndarray, choices: np.ndarray) -> np.ndarray:
 
 
 def read_paths(lattice: ChainLattice, paths: Paths, with_lm: bool) -> NBest:
-    """Per sentence: length by length, each length's candidates best first."""
+    """Turn paths into each source's candidates: length by length, and best first within one."""
     tokens, forward = along(lattice.tokens, paths.choices), along(lattice.forward, paths.choices)
     backward, gain = (
         None if values is None else along(values, paths.choices)
         for values in (lattice.backward, lattice.gain)
     )
-    found: NBest = [[] for _ in range(lattice.sentence[-1] + 1)]
+    nbest: NBest = [[] for _ in range(lattice.sentence[-1] + 1)]
     for n, r in zip(*np.isfinite(paths.scores).nonzero(), strict=True):
         end = lattice.lengths[n]
         scores = NatScores(
@@ -117,18 +133,8 @@ def read_paths(lattice: ChainLattice, paths: Paths, with_lm: bool) -> NBest:
             paths.lm[n, r, : end + 1] if with_lm else None,
             float(paths.scores[n, r]),
         )
-        found[lattice.sentence[n]].append(Candidate(tuple(tokens[n, r, :end].tolist()), nat=scores))
-    return found
-
-
-def given_paths(
-    lattice: ChainLattice, options: DecodingOptions, lm: NgramModel | None, threads: int = 1
-) -> list[Candidate]:
-    """Texts from elsewhere, each the one path of its sentence's one lattice."""
-    lattice = replace(lattice, length_log_probs=lattice.length_log_probs.clip(UNREACHED))
-    found = best_paths(lattice, replace(options, repeats="allow"), lm, 1, threads)
-    groups = read_paths(lattice, found, lm is not None)
-    return [compare_lengths(group, options)[0] for group in groups]
+        nbest[lattice.sentence[n]].append(Candidate(tuple(tokens[n, r, :end].tolist()), nat=scores))
+    return nbest
 
 
 def compare_lengths(candidates: list[Candidate], options: DecodingOptions) -> list[Candidate]:
@@ -141,7 +147,8 @@ def compare_lengths(candidates: list[Candidate], options: DecodingOptions) -> li
     The backward term is a mean already; dividing it too would always pick the longest length.
     The other paths trail the best by their Eq. 7 deficit / L^lenpen, which keeps Eq. 7's order.
     """
-    share, scored = 1 - options.eq7_lambda, []
+    share = 1 - options.eq7_lambda
+    scored = []
     for length, group in groupby(candidates, lambda candidate: len(candidate.tokens)):
         backward_term = None
         for candidate in group:

@@ -10,22 +10,28 @@ from torch import Tensor
 from fairseq_mmi_nat.backends.torch.chain_pass import ChainPass
 from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
-from fairseq_mmi_nat.decoding.controls import FREE
-from fairseq_mmi_nat.decoding.paths import ChainLattice
+from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice
 from fairseq_mmi_nat.tensors import Sentences, Slots, joined, mean, mean_if_all, top_k
 
 SHORTLIST_SHARE = 1 / 16  # of the vocabulary; a longer shortlist costs more than scoring it all
 
 
 class LatticeBuilder(ChainPass):
-    """Applies the backward models to a pass, for any λ."""
+    """The `ChainBuilder` of a run: it applies the backward models to a pass, for any λ."""
 
-    needed = FREE.needed
-    """Tokens that every slot offers, after its best."""
+    needed = np.zeros(0, np.int64)
 
     @property
     def threads(self) -> int:
         return torch.get_num_threads()
+
+    @property
+    def vocabulary_size(self) -> int:
+        return self.models.forward[0].embedding.num_embeddings - len(self.models.unwritable)
+
+    @property
+    def has_bound(self) -> bool:
+        return self.upper_bound is not None
 
     @cached_property
     def upper_bound(self) -> Tensor | None:
@@ -40,25 +46,25 @@ class LatticeBuilder(ChainPass):
     def build(
         self, mmi_lambda: float, width: int, revealed: Tensor | np.ndarray | None = None
     ) -> ChainLattice:
-        """`width` tokens for each slot that `revealed` [N, T] leaves as padding."""
         if revealed is not None:
             revealed = torch.as_tensor(revealed, device=self.mask.device)
         wanted = self.mask if revealed is None else self.mask & revealed.eq(PAD)
         slots = self.slots(wanted)
         states = self.first_states if revealed is None else self.states(revealed, wanted)
-        exact = mmi_lambda > 0 and self.upper_bound is not None
+        exact = mmi_lambda > 0 and self.has_bound
         tokens = slots.sentence.new_empty(len(slots), width + len(self.needed))
         forward, backward = torch.empty(2, *tokens.shape, device=tokens.device)
         needed = torch.from_numpy(self.needed).to(tokens.device)
         tokens[:, width:] = needed
         for part in self.slot_chunks(len(slots)):
             scores = self.log_probs(states, part)
-            forward[part, width:], top = scores[:, needed], (part, slice(width))
+            forward[part, width:] = scores[:, needed]
+            top = (part, slice(width))
             if exact:
                 best = self._best_by_mmi(scores, slots.select(part), mmi_lambda, width)
                 forward[top], tokens[top], backward[top] = best
             else:
-                scores.index_fill_(1, self.models.banned, -math.inf)
+                scores.index_fill_(1, self.models.unwritable, -math.inf)
                 forward[top], tokens[top] = top_k(scores, width)
         if mmi_lambda and not exact:
             backward = self._backward(slots, tokens)
@@ -77,12 +83,12 @@ class LatticeBuilder(ChainPass):
         assert self.upper_bound is not None
         weight = (mmi_lambda / slots.length)[:, None]
         bounds = self.upper_bound[slots.sentence].mul_(weight).add_(forward, alpha=1 - mmi_lambda)
-        bounds.index_fill_(1, self.models.banned, -math.inf)
-        allowed = forward.size(1) - len(self.models.banned)
+        bounds.index_fill_(1, self.models.unwritable, -math.inf)
         tokens = slots.sentence.new_empty(len(slots), width)
         backward = forward.new_empty(len(slots), width)
-        rows, tried = torch.arange(len(slots), device=forward.device), 2 * width + 16
-        while len(rows) and tried <= SHORTLIST_SHARE * allowed:
+        rows = torch.arange(len(slots), device=forward.device)
+        tried = 2 * width + 16
+        while len(rows) and tried <= SHORTLIST_SHARE * self.vocabulary_size:
             limits, shortlist = top_k(bounds, tried)
             scores = self._backward(slots.select(rows), shortlist)
             mixed = (1 - mmi_lambda) * forward[rows[:, None], shortlist] + weight[rows] * scores
@@ -94,7 +100,7 @@ class LatticeBuilder(ChainPass):
             rest, models = slots.select(rows), self.models.backward
             scores = mean([model.score_all(self.source, rest, self.budget) for model in models])
             mixed = forward[rows].mul_(1 - mmi_lambda).addcmul_(weight[rows], scores)
-            _, places = top_k(mixed.index_fill_(1, self.models.banned, -math.inf), width)
+            _, places = top_k(mixed.index_fill_(1, self.models.unwritable, -math.inf), width)
             tokens[rows], backward[rows] = places, scores.gather(1, places)
         return forward.gather(1, tokens), tokens, backward
 
@@ -128,9 +134,7 @@ class LatticeBuilder(ChainPass):
             floor = backward.amin(1) if neutral is None else neutral[slots.sentence]
             gain = backward - floor[:, None]
         return ChainLattice(
-            self.sentence.cpu().numpy(),
-            self.lengths.cpu().numpy(),
-            self.length_log_probs.cpu().numpy(),
+            *self.chosen,
             spread(tokens, PAD),
             spread(forward, -math.inf),
             None if backward is None else spread(backward, 0),

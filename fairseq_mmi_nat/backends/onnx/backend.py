@@ -1,0 +1,133 @@
+"""The back end of a packed model: its networks, run by ONNX Runtime on the CPU."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fairseq_mmi_nat.backends.onnx.archive import as_damage
+from fairseq_mmi_nat.backends.onnx.chain import LatticeBuilder
+from fairseq_mmi_nat.backends.onnx.graph import GraphPass
+from fairseq_mmi_nat.backends.onnx.lexical import Gains, LexicalGains
+from fairseq_mmi_nat.backends.onnx.networks import Networks
+from fairseq_mmi_nat.backends.onnx.pack import Pack
+from fairseq_mmi_nat.common.symbols import EOS
+from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Placed
+from fairseq_mmi_nat.decoding.candidate import Tokens
+from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, given_lengths, likeliest_lengths
+from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
+from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
+from fairseq_mmi_nat.search import NgramModel
+from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.search.model1.table import Model1Gains
+from fairseq_mmi_nat.text.codec import TextCodec
+
+NETWORKS = {"graph": {"graph"}, "chain": {"encoder", "decoder"}}
+
+
+class OnnxBackend(Backend):
+    """Each line is a batch of its own, since int8 quantization scales its inputs by their range.
+
+    In a larger batch, a reply would depend on the other lines.
+    """
+
+    def __init__(self, path: Path, threads: int = 1) -> None:
+        pack = Pack.read(path)
+        self.about = about = pack.about
+        self.parallel_batches = threads
+        self.lexical_unigram = pack.lexical_unigram
+        with as_damage(path):
+            if not pack.networks.keys() >= NETWORKS[about.kind]:
+                raise ValueError("a network is missing")
+            codec = TextCodec(pack.sentencepiece, about.facts.normaliser, about.facts.text_edition)
+            codec.encode("")  # reads the sub-word model
+            vocabulary = Vocabulary(
+                pack.symbols,
+                codec,
+                about.longest,
+                about.facts.context_turns,
+                about.target_size,
+                None if pack.inputs is None else pack.inputs.tolist(),
+            )
+            # The n-grams go before the networks open, which lowers the peak of memory.
+            self.lm = NgramModel.of(pack.lm, len(pack.symbols))
+            pack = replace(pack, lm=[])
+            self.networks = Networks(pack, vocabulary.writable, threads)
+        super().__init__(vocabulary, about.capabilities, self.lm, pack.counts)
+
+    def batched(self, sizes: dict[int, int], options: DecodingOptions) -> list[list[int]]:
+        return [[row] for row in sizes]
+
+    def batch(self, sources: Sequence[Tokens]) -> "OnnxLine":
+        return OnnxLine(self, sources)
+
+
+class OnnxLine(Batch):
+    """A batch of one source."""
+
+    backend: OnnxBackend
+
+    def __init__(self, backend: OnnxBackend, sources: Sequence[Tokens]) -> None:
+        super().__init__(backend, sources)
+        (source,) = sources
+        self.source = np.array(source if len(source) else [EOS], np.int64)
+        backend.lm.check_tokens(self.source)
+        self.networks = backend.networks
+        self._lexical: LexicalGains | None = None
+
+    def gains(self, options: DecodingOptions) -> Gains | None:
+        """The per-token backward model that --backward-model selects, for this source."""
+        if options.backward_model == COUNTS and (table := self.backend.table(options)):
+            return Model1Gains(table, self.source, options.echo_discount)
+        unigram, tension = self.backend.lexical_unigram, self.backend.about.lexical_tension
+        if self._lexical is None and unigram is not None and tension is not None:
+            (ratios,) = self.networks.run("lexical", source=self.source)
+            self._lexical = LexicalGains(ratios, float(unigram[self.source].sum()), tension)
+        return self._lexical
+
+    def backward_scores(
+        self, placed: Sequence[Placed], options: DecodingOptions
+    ) -> list[BackwardScores]:
+        backward = self.gains(options)
+        assert backward is not None
+        gains = backward.placed(*placed[0])
+        return [BackwardScores(gains + backward.neutral(), gains)]
+
+    def graph_lattices(
+        self, options: DecodingOptions, constraints: Constraints
+    ) -> list[GraphLattice]:
+        graph = GraphPass(self.networks, self.source, constraints.needed)
+        backward = self.gains(options) if options.eq7_lambda else None
+        return [graph.best_lattice(backward, options, constraints)]
+
+    def graph_lattices_for(
+        self, token_sets: Sequence[Sequence[np.ndarray]], options: DecodingOptions
+    ) -> list[Iterator[GraphLattice]]:
+        usual = GraphPass(self.networks, self.source, UNCONSTRAINED.needed)
+
+        def lattice(tokens: np.ndarray) -> GraphLattice:
+            is_listed = np.isin(self.networks.known(tokens), usual.vocabulary).all()
+            graph = usual if is_listed else GraphPass(self.networks, self.source, tokens)
+            return graph.lattice(tokens, np.zeros(len(tokens)))
+
+        return [map(lattice, token_sets[0])]
+
+    def chain_builder(
+        self, options: DecodingOptions, bounds: Sequence[tuple[int, int]], needed: np.ndarray
+    ) -> LatticeBuilder:
+        states, log_probs = self.networks.run("encoder", source=self.source)
+        chosen = likeliest_lengths(log_probs, options.length_beam, options.length_shift, bounds)
+        return LatticeBuilder(
+            self.networks, self.source, states, self.gains(options), chosen, needed
+        )
+
+    def chain_lattices_for(
+        self, replies: Sequence[Sequence[Tokens]], options: DecodingOptions
+    ) -> Iterator[ChainLattice]:
+        states, log_probs = self.networks.run("encoder", source=self.source)
+        encoded = (self.networks, self.source, states, self.gains(options))
+        for reply in replies[0]:
+            chosen = given_lengths(log_probs, options.length_shift, [len(reply)])
+            yield LatticeBuilder(*encoded, chosen, np.array(reply or [EOS], np.int64)).as_one_path()

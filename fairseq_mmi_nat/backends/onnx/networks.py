@@ -1,0 +1,47 @@
+"""A pack's ONNX networks, ready to run. They never change, so threads share them."""
+
+import numpy as np
+import onnxruntime
+
+from fairseq_mmi_nat.backends.onnx.pack import Pack
+from fairseq_mmi_nat.common.symbols import UNK
+
+
+def open_network(onnx: bytes, threads: int) -> onnxruntime.InferenceSession:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.log_severity_level = 4  # errors are raised, and need not be printed too
+    settings.enable_mem_pattern = False  # planned for each shape, and shapes seldom repeat
+    # Idle workers would otherwise spin, on the cores that other lines' searches need.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    return onnxruntime.InferenceSession(onnx, settings, ["CPUExecutionProvider"], enable_fallback=0)
+
+
+class Networks:
+    def __init__(self, pack: Pack, writable: np.ndarray, threads: int) -> None:
+        """`writable` [V] says which tokens a reply may hold."""
+        self.outputs = pack.outputs
+        self.shortlist = pack.shortlist
+        self.bans = np.where(writable, 0, -np.inf)  # [V] to add to scores
+        self._sessions = {name: open_network(x, threads) for name, x in pack.networks.items()}
+        self._as_output = np.full(len(pack.symbols), UNK)
+        self._as_output[pack.outputs] = pack.outputs
+
+    def known(self, tokens: np.ndarray) -> np.ndarray:
+        """Put <unk> in the place of each token that the network cannot emit."""
+        return self._as_output[tokens]
+
+    def vocabulary(self, source: np.ndarray, needed: np.ndarray) -> np.ndarray:
+        """[W] the tokens that the network scores for this source, with `needed`. Ascending."""
+        if self.shortlist is None:
+            return self.outputs
+        tokens = self.shortlist.tokens(source)
+        return np.union1d(tokens, self.known(needed)) if len(needed) else tokens
+
+    def run(
+        self, network: str, vocabulary: np.ndarray | None = None, **inputs: np.ndarray
+    ) -> list[np.ndarray]:
+        """Run a network. One that ends in the output layer needs the `vocabulary` to score."""
+        if vocabulary is not None and self.shortlist is not None:
+            inputs["vocabulary"] = vocabulary
+        return self._sessions[network].run(None, inputs)

@@ -1,0 +1,175 @@
+"""The back end of a run: its checkpoints, run by PyTorch on any device."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fairseq_mmi_nat.backends.torch import graph
+from fairseq_mmi_nat.backends.torch.ar_scores import ArScorer
+from fairseq_mmi_nat.backends.torch.beam import BeamSearch, MakeGenerator
+from fairseq_mmi_nat.backends.torch.chain import LatticeBuilder
+from fairseq_mmi_nat.backends.torch.chain_pass import NatModels
+from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
+from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Placed
+from fairseq_mmi_nat.decoding.candidate import NBest, Tokens
+from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, given_lengths, likeliest_lengths
+from fairseq_mmi_nat.decoding.constraints import Constraints
+from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
+from fairseq_mmi_nat.models.backward import BackwardScorer
+from fairseq_mmi_nat.models.model1 import Model1Backward
+from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.tensors import PLACEHOLDER, Sentences, Slots, default_budget, mean, mean_if_all
+
+DEFAULT_BATCH_SIZE = 32
+DEFAULT_BATCH_TOKENS = 4096
+
+
+class TorchBackend(Backend):
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        vocabulary: Vocabulary,
+        make_generator: MakeGenerator,
+        counts_path: str | None = None,
+        cpu_autocast: bool = False,
+    ) -> None:
+        """`counts_path` names the run's own table of IBM model 1, if it has one."""
+        super().__init__(vocabulary, ensemble.capabilities(bool(counts_path)), table=counts_path)
+        self.ensemble = ensemble
+        self.make_generator = make_generator
+        self.cpu_autocast = cpu_autocast
+        self.unwritable = torch.from_numpy(np.flatnonzero(~vocabulary.writable))
+
+    def backward_models(self, options: DecodingOptions) -> list[BackwardScorer]:
+        """The per-token backward model that --backward-model selects, from each checkpoint."""
+        if trained := self.ensemble.backward_models.get(options.backward_model or ""):
+            return trained
+        table = self.table(options) if options.backward_model == COUNTS else None
+        return [Model1Backward(table, options.echo_discount)] if table else []
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        self.ensemble.follow_first_model()
+        with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=self.cpu_autocast):
+            yield
+
+    def batched(self, sizes: dict[int, int], options: DecodingOptions) -> Iterator[list[int]]:
+        """Rows of like size go together, so that little is padding."""
+        most_rows = options.batch_size or DEFAULT_BATCH_SIZE
+        most_tokens = options.max_tokens or max(DEFAULT_BATCH_TOKENS, 32 * most_rows)
+        order = sorted(sizes, key=lambda row: -sizes[row])
+        start = 0
+        while start < len(order):
+            count = max(1, min(most_rows, most_tokens // sizes[order[start]]))
+            yield order[start : start + count]
+            start += count
+
+    def batch(self, sources: Sequence[Tokens]) -> "TorchBatch":
+        return TorchBatch(self, sources)
+
+
+class TorchBatch(Batch):
+    backend: TorchBackend
+
+    def __init__(self, backend: TorchBackend, sources: Sequence[Tokens]) -> None:
+        super().__init__(backend, sources)
+        self.ensemble = backend.ensemble
+        self.source = Sentences.from_lists(sources, self.ensemble.device)
+        self.unwritable = backend.unwritable.to(self.ensemble.device)
+        self.generate_keywords: dict[str, Any] = {}
+        """What fairseq passed to its generator for this batch, such as `prefix_tokens`."""
+        self._ar_scorer = ArScorer(self.ensemble.ar, self.source)
+
+    def budget(self, options: DecodingOptions) -> int:
+        """The bytes of working memory that the networks' work is chunked to."""
+        return (options.memory_budget or 0) * 2**20 or default_budget(self.ensemble.device)
+
+    def word_gains(self, source: Sentences, options: DecodingOptions) -> Tensor | None:
+        """[B, V] each token's gain wherever it stands, if the backward model can tell."""
+        models = self.backend.backward_models(options)
+        return mean_if_all([model.word_gains(source, self.budget(options)) for model in models])
+
+    def backward_scores(
+        self, placed: Sequence[Placed], options: DecodingOptions
+    ) -> list[BackwardScores]:
+        counts = [len(group.tokens) for group in placed]
+        if not any(counts):
+            return [BackwardScores(np.zeros(0), np.zeros(0))] * len(placed)
+        rows = np.arange(len(placed)).repeat(counts)
+        table = np.vstack([rows, np.concatenate(placed, axis=1)])
+        sentence, tokens, *places = torch.from_numpy(table).to(self.ensemble.device)
+        models = self.backend.backward_models(options)
+
+        def score(tokens: Tensor) -> Tensor:
+            asked = (self.source, Slots(sentence, *places), tokens[:, None], self.budget(options))
+            return mean([model.score(*asked) for model in models])[:, 0]
+
+        log_probs = score(tokens)
+        neutral = mean_if_all([model.neutral_score(self.source) for model in models])
+        silent = score(tokens * 0 + PLACEHOLDER) if neutral is None else neutral[sentence]
+        values = torch.stack([log_probs, log_probs - silent]).cpu().double().numpy()
+        return [BackwardScores(*part) for part in np.split(values, np.cumsum(counts)[:-1], 1)]
+
+    def graph_lattices(
+        self, options: DecodingOptions, constraints: Constraints
+    ) -> Iterator[GraphLattice]:
+        for part in self._graph_passes(options):
+            gains = self.word_gains(part.source, options) if options.eq7_lambda else None
+            if gains is None:
+                zeros = torch.zeros(len(self.backend.vocabulary), device=self.ensemble.device)
+                gains = zeros.expand(len(part.source), -1)
+            yield from part.best_lattices(gains, self.unwritable, options, constraints)
+
+    def graph_lattices_for(
+        self, token_sets: Sequence[Sequence[np.ndarray]], options: DecodingOptions
+    ) -> Iterator[Iterable[GraphLattice]]:
+        graphs = (members for part in self._graph_passes(options) for members in part.rows())
+        for members, sets in zip(graphs, token_sets, strict=True):
+            yield (graph.mixed_lattice(members, tokens, np.zeros(len(tokens))) for tokens in sets)
+
+    def _graph_passes(self, options: DecodingOptions) -> Iterable[graph.GraphPass]:
+        models = [pair.forward_model for pair in self.ensemble.graphs]
+        return self.cached(
+            "graphs", lambda: graph.passes(models, self.source, self.budget(options))
+        )
+
+    def chain_builder(
+        self, options: DecodingOptions, bounds: Sequence[tuple[int, int]], needed: np.ndarray
+    ) -> LatticeBuilder:
+        choose = partial(
+            likeliest_lengths, count=options.length_beam, shift=options.length_shift, bounds=bounds
+        )
+        builder = LatticeBuilder(self._chains(options), self.source, choose, self.budget(options))
+        builder.needed = needed
+        return builder
+
+    def chain_lattices_for(
+        self, replies: Sequence[Sequence[Tokens]], options: DecodingOptions
+    ) -> list[ChainLattice]:
+        rows = [row for row, group in enumerate(replies) for _ in group]
+        source = self.source.select(torch.tensor(rows, device=self.ensemble.device))
+        flat = [reply for group in replies for reply in group]
+        choose = partial(given_lengths, shift=options.length_shift, lengths=list(map(len, flat)))
+        builder = LatticeBuilder(self._chains(options), source, choose, self.budget(options))
+        return [builder.build_for(Sentences.from_lists(flat, self.ensemble.device))]
+
+    def _chains(self, options: DecodingOptions) -> NatModels:
+        forward = [pair.forward_model for pair in self.ensemble.chains]
+        backward = self.backend.backward_models(options)
+        return NatModels(forward, backward, self.unwritable, self.ensemble.longest)
+
+    def beam_search(self, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
+        size = len(self.backend.vocabulary)
+        search = BeamSearch(self.ensemble, self.backend.make_generator, self.unwritable, size)
+        gains = self.word_gains(self.source, options) if options.token_mmi_weight else None
+        return search.run(self.source, gains, options, setups, self.generate_keywords)
+
+    def with_ar_scores(self, nbest: NBest, options: DecodingOptions, backward: bool) -> NBest:
+        return self._ar_scorer.score(nbest, backward, self.budget(options))

@@ -1,0 +1,292 @@
+"""The one decoder. Runs and packed models, in Python and through fairseq, all go through it.
+
+sources -> batches -> search (+ constraints) -> AR reranking -> specificity -> N-best
+"""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fairseq_mmi_nat.decoding import chain, graph
+from fairseq_mmi_nat.decoding.backend import Backend, Batch
+from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens, best_first
+from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, ConstraintCompiler, Constraints
+from fairseq_mmi_nat.decoding.diverse import diverse_nbest
+from fairseq_mmi_nat.decoding.options import SPECS, DecodingOptions, Flags, checked_flags
+from fairseq_mmi_nat.decoding.reranking import reranked, specific_enough, with_specificity
+from fairseq_mmi_nat.decoding.resolve import resolve_options, served_flags
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup, memo_key
+from fairseq_mmi_nat.decoding.source_orders import decode_orders
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.search.graph import Sampler
+from fairseq_mmi_nat.syntax.orders import read_orders
+from fairseq_mmi_nat.text.codec import warn_of_cuts
+
+logger = logging.getLogger(__name__)
+
+TOO_VAGUE = "no reply reaches --min-specificity"
+REPLIES_AT_ONCE = 128  # of one source, when given replies are scored
+
+
+def _propose_by_beam(
+    batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]
+) -> NBest:
+    return batch.cached(memo_key(setups, options), lambda: batch.beam_search(options, setups))
+
+
+# By the kind of system. Beam search scores no given replies, since reranking does that.
+PROPOSERS = {"graph": graph.propose, "chain": chain.propose, "beam": _propose_by_beam}
+SCORERS = {"graph": graph.score, "chain": chain.score}
+
+
+class Decoder:
+    """From the token ids of sources to N-best lists, with any back end.
+
+    A line that gets no reply has one empty candidate, whose `withheld` says why.
+    """
+
+    def __init__(self, backend: Backend, flags: Flags, plain_text: bool = False) -> None:
+        """`flags` are checked ones, and hold for every call. For the rest see `served_flags`."""
+        self.backend = backend
+        self.vocabulary = backend.vocabulary
+        self.capabilities = backend.capabilities
+        self.constraints = ConstraintCompiler(self.vocabulary)
+        self.plain_text = plain_text
+        self.flags = served_flags(flags, self.capabilities, plain_text)
+        self.options = self._resolved(self.flags)
+        self._random = np.random.default_rng(self.options.seed)
+        self._read_orders = cache(lambda path: read_orders(Path(path)))
+
+    def options_with(self, flags: Mapping[str, Any]) -> DecodingOptions:
+        """The options of one call, whose flags override the loaded ones."""
+        if not (given := checked_flags(flags)):
+            return self.options
+        if fixed := [name for name in given if SPECS[name].at_load]:
+            raise UserError(f"{', '.join(fixed)} cannot be set for one call: give it to load()")
+        return self._resolved(self.flags | served_flags(given, self.capabilities, self.plain_text))
+
+    def decode(
+        self,
+        sources: Sequence[Tokens],
+        options: DecodingOptions,
+        first_line: int = 1,
+        specificity: bool = False,
+        seed: int | None = None,
+    ) -> NBest:
+        """Return the `nbest` best replies to each source.
+
+        Args:
+            first_line: the first source's number, for warnings and for --source-orders.
+            specificity: whether to measure that of each reply, which takes a little time.
+            seed: of this call's samples. Without it they go on from the loaded seed.
+        """
+        batches = self.batches(sources, options, first_line)
+        seeds = self.sampling_seeds(len(sources), options, seed, first_line)
+
+        def search(rows: list[int], batch: Batch) -> NBest:
+            return self.search(batch, options, [seeds[row] for row in rows], None, specificity)
+
+        nbest: NBest = [[Candidate(())] for _ in sources]
+        for row, group in self._for_each(search, batches):
+            nbest[row] = group
+        return nbest
+
+    def rescore(
+        self,
+        sources: Sequence[Tokens],
+        replies: Sequence[Sequence[Tokens]],
+        options: DecodingOptions,
+        specificity: bool = False,
+    ) -> NBest:
+        """Score each source's given replies, in order: by Eq. 3 with an AR model, else by Eq. 7."""
+        longest = self.capabilities.longest
+        parts = [
+            (row, self._fit(source), [tuple(y[:longest]) for y in group[at : at + REPLIES_AT_ONCE]])
+            for row, (source, group) in enumerate(zip(sources, replies, strict=True))
+            for at in range(0, len(group), REPLIES_AT_ONCE)
+        ]
+        sizes = [len(group) * (max(map(len, (source, *group))) + 1) for _, source, group in parts]
+
+        def score(places: list[int], _: None) -> NBest:
+            batch = self.backend.batch([parts[place][1] for place in places])
+            return self._score(batch, [parts[place][2] for place in places], options, specificity)
+
+        work = [(places, None) for places in self.backend.batched(dict(enumerate(sizes)), options)]
+        nbest: NBest = [[] for _ in sources]
+        for place, group in sorted(self._for_each(score, work), key=lambda result: result[0]):
+            nbest[parts[place][0]] += group
+        return nbest
+
+    def batches(
+        self, sources: Sequence[Tokens], options: DecodingOptions, first_line: int = 1
+    ) -> Iterable[tuple[list[int], Batch]]:
+        """Cut the sources to the models' limit, and yield each batch with its places among them.
+
+        Blank sources are left out, unless a side file gives their words.
+        """
+        sizes = [len(self.vocabulary.newest_turns(source)) + 1 for source in sources]
+        if max(sizes, default=0) > (limit := self.vocabulary.longest_source + 1):
+            warn_of_cuts(np.array(sizes), limit, "input", first_line)
+        wanted = {
+            row: min(size, limit)
+            for row, size in enumerate(sizes)
+            if size > 1 or options.source_orders
+        }
+        for rows in self.backend.batched(wanted, options):
+            batch = self.backend.batch([self._fit(sources[row]) for row in rows])
+            batch.line_numbers = [first_line + row for row in rows]
+            yield rows, batch
+
+    def sampling_seeds(
+        self, count: int, options: DecodingOptions, seed: int | None = None, first_line: int = 1
+    ) -> list[int]:
+        """Draw each line's seed ahead, so that neither batches nor threads change its samples."""
+        if not options.sampling:
+            return [0] * count
+        random = self._random if seed is None else np.random.default_rng([seed, first_line])
+        return random.integers(2**62, size=count).tolist()
+
+    def search(
+        self,
+        batch: Batch,
+        options: DecodingOptions,
+        seeds: Sequence[int],
+        constraints: Constraints | None = None,
+        specificity: bool = False,
+    ) -> NBest:
+        """`decode` for one batch. `constraints` replace those of the options."""
+        if options.source_orders:
+            return self._search_orders(batch, options, seeds[0])
+        constraints = constraints or self.constraints.compile(options)
+        nbest: NBest = [[] for _ in batch.sources]
+        if not constraints.problem:
+            setups = [SearchSetup(constraints, _sampler(options, seed)) for seed in seeds]
+            with self.backend.running():
+                nbest = [
+                    group[: options.nbest] for group in self._candidates(batch, options, setups)
+                ]
+                if specificity or options.min_specificity is not None:
+                    nbest = with_specificity(batch, nbest, options)
+        return [
+            _answer(group, constraints, options) if len(source) else [Candidate(())]
+            for source, group in zip(batch.sources, nbest, strict=True)
+        ]
+
+    def check_orders(self, options: DecodingOptions, lines: int) -> None:
+        """Refuse a side file of source orders that was not made from a text of so many lines."""
+        if (
+            options.source_orders
+            and (known := len(self._read_orders(options.source_orders))) != lines
+        ):
+            raise UserError(
+                f"{options.source_orders} has {known} sentences and the input {lines}: "
+                "make the side file from the same text"
+            )
+
+    def _resolved(self, flags: Flags) -> DecodingOptions:
+        options = resolve_options(flags, self.capabilities)
+        self.backend.read_files(options)
+        return options
+
+    def _fit(self, source: Tokens) -> Tokens:
+        return self.vocabulary.newest_turns(source)[: self.vocabulary.longest_source]
+
+    def _for_each(
+        self, work: Callable[[list[int], Any], NBest], batches: Iterable[tuple[list[int], Any]]
+    ) -> list[tuple[int, list[Candidate]]]:
+        """Do the work for each batch, in threads if the back end allows, and label it by row."""
+
+        def labelled(entry: tuple[list[int], Any]) -> list[tuple[int, list[Candidate]]]:
+            return list(zip(entry[0], work(*entry), strict=True))
+
+        threads = self.backend.parallel_batches
+        if threads == 1 or len(batches := list(batches)) == 1:
+            return [result for entry in batches for result in labelled(entry)]
+        with ThreadPoolExecutor(threads) as pool:
+            return [result for results in pool.map(labelled, batches) for result in results]
+
+    def _candidates(
+        self, batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]
+    ) -> NBest:
+        if not options.varied:
+            return self._propose(batch, options, setups)
+        batch.memo = batch.memo or {}  # the networks run once for all the searches
+        return diverse_nbest(partial(self._propose, batch), options, setups, self.vocabulary)
+
+    def _propose(
+        self, batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]
+    ) -> NBest:
+        nbest = PROPOSERS[self.capabilities.kind](batch, options, setups)
+        if self.capabilities.ar_forward:
+            return list(map(best_first, reranked(batch, nbest, options)))
+        return nbest
+
+    def _score(
+        self,
+        batch: Batch,
+        replies: Sequence[Sequence[Tokens]],
+        options: DecodingOptions,
+        specificity: bool,
+    ) -> NBest:
+        nbest = [[Candidate(tuple(reply)) for reply in group] for group in replies]
+        with self.backend.running():
+            if options.proposal_weight or not self.capabilities.ar_forward:
+                nbest = SCORERS[self.capabilities.kind](batch, replies, options)
+            if self.capabilities.ar_forward:
+                nbest = reranked(batch, nbest, options)
+            return with_specificity(batch, nbest, options) if specificity else nbest
+
+    def _search_orders(self, batch: Batch, options: DecodingOptions, seed: int) -> NBest:
+        """Decode the word orders that the side file gives for the batch's lines, in their place."""
+        if (lines := batch.line_numbers) is None:
+            raise UserError("--source-orders needs line numbers: use fairseq-generate")
+        sentences = self._read_orders(options.source_orders)
+        self.check_orders(options, max(len(sentences), *lines))
+
+        def decode(texts: list[str]) -> NBest:
+            sources = (self._fit(self.vocabulary.source_ids(text)) for text in texts)
+            orders = batch.cached("orders", lambda: self.backend.batch(list(sources)))
+            if batch.memo is not None:
+                orders.memo = orders.memo or {}
+            seeds = self.sampling_seeds(len(texts), options, seed)
+            return self.search(orders, replace(options, source_orders=None), seeds)
+
+        return decode_orders([sentences[line - 1] for line in lines], decode, options.order_weight)
+
+
+def _sampler(options: DecodingOptions, seed: int) -> Sampler | None:
+    if not options.sampling:
+        return None
+    random = np.random.default_rng(seed)
+    return Sampler(random, options.temperature, options.sampling_topk, options.sampling_topp)
+
+
+def _answer(
+    candidates: list[Candidate], constraints: Constraints, options: DecodingOptions
+) -> list[Candidate]:
+    """Keep the candidates that are specific enough, or else say why the line gets no reply."""
+    if kept := [candidate for candidate in candidates if specific_enough(candidate, options)]:
+        return kept
+    if candidates:
+        reason = TOO_VAGUE
+    elif constraints is UNCONSTRAINED:
+        reason = "loosen the lengths, --no-repeat-ngram-size or --temperature"
+    else:
+        reason = constraints.problem or (
+            "the search found none with the words that are asked for, in a length that the model "
+            "can write: ask for fewer, or allow a longer reply"
+        )
+    return [Candidate((), withheld=reason)]
+
+
+def warn_of_unanswered(nbest: NBest, lines: Iterable[int | str]) -> None:
+    """Name the lines that got no reply, unless staying quiet was asked for."""
+    for (best, *_), line in zip(nbest, lines, strict=False):
+        if best.withheld not in ("", TOO_VAGUE):
+            logger.warning(f"line {line!r:.60} gets no reply: {best.withheld}")

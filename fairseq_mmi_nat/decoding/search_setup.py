@@ -1,0 +1,83 @@
+"""What differs from one search of a line to another: constraints, sampling and penalties."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.search import NgramModel
+from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch, Sampler, SearchModifiers
+
+
+class SearchSetup(NamedTuple):
+    """The setup of one line's search. The lines of a batch share their constraints."""
+
+    constraints: Constraints = UNCONSTRAINED
+    sampler: Sampler | None = None
+    penalties: np.ndarray | None = None  # [V] on earlier replies' tokens, in nats, for --varied
+
+    @property
+    def is_plain(self) -> bool:
+        return self.constraints is UNCONSTRAINED and self.sampler is None and self.penalties is None
+
+    def run(
+        self,
+        search: GraphSearch,
+        lattice: GraphLattice,
+        lm: NgramModel | None,
+        lengths: tuple[int, int],
+        count: int,
+        position_gains: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Search a graph, or draw `count` samples, and return the tree of `GraphSearch.run`.
+
+        `lengths` are the shortest and the longest. The tree's totals include the penalties.
+        """
+        automata = self.constraints.automata
+        shortest, longest = lengths
+        if self.constraints.is_whole_reply:
+            shortest, longest = 0, min(longest, len(automata.forced))
+        penalties = self.penalties
+        if penalties is not None:
+            penalties = search.forward_weight * penalties[lattice.tokens]
+        modifiers = SearchModifiers(automata, penalties, position_gains)
+        given = (lattice, lm, max(shortest, len(automata.forced)), longest, modifiers)
+
+        def attempt(search: GraphSearch) -> np.ndarray:
+            return self.sampler.run(search, *given, count) if self.sampler else search.run(*given)
+
+        tree = attempt(search)
+        if search.block and not np.isfinite(tree["total"]).any():
+            return attempt(replace(search, block=False))  # too few tokens to avoid a repeat
+        return tree
+
+    def penalty(self, texts: np.ndarray) -> np.ndarray | float:
+        """[N] what the penalties took from each of these texts [N, T], which are padded with 0."""
+        return 0.0 if self.penalties is None else self.penalties[texts].sum(1)
+
+
+def memo_key(setups: Sequence[SearchSetup], options: DecodingOptions) -> Hashable:
+    """All that a search's result depends on, or None if the same search will not come again."""
+    if any(setup.sampler or setup.penalties is not None for setup in setups):
+        return None
+    return "search", setups[0].constraints, options.search_key
+
+
+def lm_weight(options: DecodingOptions, lm: NgramModel | None) -> float:
+    """The LM is part of the forward term, so moving λ leaves their balance alone."""
+    return (1 - options.eq7_lambda) * options.ngram_weight if lm else 0.0
+
+
+def graph_search(options: DecodingOptions, lm: NgramModel | None, count: int) -> GraphSearch:
+    """The search that the options ask for, wide enough to find `count` texts."""
+    return GraphSearch(
+        beam=max(options.search_beam, count),
+        forward_weight=1 - options.eq7_lambda,
+        lm_weight=lm_weight(options, lm),
+        gain_weight=options.eq7_lambda,
+        once=options.pays_once,
+        block=options.blocks_repeats,
+    )

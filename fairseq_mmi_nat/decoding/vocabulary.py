@@ -1,0 +1,66 @@
+"""A model's tokens: from text to ids and back."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from fairseq_mmi_nat.common.symbols import UNK
+from fairseq_mmi_nat.text.codec import TextCodec, is_special
+from fairseq_mmi_nat.text.history import newest_pieces, newest_turns, turn_marks
+
+
+class Vocabulary:
+    """The joint dictionary of sources and replies, with its sub-word model. Ids lack </s>."""
+
+    def __init__(
+        self,
+        symbols: Sequence[str],
+        codec: TextCodec,
+        longest_source: int,
+        context_turns: int = 0,
+        target_size: int | None = None,
+        source_tokens: Iterable[int] | None = None,
+    ) -> None:
+        """
+        Args:
+            longest_source: the most tokens of a source that the model reads.
+            context_turns: the most turns that stood before a turn in training.
+            target_size: where each side has a dictionary, the ids from here on are only read.
+            source_tokens: in that case, the ids of the source's dictionary.
+        """
+        self.symbols = list(symbols)  # a copy: fairseq-generate adds words to its dictionary
+        self.codec = codec
+        self.longest_source = longest_source
+        self.context_turns = context_turns
+        self.target_size = target_size or len(symbols)
+        readable = range(len(symbols)) if source_tokens is None else source_tokens
+        self._source_ids = {symbols[token]: token for token in readable}
+        self._reply_ids = {symbols[token]: token for token in range(self.target_size)}
+        self._turn_marks = turn_marks(symbols)
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    @cached_property
+    def writable(self) -> np.ndarray:
+        """[V] whether a reply may hold each token."""
+        special = np.array([is_special(*entry) for entry in enumerate(self.symbols)])
+        return ~special & (np.arange(len(self)) < self.target_size)
+
+    def source_ids(self, text: str) -> list[int]:
+        """Encode a source as the training data was, without the oldest turns that do not fit."""
+        pieces: Sequence[str] = self.codec.encode(text)
+        if self.context_turns:
+            pieces = newest_pieces(pieces, self.longest_source)
+        return [self._source_ids.get(piece, UNK) for piece in pieces]
+
+    def reply_ids(self, text: str) -> list[int]:
+        return [self._reply_ids.get(piece, UNK) for piece in self.codec.encode(text)]
+
+    def newest_turns(self, source: Sequence[int]) -> Sequence[int]:
+        """Drop the oldest turns that do not fit. The newest stays, even if it is too long."""
+        return newest_turns(source, self.longest_source, self._turn_marks)
+
+    def text(self, tokens: Iterable[int]) -> str:
+        return self.codec.decode([self.symbols[token] for token in tokens])
