@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fairseq_mmi_nat.run.steps.blocks import Tokens
+from fairseq_mmi_nat.run.steps.blocks import EncodedBlock
 
 INDEX_ROWS = 2**20
 
@@ -23,7 +23,9 @@ def build_dictionary(counts: Mapping[str, int]) -> Any:
     return dictionary
 
 
-def binarise(blocks: Iterable[Tokens], dictionaries: list[Any], prefixes: list[Path]) -> float:
+def binarise(
+    blocks: Iterable[EncodedBlock], dictionaries: list[Any], prefixes: list[Path]
+) -> float:
     """Write each side's .bin and .idx, and return the share of unknown tokens."""
     from fairseq.data.indexed_dataset import best_fitting_int_dtype
 

@@ -23,7 +23,7 @@ PAIR_OVERHEAD = 20  # in characters, so that blocks of blank lines end too
 
 
 @dataclass(frozen=True)
-class Tokens:
+class EncodedBlock:
     """A block's sources and targets, in ids of its own, since the dictionary comes later."""
 
     symbols: list[str]
@@ -78,7 +78,7 @@ def take(path: Path) -> bytes:
     return data
 
 
-def take_tokens(block: Block) -> Tokens:
+def take_tokens(block: Block) -> EncodedBlock:
     return pickle.loads(take(block.tokens))
 
 
@@ -154,7 +154,7 @@ class Encoder:
             row = b"".join(map(encoded, line.split(" "))) if self.by_words else encoded(line)
             rows.append((row or unknown * bool(line)) + end)
         sides = rows[::2], rows[1::2]
-        tokens = Tokens(
+        tokens = EncodedBlock(
             list(ids),
             [np.frombuffer(b"".join(side), np.intc) for side in sides],
             [np.fromiter(map(len, side), np.int32) // len(end) for side in sides],

@@ -39,30 +39,28 @@ def present_architectures() -> dict[str, Flags]:
 class ParsedFlags:
     """Our flags followed by the user's, with --arch meaning what it does in `architectures`.
 
-    Flags of ours that the user's optimiser or schedule does not know are dropped.
+    Flags of ours that the model, or the user's optimiser or schedule, does not know are dropped.
     """
 
     def __init__(self, ours: Flags, given: Sequence[str], architectures: dict[str, Flags]) -> None:
-        values, changed = _parse(ours, given)
-        explicit = {*flag_values(given), *(name for name in ours if ours[name] is not None)}
+        self.ours, values, changed = _parse(ours, given)
+        explicit = {*flag_values(given), *self.ours}
         arch, model = values["arch"], ARCH_MODEL_NAME_REGISTRY[values["arch"]]
         present = present_architectures()
         recorded = present | architectures
         now, then = (table.get(model, {}) | table.get(arch, {}) for table in (present, recorded))
-        # Where this release's --arch has changed, these flags bring back the recorded one.
-        restoring = {x: then[x] for x in then if x not in explicit and then[x] != now.get(x)}
-        self.ours = {name: ours[name] for name in ours if name in values} | restoring
-        self.values = values | restoring
+        self.values = values | {name: then[name] for name in then if name not in explicit}
+        # Where this release's --arch has changed, flags bring back the recorded one.
+        for name in present.get(model, ()):
+            if name not in explicit and then.get(name, now[name]) != now[name]:
+                self.ours[name] = then[name]
         if arch in ARCHITECTURES:
-            changed -= ARCHITECTURES[arch].keys() - explicit
-            changed |= recorded[arch].keys()
-        self.settings = as_settings(
-            {name: self.values.get(name, then.get(name)) for name in sorted(changed)}
-        )
+            changed = (changed - (ARCHITECTURES[arch].keys() - explicit)) | recorded[arch].keys()
+        self.settings = as_settings({name: self.values.get(name) for name in sorted(changed)})
 
 
-def _parse(ours: Flags, given: Sequence[str]) -> tuple[Flags, set[str]]:
-    """Return every flag's value, and the names of those that do not have fairseq's default."""
+def _parse(ours: Flags, given: Sequence[str]) -> tuple[Flags, Flags, set[str]]:
+    """Return our flags that apply, every flag's value, and the names of the non-default ones."""
 
     def refuse(message: str) -> NoReturn:
         raise UserError(f"fairseq-train says: {message}")
@@ -77,8 +75,12 @@ def _parse(ours: Flags, given: Sequence[str]) -> tuple[Flags, set[str]]:
             f"{' '.join(strange)}: see --help, and give one kind of model its flags in "
             "--dag-flags, --ar-flags or --nat-flags"
         )
+    dropped = flag_values(unknown)
+    ours = {
+        name: value for name, value in ours.items() if value is not None and name not in dropped
+    }
     values = {name: plain_value(value) for name, value in vars(args).items()}
-    return values, {x for x in values if values[x] != plain_value(parser.get_default(x))}
+    return ours, values, {x for x in values if values[x] != plain_value(parser.get_default(x))}
 
 
 def as_settings(values: Flags) -> Flags:

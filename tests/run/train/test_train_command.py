@@ -88,6 +88,13 @@ def test_init_keeps_the_vocabulary_and_starts_from_the_weights(
     assert "--size tiny" in refusal("train", *flags, "--size", "base")
 
 
+def test_init_trains_an_ar_pair_further(train, in_process, run, tmp_path):
+    write_corpus(tmp_path / "text", {"train": pairs(40, 7), "valid": pairs(9, 8)})
+    flags = ["--init", run, "--systems", "ar", "--updates", 2, "--stage", "prepare,ar"]
+    train("--data", "text", "--out", "new", *flags)
+    assert mmi_nat("decode", "new", stdin="cat dog owl\n") == "cup drum oar\n"
+
+
 @pytest.mark.parametrize("tokens", [1, 60, 10**6])
 def test_validation_takes_an_even_sample(run, tokens):
     task = open_run(Run(run), "ar", {}).task
