@@ -1,6 +1,6 @@
-"""Search a batch of lattices.
+"""Searching a batch of chain lattices, each of a fixed length with K tokens at every position.
 
-Axes: N lattices, T positions (padded), K tokens per position, R results.
+Axes: N lattices, T positions (padded), R results.
 """
 
 import math
@@ -14,9 +14,8 @@ from fairseq_mmi_nat.common.search_modes import BLOCKING, METHODS, PAYING_ONCE, 
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.chain.cube_growing import cube_growing
-from fairseq_mmi_nat.search.chain.cube_pruning import cube_pruning
+from fairseq_mmi_nat.search.chain.cube_pruning import cube_pruning, two_pass
 from fairseq_mmi_nat.search.chain.lattice import Columns, Settings, rank_paths
-from fairseq_mmi_nat.search.chain.two_pass import two_pass
 from fairseq_mmi_nat.search.lm.automaton import Automaton
 from fairseq_mmi_nat.search.lm.model import NgramModel, automaton_for
 
@@ -25,6 +24,8 @@ _UNBOUNDED = 1 << 60
 
 @dataclass(frozen=True)
 class SearchOptions:
+    """How `search` searches. `method` is one of `METHODS`, and `nbest` the number of paths."""
+
     method: str = "cube-pruning"
     beam: int = 16
     """Distinct states per cell; for "rescore", the length of the k-best list."""
@@ -46,6 +47,8 @@ class SearchOptions:
 
 @dataclass(frozen=True)
 class Paths:
+    """The best paths of each lattice, as `search` returns them."""
+
     choices: np.ndarray
     """int [N, R, T]: indexes into K; 0 in padding and in unused rows."""
     scores: np.ndarray
@@ -66,7 +69,9 @@ def search(
     """Find the paths with the highest sum of scores + lm_weight * LM - penalties for repeats.
 
     `tokens`, `scores` and `gains` are [N, T, K], `lengths` is [N]. A position's tokens are
-    distinct, and its scores descend, to -inf for tokens that may not be chosen. Gains are >= 0.
+    distinct, and its scores descend, to -inf for tokens that may not be chosen. A gain is
+    the part of a score, 0 or more, that is the token's PMI with the source: with `repeats="once"`
+    a repeated token loses it.
     """
     settings = _settings(options, lm)
     if settings.history == 0:
@@ -74,7 +79,7 @@ def search(
         tokens, scores, gains = (array[:, :, : options.nbest] for array in (tokens, scores, gains))
     batch = _clean(tokens, scores, gains, lengths)
     automaton = automaton_for(lm, batch.tokens)
-    propose = _proposer(options.method, batch, lengths, settings, lm, automaton)
+    find_paths = _method_for_batch(options.method, batch, lengths, settings, lm, automaton)
 
     count, width, _ = batch.tokens.shape
     paths = Paths(
@@ -88,7 +93,7 @@ def search(
             rows = (index, slice(lengths[index]))
             lattice = Columns(batch.tokens[rows], batch.scores[rows], batch.gains[rows])
             results = (paths.choices[index], paths.scores[index], paths.lm[index])
-            rank_paths(lattice, settings, automaton, propose(lattice, rows), *results)
+            rank_paths(lattice, settings, automaton, find_paths(lattice, rows), *results)
 
     threads = max(1, min(threads, count))
     if threads == 1:
@@ -131,7 +136,7 @@ def _clean(
     return Columns(np.ascontiguousarray(np.where(allowed, tokens, 0), np.int64), scores, gains)
 
 
-def _proposer(
+def _method_for_batch(
     method: str,
     batch: Columns,
     lengths: np.ndarray,
@@ -139,7 +144,7 @@ def _proposer(
     lm: NgramModel | None,
     automaton: Automaton,
 ) -> Callable[[Columns, tuple[int, slice]], np.ndarray]:
-    """A method's search of one lattice, given also its place in the batch."""
+    """Return the method as a function of one lattice and of its rows in the batch."""
     if settings.history == 0 or method == "rescore":
         # With nothing but the scores the cube is monotone, and pruning it is the exact k best.
         size = max(settings.beam, settings.nbest) if settings.history else settings.nbest

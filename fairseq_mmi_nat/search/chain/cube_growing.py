@@ -8,6 +8,7 @@ from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.search.chain.lattice import (
     Columns,
     Settings,
+    empty_counter,
     extend,
     is_blocked,
     mix,
@@ -26,7 +27,7 @@ def cube_growing(
     No choice of rank k or later at position t adds more than `bounds[t, k]` to a score.
     The paper's recursion, LazyJthBest, is a loop here: `position` is the cell being asked.
     """
-    length, columns = order.shape
+    length = len(order)
     items = [root_item(lm)]
     # The rows of a position's cube are the items that the cell before it has yielded so far.
     rows = [[0 for _ in range(position == 0)] for position in range(length + 1)]
@@ -35,9 +36,8 @@ def cube_growing(
     wants_row = np.ones(length, np.bool_)
     candidates = [[(0.0, 0, 0) for _ in range(0)] for _ in range(length)]  # bound, parent, rank
     buffers = [items[:0] for _ in range(length)]
-    pops, keys = np.zeros(length, np.int64), np.zeros(length, np.int64)
-    copies = {0: 0}
-    copies.clear()
+    pops, distinct = np.zeros(length, np.int64), np.zeros(length, np.int64)
+    copies = empty_counter()  # of the items yielded with each key and position
 
     position = length - 1
     while position < length or (len(rows[length]) < settings.nbest and not has_all_rows[length]):
@@ -46,7 +46,7 @@ def cube_growing(
         if wants_row[position]:
             if rows_fired[position] < len(rows[position]):
                 parent = rows[position][rows_fired[position]]
-                heapq.heappush(waiting, (items[parent].cost - bounds[position, 0], parent, 0))
+                _enqueue(waiting, bounds, position, items[parent].cost, parent, 0)
                 rows_fired[position] += 1
             elif not has_all_rows[position]:
                 position -= 1
@@ -69,19 +69,25 @@ def cube_growing(
             item = extend(lattice, settings, lm, items, parent, position, rank, choice)
             heapq.heappush(buffer, item)
             wants_row[position] = rank == 0
-            if rank + 1 < columns and bounds[position, rank + 1] > -np.inf:
-                cost = items[parent].cost - bounds[position, rank + 1]
-                heapq.heappush(waiting, (cost, parent, rank + 1))
+            _enqueue(waiting, bounds, position, items[parent].cost, parent, rank + 1)
             if not is_blocked(item, items[parent]):
                 key = mix(item.key, position << 40)
                 pops[position] += 1
-                if key not in copies:
-                    copies[key] = 0
-                    keys[position] += 1
-            if keys[position] >= settings.beam and pops[position] >= settings.nbest:
+                distinct[position] += key not in copies
+                copies.setdefault(key, 0)
+            if distinct[position] >= settings.beam and pops[position] >= settings.nbest:
                 waiting.clear()
                 wants_row[position] = False
         else:
             position += 1
             has_all_rows[position] = True
     return trace(items, np.array(rows[length]), length)[:, ::-1].copy()
+
+
+@compiled(inline="always")
+def _enqueue(
+    waiting: list, bounds: np.ndarray, position: int, cost: float, parent: int, rank: int
+) -> None:
+    """Make a parent's choice of this rank a candidate, if there is one, at its least cost."""
+    if rank < bounds.shape[1] and bounds[position, rank] > -np.inf:
+        heapq.heappush(waiting, (cost - bounds[position, rank], parent, rank))

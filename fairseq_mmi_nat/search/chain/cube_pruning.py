@@ -1,21 +1,29 @@
-"""Cube pruning (Chiang 2007; Huang and Chiang 2007), with one cell per position."""
+"""Cube pruning (Chiang 2007; Huang and Chiang 2007), and the two-pass search that builds on it.
+
+There is one cell for each position. Two-pass search (Venugopal, Zollmann and Vogel 2007) finds one
+sentence greedily, and then prunes cubes from right to left. An item of that second pass is a
+suffix, completed by the first pass's prefix and scored as that whole sentence.
+"""
 
 import heapq
 
 import numpy as np
 
 from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.search.chain.lattice import (
+    BLOCK_PENALTY,
     Columns,
     Item,
     Settings,
+    empty_counter,
     extend,
     is_blocked,
+    mix,
     root_item,
     trace,
 )
-from fairseq_mmi_nat.search.chain.substitution import substitute
-from fairseq_mmi_nat.search.lm.automaton import Automaton
+from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
 
 
 @compiled(nogil=True)
@@ -26,13 +34,13 @@ def cube_pruning(
     items = [root_item(lm)]
     start = len(items) - 1
     for position in range(len(order)):
-        start = fill_cell(lattice, settings, lm, items, start, position, order[position], None)
+        start = _fill_cell(lattice, settings, lm, items, start, position, order[position], None)
     ends = np.arange(start, min(len(items), start + settings.nbest))
     return trace(items, ends, len(order))[:, ::-1].copy()
 
 
 @compiled(nogil=True)
-def fill_cell(
+def _fill_cell(
     lattice: Columns,
     settings: Settings,
     lm: Automaton,
@@ -61,8 +69,7 @@ def fill_cell(
     ]
     scored = np.zeros(rows * columns, np.bool_)
     frontier, popped = items[:0], items[:0]
-    copies = {0: 0}
-    copies.clear()
+    copies = empty_counter()  # of the items with each key
     while len(copies) < settings.beam or len(popped) < settings.nbest:
         while corners:
             corner = corners.pop()
@@ -75,7 +82,7 @@ def fill_cell(
                 item = extend(lattice, settings, lm, items, parent, position, rank, choice)
             else:
                 replaced = replaced_scores[row]
-                item = substitute(
+                item = _substitute(
                     lattice, settings, lm, items, parent, position, rank, choice, replaced
                 )
             heapq.heappush(frontier, item)
@@ -103,3 +110,112 @@ def _add_neighbours(corners: list[int], row: int, column: int, rows: int, column
         corners.append((row + 1) * columns + column)
     if column + 1 < columns:
         corners.append(row * columns + column + 1)
+
+
+@compiled(nogil=True)
+def two_pass(lattice: Columns, settings: Settings, lm: Automaton) -> np.ndarray:
+    """The best paths [R, T], by two-pass search."""
+    length, columns = lattice.tokens.shape
+    # First pass: one item per cell, and the alternatives to it in the order of their scores.
+    items = [root_item(lm)]
+    alternatives = np.empty((length, columns), np.int64)
+    for position in range(length):
+        cell = items[:0]
+        for choice in range(columns):
+            item = extend(lattice, settings, lm, items, position, position, choice, choice)
+            heapq.heappush(cell, item)
+        items.append(cell[0])
+        for rank in range(columns):
+            alternatives[position, rank] = heapq.heappop(cell).choice
+
+    # Second pass: back from the finished sentence, which is the item of the empty suffix.
+    start = length
+    for position in range(length - 1, -1, -1):
+        order = alternatives[position]
+        replaced = np.empty(len(items) - start)
+        for row in range(len(replaced)):
+            parent = start + row
+            replaced[row] = _local_score(lattice, settings, lm, items, parent, position, order[0])
+        start = _fill_cell(lattice, settings, lm, items, start, position, order, replaced)
+    return trace(items, np.arange(start, min(len(items), start + settings.nbest)), length)
+
+
+@compiled(nogil=True, forceinline=True)
+def _substitute(
+    lattice: Columns,
+    settings: Settings,
+    lm: Automaton,
+    items: list[Item],
+    parent: int,
+    position: int,
+    rank: int,
+    choice: int,
+    replaced_score: float,
+) -> Item:
+    """The item that puts `choice` before the suffix `items[parent]`.
+
+    `replaced_score` is the local score there of the first pass's choice.
+    """
+    suffix = items[parent]
+    change = _local_score(lattice, settings, lm, items, parent, position, choice) - replaced_score
+    token = lattice.tokens[position, choice]
+    paid = suffix.paid
+    if settings.once and settings.lm_weight == 0:
+        paid += mix(0, token)
+    # Seen from the left, a suffix's state is its first tokens.
+    key, item = mix(paid, token), suffix
+    for later in range(position + 1, min(position + settings.history, len(lattice.tokens))):
+        key, item = mix(key, lattice.tokens[later, item.choice]), items[item.parent]
+    return Item(suffix.cost - change, parent, rank, choice, 0, paid, key)
+
+
+@compiled(nogil=True, forceinline=True)
+def _local_score(
+    lattice: Columns,
+    settings: Settings,
+    lm: Automaton,
+    items: list[Item],
+    parent: int,
+    position: int,
+    choice: int,
+) -> float:
+    """All the terms of a sentence's score that depend on the choice at one position.
+
+    The first pass's items stand first in `items`: item t is its prefix of t tokens.
+    """
+    tokens, scores, gains = lattice
+    length, token = len(tokens), tokens[position, choice]
+    score = scores[position, choice]
+    if settings.lm_weight > 0:
+        logprob, state = advance(lm, items[position].state, token)
+        item = items[parent]
+        for later in range(position + 1, min(position + settings.history, length) + 1):
+            step, state = advance(lm, state, tokens[later, item.choice] if later < length else EOS)
+            logprob, item = logprob + step, items[item.parent]
+        score += settings.lm_weight * logprob
+    if settings.block:
+        if position and tokens[position - 1, items[position].choice] == token:
+            score -= BLOCK_PENALTY
+        if position + 1 < length and tokens[position + 1, items[parent].choice] == token:
+            score -= BLOCK_PENALTY
+    return (
+        score - _unpaid_gain(lattice, items, parent, position, choice) if settings.once else score
+    )
+
+
+@compiled(nogil=True, forceinline=True)
+def _unpaid_gain(
+    lattice: Columns, items: list[Item], parent: int, position: int, choice: int
+) -> float:
+    """The gain that a sentence loses if the chosen token also stands elsewhere in it."""
+    tokens, _, gains = lattice
+    token = tokens[position, choice]
+    for earlier in range(position):
+        if tokens[earlier, items[earlier + 1].choice] == token:
+            return gains[position, choice]
+    item = items[parent]
+    for later in range(position + 1, len(tokens)):
+        if tokens[later, item.choice] == token:
+            return gains[later, item.choice]
+        item = items[item.parent]
+    return 0.0

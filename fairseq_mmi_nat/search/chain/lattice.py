@@ -1,4 +1,4 @@
-"""What the compiled searches share: one lattice, the terms of the score, and hypotheses.
+"""What the searches of a chain share: one lattice, the terms of the score, and hypotheses.
 
 Axes: T positions, K tokens per position, R paths. A choice is an index into K.
 """
@@ -50,6 +50,13 @@ class Item(NamedTuple):
 def mix(hashed: int, value: int) -> int:
     product = (hashed * _MIXER + value + 1) * _MIXER
     return product ^ (product >> 29)
+
+
+@compiled(inline="always")
+def empty_counter() -> dict[int, int]:
+    counter = {0: 0}  # numba learns the types from an entry
+    counter.clear()
+    return counter
 
 
 @compiled(inline="always")
@@ -158,7 +165,7 @@ def rank_paths(
         if repeats > fewest_repeats:
             break  # a blocked repeat never fills up the list
         totals[place] = -cost
-        for position in range(length):
+        for position in range(length):  # numba takes seconds to compile the copy of a slice
             choices[place, position] = paths[row, position]
-        for position in range(length + 1):
             logprobs[place, position] = path_logprobs[row, position]
+        logprobs[place, length] = path_logprobs[row, length]
