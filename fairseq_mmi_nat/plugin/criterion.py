@@ -27,11 +27,11 @@ class JointCriterionConfig(FairseqDataclass):
 
 
 def _numbers(values: list[Any]) -> list[float]:
-    """Those on a GPU come in one transfer, since the host waits for each."""
-    away = {i: v for i, v in enumerate(values) if isinstance(v, Tensor) and not v.is_cpu}
-    read = torch.stack([v.double().view(()) for v in away.values()]).tolist() if away else []
-    found = dict(zip(away, read, strict=True))
-    return [float(found.get(index, value)) for index, value in enumerate(values)]
+    """Convert to floats, with one transfer for all GPU tensors, since the host waits for each."""
+    on_gpu = {i: v for i, v in enumerate(values) if isinstance(v, Tensor) and not v.is_cpu}
+    read = torch.stack([v.double().view(()) for v in on_gpu.values()]).tolist() if on_gpu else []
+    fetched = dict(zip(on_gpu, read, strict=True))
+    return [float(fetched.get(index, value)) for index, value in enumerate(values)]
 
 
 @register_criterion("mmi_joint", dataclass=JointCriterionConfig)

@@ -6,7 +6,6 @@ bfloat16, which many CPUs only emulate.
 """
 
 import ast
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -23,6 +22,7 @@ from torch.optim.adamw import adamw
 
 from fairseq_mmi_nat.common.flags import flag
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.plugin.patches import patch
 
 NEWTON_SCHULZ_STEPS = 5
 QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -71,7 +71,7 @@ class Muon(torch.optim.Optimizer):
         return [self.state[param][name] for param in params]
 
     def _muon(self, params: list[Any], group: dict[str, Any]) -> None:
-        """Matrices of one shape together, since small products alone leave a core idle."""
+        """Update matrices of one shape together, since small products alone leave a core idle."""
         beta, rate = group["momentum"], group["lr"]
         nesterov = [
             _wide(param.grad.lerp(momentum.lerp_(param.grad, 1 - beta), beta))
@@ -139,7 +139,7 @@ class FairseqMuon(FairseqOptimizer):
 
 
 def mark_hidden_matrices(model: nn.Module) -> None:
-    """Weights of linear layers, but for output layers. fairseq hands the mark to fp32 copies."""
+    """Mark the linear layers' weights, except output layers'. fairseq's fp32 copies inherit it."""
     tables = [module.weight for module in model.modules() if isinstance(module, nn.Embedding)]
     for name, module in model.named_modules():
         if isinstance(module, nn.Linear) and not (
@@ -150,30 +150,23 @@ def mark_hidden_matrices(model: nn.Module) -> None:
             module.weight.param_group = HIDDEN  # type: ignore[attr-defined]
 
 
-def _with_matrices(build: Callable[[Any], None]) -> Callable[[Any], None]:
+@patch(Trainer, "_build_optimizer")
+def _build_with_matrices(build: Callable, trainer: Any) -> None:
     """fairseq gives an optimiser nameless parameters, and under --fp16 a single flat one."""
-
-    @functools.wraps(build)
-    def prepared(trainer: Any) -> None:
-        if trainer.cfg.optimizer._name != "muon":
-            build(trainer)
-            return
-        common = trainer.cfg.common
-        if common.memory_efficient_fp16 or common.memory_efficient_bf16 or trainer.is_fsdp:
-            raise UserError(
-                "--optimizer muon needs whole matrices in single precision: use --fp16 without "
-                "--memory-efficient-fp16 or full sharding, or use --optimizer adam"
-            )
-        common.fp16_no_flatten_grads = True
-        mark_hidden_matrices(trainer.model)
+    if trainer.cfg.optimizer._name != "muon":
         build(trainer)
-        trainer.optimizer.optimizer.bfloat16 = (
-            torch.cuda.is_bf16_supported(including_emulation=False)
-            if trainer.cuda
-            else getattr(trainer.cfg.task, "cpu_autocast", False)
+        return
+    common = trainer.cfg.common
+    if common.memory_efficient_fp16 or common.memory_efficient_bf16 or trainer.is_fsdp:
+        raise UserError(
+            "--optimizer muon needs whole matrices in single precision: use --fp16 without "
+            "--memory-efficient-fp16 or full sharding, or use --optimizer adam"
         )
-
-    return prepared
-
-
-Trainer._build_optimizer = _with_matrices(Trainer._build_optimizer)
+    common.fp16_no_flatten_grads = True
+    mark_hidden_matrices(trainer.model)
+    build(trainer)
+    trainer.optimizer.optimizer.bfloat16 = (
+        torch.cuda.is_bf16_supported(including_emulation=False)
+        if trainer.cuda
+        else getattr(trainer.cfg.task, "cpu_autocast", False)
+    )

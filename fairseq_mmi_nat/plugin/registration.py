@@ -23,7 +23,7 @@ def register() -> None:
     # Importing fairseq would set an unconfigured root logger to print everything.
     logging.root.addHandler(placeholder := logging.NullHandler())
     try:
-        importlib.import_module(f"{PACKAGE}.plugin.patches").apply()
+        importlib.import_module(f"{PACKAGE}.plugin.patches")
     finally:
         logging.root.removeHandler(placeholder)
     if Path(sys.argv[0]).name.startswith("fairseq-"):

@@ -1,4 +1,4 @@
-"""Each mend, beside the fault that it mends."""
+"""Each patch, beside the fault that it corrects."""
 
 import argparse
 import io
@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numba
@@ -21,7 +22,7 @@ from omegaconf import OmegaConf
 import fairseq_mmi_nat
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import read_checkpoint
-from fairseq_mmi_nat.plugin import patches as compat
+from fairseq_mmi_nat.plugin import patches
 
 from commands import SMALL, train
 
@@ -53,7 +54,7 @@ def test_torchrun_needs_no_gpu(monkeypatch):
 
 
 def test_a_broadcast_checkpoint_leaves_its_config_behind():
-    send = compat.broadcast_without_config(lambda obj: obj)
+    send = partial(patches.broadcast_without_config, lambda obj: obj)
     assert send({"cfg": OmegaConf.create({}), "model": 1}) == {"model": 1}
     assert send({"cfg": 2}) == {"cfg": 2}
 
