@@ -12,7 +12,7 @@ from torch.nn.functional import linear
 import fairseq_mmi_nat
 from fairseq_mmi_nat.backends.torch.chain import LatticeBuilder
 from fairseq_mmi_nat.common.tables import align
-from fairseq_mmi_nat.decoding.chain_paths import best_paths
+from fairseq_mmi_nat.decoding.chain import best_paths
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.search import METHODS, REPEATS
@@ -73,10 +73,10 @@ def count_top_k_misses(hub: MmiHub, sources: list[list[int]]) -> None:
     size = int(np.bincount([len(row) for row in sources]).argmax())
     sources = [row for row in sources if len(row) == size]
     builder = builder_for(hub, sources, 1, size)
-    (model,), (states,) = builder.models.backward, builder.first_states
+    (model,), (states,) = builder.backward, builder.first_states
     table, places = model.embedding.weight, torch.tensor([0, size // 3, 2 * size // 3])
     forward = linear(states.view(len(sources), size, -1)[:, places], table).log_softmax(-1)
-    forward[..., builder.models.unwritable] = -torch.inf
+    forward[..., builder.unwritable] = -torch.inf
     backward = torch.empty_like(forward)
     for index, place in enumerate(places):
         for tokens in torch.arange(len(table)).split(64):

@@ -82,7 +82,7 @@ def assert_a_memo_changes_nothing(decoder, sources, trials):
     batch = decoder.backend.batch(sources)
     batch.memo = {}
     for flags in trials:
-        kept = decoder.search(batch, decoder.options_with(flags), [0] * len(sources))
+        kept = decoder.search(batch, decoder.options_with(flags))
         fresh = decode(decoder, sources, **flags)
         assert [g[0].tokens for g in kept] == [g[0].tokens for g in fresh]
         assert [g[0].score for g in kept] == pytest.approx([g[0].score for g in fresh], abs=1e-4)

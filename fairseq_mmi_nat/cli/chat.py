@@ -1,15 +1,24 @@
-"""`mmi-nat chat`."""
+"""`mmi-nat chat`: a conversation with a model, and the commands that steer it."""
 
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_model, add_system
-from fairseq_mmi_nat.cli.conversation import Conversation
 from fairseq_mmi_nat.common.files import decode_lines
+from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.decoding.command_line import parse_flags
+from fairseq_mmi_nat.decoding.graph import finalist_count
+from fairseq_mmi_nat.decoding.options import DecodingOptions, Flags
+from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.replies import NoReplies, Reply
+from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.opening import is_pack, open_model
+from fairseq_mmi_nat.run.systems import available_systems
 
 TAKES_FAIRSEQ_FLAGS = True
 
@@ -47,3 +56,132 @@ def run(args: Namespace) -> None:
                 print(f"mmi-nat: {error}", file=sys.stderr)
     except (EOFError, KeyboardInterrupt):
         print(file=sys.stderr)
+
+
+RIVALS = 5
+HELP = """\
+/system [NAME]  list the run's systems, or switch to one
+/lambda [X]     show or set the weight of the backward model, from 0 to 1
+/ban [A, B]     keep these words out of the replies; alone, allow them again
+/require [A, B] put these words into the replies; alone, stop
+/prefix [TEXT]  begin the replies with this; alone, stop
+/pick N         go on from the Nth of the replies that --nbest showed
+/why            show why the last reply won
+/reset          forget the earlier turns
+/quit           leave, as Ctrl-C and Ctrl-D do
+//text          say a line that starts with a slash"""
+
+
+class Conversation:
+    def __init__(self, path: Path | None, system: str | None, flags: Flags) -> None:
+        """The arguments are those of `fairseq_mmi_nat.load`."""
+        self.path = path
+        self.flags = flags
+        self.turns: list[str] = []
+        self.last: list[Reply] = []  # the replies to the last turn, with their rivals
+        self.shown: list[Reply] = []
+        self.constraints: dict[str, str] = {}
+        self._open(system)
+
+    def _open(self, system: str | None) -> None:
+        self.model = open_model(self.path, system, self.flags)
+        self.system = self.model.system or "--path"
+        self.kind = self.model.decoder.capabilities.kind
+        self.weights: Flags = {}
+
+    def answer(self, line: str) -> str:
+        """The reply to a turn, or the result of a command."""
+        if not line.startswith("/") or line.startswith("//"):
+            return self.say(line.removeprefix("/"))
+        command, _, value = line[1:].partition(" ")
+        actions: dict[str, Callable[[str], str]] = {
+            "system": self.switch,
+            "lambda": self.weigh,
+            "ban": partial(self.constrain, "ban_words"),
+            "require": partial(self.constrain, "require_words"),
+            "prefix": partial(self.constrain, "prefix"),
+            "pick": self.pick,
+            "why": self.explain,
+            "reset": self.reset,
+        }
+        action = actions.get(command.lower())
+        return action(value.strip()) if action else HELP
+
+    def say(self, line: str) -> str:
+        options = self.model.options()
+        earlier = self.turns if self.model.vocabulary.context_turns else []
+        asked = {"messages": [*earlier, line], **self.constraints}
+        self.last = self.model.generate(asked, nbest=self._with_rivals(options), **self.weights)
+        self.shown = self.last[: options.nbest]
+        self.turns += [line, *(reply.text for reply in self.shown[:1])]
+        if isinstance(self.last, NoReplies):
+            return "(no reply)"
+        if options.nbest == 1:
+            return self.shown[0].text
+        return "\n".join(f"{number}. {reply.text}" for number, reply in enumerate(self.shown, 1))
+
+    def _with_rivals(self, options: DecodingOptions) -> int:
+        """More replies for /why, as long as the first stay those that `decode` gives."""
+        if options.sampling or options.varied or options.min_specificity is not None:
+            return options.nbest
+        most = {
+            "graph": min(options.search_beam, finalist_count(options)),
+            "chain": options.candidates_per_length,
+            "beam": options.beam,
+        }[self.kind]
+        return max(options.nbest, min(RIVALS, most))
+
+    def constrain(self, name: str, value: str) -> str:
+        """Set a constraint for the next replies. The words of the command line stay beside it."""
+        self.constraints[name] = value
+        if name != "prefix":
+            value = ", ".join(as_phrases(name, value, from_file=False))
+        return f"{name.replace('_', ' ')}: {value or 'none but those of the command line'}"
+
+    def pick(self, number: str) -> str:
+        replies = {str(place): reply for place, reply in enumerate(self.shown, 1)}
+        if number not in replies:
+            raise UserError(f"give /pick the number of a reply; the last turn had {len(replies)}")
+        self.turns[-1] = replies[number].text
+        return self.turns[-1]
+
+    def switch(self, name: str) -> str:
+        if name:
+            self._open(name.lower())
+        if self.path is None or is_pack(self.path):
+            return f"system {self.system}; a packed model has no other"
+        held = available_systems(Run.open(self.path))
+        return f"system {self.system}; the run has {', '.join(held)}"
+
+    def weigh(self, value: str) -> str:
+        name = "rerank_lambda" if self.kind == "beam" else "mmi_lambda"
+        if value:
+            try:
+                weights = {name: float(value.replace(",", "."))}
+            except ValueError as error:
+                raise UserError(f"{value} is not a number: give one from 0 to 1") from error
+            self.model.options(**weights)
+            self.weights = weights
+        return f"lambda {getattr(self.model.options(**self.weights), name):g}"
+
+    def reset(self, _: str) -> str:
+        self.turns.clear()
+        self.shown = []
+        return "the earlier turns are forgotten"
+
+    def explain(self, _: str) -> str:
+        if not self.last:
+            return "there is no reply to explain yet"
+        best = self.last[0]
+        rivals = [["reply", "score", *best.parts, "specificity"]]
+        rivals += [
+            [r.text, *_shown(r.score, *map(r.parts.get, best.parts), r.specificity)]
+            for r in self.last
+        ]
+        tokens = [["token", "forward", "backward gain", "lm"]]
+        tokens += [[t.piece, *_shown(t.forward, t.backward_gain, t.lm)] for t in best.tokens]
+        return f"{align(rivals)}\n\n{align(tokens)}"
+
+
+def _shown(*values: float | None) -> list[str]:
+    return ["-" if value is None else f"{value:.2f}" for value in values]

@@ -102,7 +102,9 @@ class Batch(ABC):
     def __init__(self, backend: Backend, sources: Sequence[Tokens]) -> None:
         self.backend = backend
         self.sources = sources
+        self.rows = list(range(len(sources)))  # their places in the caller's list
         self.line_numbers: Sequence[int] | None = None  # from 1, where they are known
+        self.seeds = [0] * len(sources)  # for sampling
         self.memo: dict[Hashable, Any] | None = None
         """Give it a dictionary before searching the batch again and again, as tuning does."""
 

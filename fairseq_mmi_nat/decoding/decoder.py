@@ -4,7 +4,7 @@ sources -> batches -> search (+ constraints) -> AR reranking -> specificity -> N
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
@@ -86,16 +86,9 @@ class Decoder:
             specificity: whether to measure that of each reply, which takes a little time.
             seed: of this call's samples. Without it they go on from the loaded seed.
         """
-        batches = self.batches(sources, options, first_line)
-        seeds = self.sampling_seeds(len(sources), options, seed, first_line)
-
-        def search(rows: list[int], batch: Batch) -> NBest:
-            return self.search(batch, options, [seeds[row] for row in rows], None, specificity)
-
-        nbest: NBest = [[Candidate(())] for _ in sources]
-        for row, group in self._for_each(search, batches):
-            nbest[row] = group
-        return nbest
+        search = partial(self.search, options=options, specificity=specificity)
+        answered = self._by_row(search, self.batches(sources, options, first_line, seed))
+        return [answered.get(row, [Candidate(())]) for row in range(len(sources))]
 
     def rescore(
         self,
@@ -107,29 +100,34 @@ class Decoder:
         """Score each source's given replies, in order: by Eq. 3 with an AR model, else by Eq. 7."""
         longest = self.capabilities.longest
         parts = [
-            (row, self._fit(source), [tuple(y[:longest]) for y in group[at : at + REPLIES_AT_ONCE]])
+            (row, source, [tuple(y[:longest]) for y in group[at : at + REPLIES_AT_ONCE]])
             for row, (source, group) in enumerate(zip(sources, replies, strict=True))
             for at in range(0, len(group), REPLIES_AT_ONCE)
         ]
-        sizes = [len(group) * (max(map(len, (source, *group))) + 1) for _, source, group in parts]
+        sizes = [
+            len(group) * (max(map(len, (self._fit(source), *group))) + 1)
+            for _, source, group in parts
+        ]
 
-        def score(places: list[int], _: None) -> NBest:
-            batch = self.backend.batch([parts[place][1] for place in places])
-            return self._score(batch, [parts[place][2] for place in places], options, specificity)
+        def score(batch: Batch) -> NBest:
+            return self._score(batch, [parts[row][2] for row in batch.rows], options, specificity)
 
-        work = [(places, None) for places in self.backend.batched(dict(enumerate(sizes)), options)]
+        scored = self._by_row(
+            score, self._batches([x[1] for x in parts], dict(enumerate(sizes)), options)
+        )
         nbest: NBest = [[] for _ in sources]
-        for place, group in sorted(self._for_each(score, work), key=lambda result: result[0]):
-            nbest[parts[place][0]] += group
+        for place, (row, *_) in enumerate(parts):
+            nbest[row] += scored[place]
         return nbest
 
     def batches(
-        self, sources: Sequence[Tokens], options: DecodingOptions, first_line: int = 1
-    ) -> Iterable[tuple[list[int], Batch]]:
-        """Cut the sources to the models' limit, and yield each batch with its places among them.
-
-        Blank sources are left out, unless a side file gives their words.
-        """
+        self,
+        sources: Sequence[Tokens],
+        options: DecodingOptions,
+        first_line: int = 1,
+        seed: int | None = None,
+    ) -> Iterator[Batch]:
+        """Split sources into batches. Blank ones are left out, unless a side file has words."""
         sizes = [len(self.vocabulary.newest_turns(source)) + 1 for source in sources]
         if max(sizes, default=0) > (limit := self.vocabulary.longest_source + 1):
             warn_of_cuts(np.array(sizes), limit, "input", first_line)
@@ -138,35 +136,29 @@ class Decoder:
             for row, size in enumerate(sizes)
             if size > 1 or options.source_orders
         }
-        for rows in self.backend.batched(wanted, options):
-            batch = self.backend.batch([self._fit(sources[row]) for row in rows])
-            batch.line_numbers = [first_line + row for row in rows]
-            yield rows, batch
-
-    def sampling_seeds(
-        self, count: int, options: DecodingOptions, seed: int | None = None, first_line: int = 1
-    ) -> list[int]:
-        """Draw each line's seed ahead, so that neither batches nor threads change its samples."""
-        if not options.sampling:
-            return [0] * count
-        random = self._random if seed is None else np.random.default_rng([seed, first_line])
-        return random.integers(2**62, size=count).tolist()
+        seeds = [0] * len(sources)
+        if options.sampling:  # drawn ahead, so that neither batches nor threads change a sample
+            random = self._random if seed is None else np.random.default_rng([seed, first_line])
+            seeds = random.integers(2**62, size=len(sources)).tolist()
+        for batch in self._batches(sources, wanted, options):
+            batch.line_numbers = [first_line + row for row in batch.rows]
+            batch.seeds = [seeds[row] for row in batch.rows]
+            yield batch
 
     def search(
         self,
         batch: Batch,
         options: DecodingOptions,
-        seeds: Sequence[int],
         constraints: Constraints | None = None,
         specificity: bool = False,
     ) -> NBest:
         """`decode` for one batch. `constraints` replace those of the options."""
         if options.source_orders:
-            return self._search_orders(batch, options, seeds[0])
+            return self._search_orders(batch, options)
         constraints = constraints or self.constraints.compile(options)
         nbest: NBest = [[] for _ in batch.sources]
         if not constraints.problem:
-            setups = [SearchSetup(constraints, _sampler(options, seed)) for seed in seeds]
+            setups = [SearchSetup(constraints, _sampler(options, seed)) for seed in batch.seeds]
             with self.backend.running():
                 nbest = [
                     group[: options.nbest] for group in self._candidates(batch, options, setups)
@@ -197,19 +189,28 @@ class Decoder:
     def _fit(self, source: Tokens) -> Tokens:
         return self.vocabulary.newest_turns(source)[: self.vocabulary.longest_source]
 
-    def _for_each(
-        self, work: Callable[[list[int], Any], NBest], batches: Iterable[tuple[list[int], Any]]
-    ) -> list[tuple[int, list[Candidate]]]:
-        """Do the work for each batch, in threads if the back end allows, and label it by row."""
+    def _batches(
+        self, sources: Sequence[Tokens], sizes: dict[int, int], options: DecodingOptions
+    ) -> Iterator[Batch]:
+        for rows in self.backend.batched(sizes, options):
+            batch = self.backend.batch([self._fit(sources[row]) for row in rows])
+            batch.rows = rows
+            yield batch
 
-        def labelled(entry: tuple[list[int], Any]) -> list[tuple[int, list[Candidate]]]:
-            return list(zip(entry[0], work(*entry), strict=True))
+    def _by_row(
+        self, work: Callable[[Batch], NBest], batches: Iterable[Batch]
+    ) -> dict[int, list[Candidate]]:
+        """Do the work for each batch, in threads if the back end allows."""
 
-        threads = self.backend.parallel_batches
-        if threads == 1 or len(batches := list(batches)) == 1:
-            return [result for entry in batches for result in labelled(entry)]
-        with ThreadPoolExecutor(threads) as pool:
-            return [result for results in pool.map(labelled, batches) for result in results]
+        def labelled(batch: Batch) -> dict[int, list[Candidate]]:
+            return dict(zip(batch.rows, work(batch), strict=True))
+
+        if self.backend.parallel_batches == 1 or len(batches := list(batches)) == 1:
+            results = list(map(labelled, batches))
+        else:
+            with ThreadPoolExecutor(self.backend.parallel_batches) as pool:
+                results = list(pool.map(labelled, batches))
+        return {row: group for result in results for row, group in result.items()}
 
     def _candidates(
         self, batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]
@@ -242,7 +243,7 @@ class Decoder:
                 nbest = reranked(batch, nbest, options)
             return with_specificity(batch, nbest, options) if specificity else nbest
 
-    def _search_orders(self, batch: Batch, options: DecodingOptions, seed: int) -> NBest:
+    def _search_orders(self, batch: Batch, options: DecodingOptions) -> NBest:
         """Decode the word orders that the side file gives for the batch's lines, in their place."""
         if (lines := batch.line_numbers) is None:
             raise UserError("--source-orders needs line numbers: use fairseq-generate")
@@ -254,8 +255,8 @@ class Decoder:
             orders = batch.cached("orders", lambda: self.backend.batch(list(sources)))
             if batch.memo is not None:
                 orders.memo = orders.memo or {}
-            seeds = self.sampling_seeds(len(texts), options, seed)
-            return self.search(orders, replace(options, source_orders=None), seeds)
+            orders.seeds = [batch.seeds[0] + row for row in range(len(texts))]
+            return self.search(orders, replace(options, source_orders=None))
 
         return decode_orders([sentences[line - 1] for line in lines], decode, options.order_weight)
 

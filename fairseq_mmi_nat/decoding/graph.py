@@ -1,22 +1,52 @@
-"""Decoding a graph model: search each source's lattice, then rank the finalists exactly."""
+"""Decoding a graph model: search each source's lattice, then rank the finalists exactly.
 
-from collections.abc import Iterator, Sequence
+A text of L tokens scores
+
+    [(1 - λ) (forward + w lm) + λ gain] / (L + 1)^lenpen + (1 - λ) (reward L + v log p(L | x))
+
+where forward and lm include </s>, gain is summed over the tokens, and v is `length_weight`.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_mmi_nat.decoding.backend import Batch, Placed
-from fairseq_mmi_nat.decoding.candidate import NBest, Tokens
-from fairseq_mmi_nat.decoding.graph_texts import (
-    Hypotheses,
-    Texts,
-    as_candidates,
-    finalists,
-    given_texts,
-    search_lattice,
+from fairseq_mmi_nat.decoding.backend import BackwardScores, Batch, Placed
+from fairseq_mmi_nat.decoding.candidate import (
+    Candidate,
+    NatScores,
+    NBest,
+    NotFiniteError,
+    Tokens,
+    padded,
 )
-from fairseq_mmi_nat.decoding.lengths import length_limit
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.search_setup import SearchSetup, memo_key
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search, memo_key
+from fairseq_mmi_nat.search import NgramModel, graph
+from fairseq_mmi_nat.search.graph import GraphLattice
+
+
+class Hypotheses(NamedTuple):
+    """What a search found, before lengths are compared."""
+
+    tree: np.ndarray  # as `GraphSearch.run` returns it
+    tokens: np.ndarray  # [C] the ids that its choices stand for
+    length_log_probs: np.ndarray  # by length
+    with_lm: bool
+    setup: SearchSetup
+
+
+class Texts(NamedTuple):
+    """N finished texts of one source. Rows are padded with zeros."""
+
+    tokens: np.ndarray  # [N, T]
+    lengths: np.ndarray  # [N]
+    forward: np.ndarray  # [N, T + 1] with </s> after the last token
+    lm: np.ndarray | None  # the same
+    length_log_probs: np.ndarray  # [N]
+    totals: np.ndarray  # [N] the formula's square bracket, as the search had it
 
 
 def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
@@ -32,7 +62,7 @@ def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup
         )
         lm = backend.language_model(options)
         for lattice, length, setup in zip(lattices, batch.source_lengths, setups, strict=True):
-            limit = length_limit(options, length, backend.capabilities.longest)
+            limit = options.length_limit(length, backend.capabilities.longest)
             yield search_lattice(lattice, options, lm, limit, setup)
 
     searched = batch.cached(memo_key(setups, options), search)
@@ -59,3 +89,132 @@ def _with_backward(
     placed = [Placed.of(texts.tokens, texts.lengths) for texts in groups]
     scored = zip(groups, batch.backward_scores(placed, options), strict=True)
     return [as_candidates(texts, options, backward, ranks) for texts, backward in scored]
+
+
+def as_lattice(
+    log_links: np.ndarray, log_probs: np.ndarray, tokens: np.ndarray, gains: np.ndarray
+) -> GraphLattice:
+    """Make a lattice of a network's scores. `log_probs` [G, C + 1] are of `tokens`, then </s>."""
+    links = np.exp(log_links, dtype=float)
+    probs = np.exp(log_probs, dtype=float)
+    if np.isnan(links.sum() + probs.sum()):
+        raise NotFiniteError
+    return GraphLattice(links, probs[:, :-1].copy(), probs[:, -1].copy(), tokens, gains)
+
+
+def gain_weight(options: DecodingOptions) -> float:
+    """What a gain counts beside the forward model's 1, when a vertex's best tokens are chosen."""
+    return options.eq7_lambda / max(1 - options.eq7_lambda, 1e-6)  # finite even at λ = 1
+
+
+def finalist_count(options: DecodingOptions) -> int:
+    """How many texts are scored exactly, and reranked where there is an AR model."""
+    return max(options.global_candidates or options.search_beam, options.nbest)
+
+
+def search_lattice(
+    lattice: GraphLattice,
+    options: DecodingOptions,
+    lm: NgramModel | None,
+    limit: int,
+    setup: SearchSetup,
+) -> Hypotheses:
+    """Search the lengths that the graph is at all likely to write, up to `limit` tokens."""
+    probs = graph.length_probs(lattice)
+    limit = min(limit, int(np.flatnonzero(probs >= graph.TINY).max(initial=1)))
+    shortest = options.shortest_within(limit)
+    longest = min(limit, graph.longest_likely(probs, max(shortest, setup.constraints.min_length)))
+    search = graph_search(options, lm, options.nbest)
+    tree = setup.run(search, lattice, lm, (shortest, longest), options.nbest)
+    return Hypotheses(tree, lattice.tokens, np.log(probs.clip(graph.TINY)), lm is not None, setup)
+
+
+def finalists(
+    hypotheses: Hypotheses, options: DecodingOptions, spell: Callable[[Tokens], str]
+) -> Texts:
+    """The best texts, best first. Of token sequences that spell one text, only the best is kept."""
+    tree = hypotheses.tree
+    wanted = finalist_count(options)
+    priors = hypotheses.length_log_probs[tree["length"]]
+    scores = _across_lengths(tree["total"], tree["length"], priors, options)
+    order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
+    kept: dict[str, int] = {}
+    for start in range(0, len(order), wanted):  # the first few are nearly always enough
+        nodes = order[start : start + wanted]
+        tokens, lengths, *_ = graph.read_texts(tree, hypotheses.tokens, nodes)
+        for node, row, length in zip(*(x.tolist() for x in (nodes, tokens, lengths)), strict=True):
+            kept.setdefault(spell(row[:length]), node)
+        if len(kept) >= wanted:
+            break
+    nodes = np.array([*kept.values()][:wanted], np.int64)
+    tokens, lengths, forward, lm = graph.read_texts(tree, hypotheses.tokens, nodes)
+    totals = tree["total"][nodes] + (1 - options.eq7_lambda) * hypotheses.setup.penalty(tokens)
+    return Texts(
+        tokens, lengths, forward, lm if hypotheses.with_lm else None, priors[nodes], totals
+    )
+
+
+def given_texts(
+    lattices: Iterable[GraphLattice],
+    replies: Sequence[Tokens],
+    options: DecodingOptions,
+    lm: NgramModel | None,
+) -> Texts:
+    """Score replies from elsewhere, each in a lattice of its tokens, but for the backward term."""
+    tokens, lengths = padded(replies)
+    forward, fluency = np.zeros((2, len(replies), tokens.shape[1] + 1))
+    length_probs = np.zeros(len(replies))
+    for row, (lattice, reply) in enumerate(zip(lattices, replies, strict=True)):
+        choices = lattice.tokens.searchsorted(reply).tolist()
+        forward[row, : len(reply) + 1] = graph.text_log_probs(lattice, choices)
+        fluency[row, : len(reply) + 1] = lm.score(reply) if lm else 0
+        length_probs[row] = graph.length_probs(lattice)[len(reply) :][:1].sum()
+    priors = np.log(length_probs.clip(graph.TINY))
+    texts = Texts(tokens, lengths, forward, fluency if lm else None, priors, np.zeros(0))
+    return texts._replace(totals=_forward_terms(texts, options))
+
+
+def as_candidates(
+    texts: Texts, options: DecodingOptions, backward: BackwardScores | None, ranks: slice | None
+) -> list[Candidate]:
+    """Score the texts by the formula, and return these `ranks` of them, or else all in order."""
+    totals, gains = texts.totals, None
+    if backward is not None:
+        gains, sums = graph.paid_gains(
+            texts.tokens, texts.lengths, backward.gains, options.pays_once
+        )
+        totals = _forward_terms(texts, options) + options.eq7_lambda * sums
+        if math.isnan(sums.sum()):
+            raise NotFiniteError
+    scores = _across_lengths(totals, texts.lengths, texts.length_log_probs, options)
+    rows = np.arange(len(scores)) if ranks is None else np.argsort(-scores, kind="stable")[ranks]
+    ends = texts.lengths.cumsum().tolist()
+    candidates = []
+    for row in rows.tolist():
+        length = int(texts.lengths[row])
+        span = slice(ends[row] - length, ends[row])
+        parts = NatScores(
+            float(texts.length_log_probs[row]),
+            texts.forward[row, :length],
+            None if backward is None else backward.log_probs[span],
+            None if gains is None else gains[span],
+            None if texts.lm is None else texts.lm[row, : length + 1],
+            float(totals[row]),
+            float(texts.forward[row, length]),
+        )
+        tokens = tuple(texts.tokens[row, :length].tolist())
+        candidates.append(Candidate(tokens, float(scores[row]), parts))
+    return candidates
+
+
+def _forward_terms(texts: Texts, options: DecodingOptions) -> np.ndarray:
+    fluency = 0.0 if texts.lm is None else options.ngram_weight * texts.lm.sum(1)
+    return (1 - options.eq7_lambda) * (texts.forward.sum(1) + fluency)
+
+
+def _across_lengths(
+    totals: np.ndarray, lengths: np.ndarray, log_priors: np.ndarray, options: DecodingOptions
+) -> np.ndarray:
+    """The formula, from its square bracket: scores by which texts of unlike lengths compete."""
+    prior = options.length_reward * lengths + options.length_weight * log_priors
+    return totals / (lengths + 1.0) ** options.lenpen + (1 - options.eq7_lambda) * prior

@@ -17,7 +17,7 @@ from fairseq_mmi_nat.decoding.fairseq_flags import (
 )
 from fairseq_mmi_nat.decoding.flag_spec import FlagSpec, option, refused, warned
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, warn_once
 
 Flags = dict[str, Any]
 """Values by the names of `DecodingOptions`' fields. Of two names for one thing, the later wins."""
@@ -236,6 +236,22 @@ class DecodingOptions(GenerationFlags, FairseqGenerationFlags, LoadingFlags):
     @property
     def blocks_repeats(self) -> bool:
         return self.repeats in BLOCKING
+
+    def length_limit(self, source_length: int, longest: int) -> int:
+        """The most tokens of a reply to this source, if the models write at most `longest`."""
+        if self.match_source_len:
+            return min(source_length, longest)
+        if self.max_len_b is None:
+            return longest
+        return max(1, min(int(self.max_len_a * source_length + self.max_len_b), longest))
+
+    def shortest_within(self, limit: int) -> int:
+        """The fewest tokens of a reply that may have at most `limit`."""
+        if self.match_source_len:
+            return limit
+        if self.min_len > limit:
+            warn_once(f"--min-len {self.min_len} is cut to {limit}, the most that a line allows")
+        return max(1, min(self.min_len, limit))
 
     @property
     def backward_key(self) -> tuple[object, ...]:

@@ -18,6 +18,7 @@ from fairseq_mmi_nat.backends.torch.ar_scores import alignment
 from fairseq_mmi_nat.backends.torch.backend import TorchBackend
 from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
 from fairseq_mmi_nat.common.symbols import EOS
+from fairseq_mmi_nat.decoding.backend import Batch
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens
 from fairseq_mmi_nat.decoding.decoder import Decoder, warn_of_unanswered
 from fairseq_mmi_nat.decoding.options import SPECS, Flags, GenerationFlags, checked_flags
@@ -107,7 +108,9 @@ class MmiGenerator:
             nbest = self._score_references(sources, sample.get("target"))
         else:
             lines = (sample["id"] + 1).tolist() if "id" in sample else None
-            nbest = self._decode(sources, lines, **given)
+            nbest = self._decode(
+                sources, lines, given.get("prefix_tokens"), given.get("constraints")
+            )
             # fairseq-interactive does not say which line is which.
             warn_of_unanswered(nbest, lines or map(self.decoder.vocabulary.text, sources))
         return [
@@ -119,30 +122,32 @@ class MmiGenerator:
         self,
         sources: Sequence[Tokens],
         lines: list[int] | None,
-        constraints: Tensor | None = None,
-        **given: Any,
+        openings: Tensor | None,
+        constraints: Tensor | None,
     ) -> NBest:
-        decoder, options = self.decoder, self.options
-        seed = int(torch.randint(2**62, ())) if options.sampling else None  # follows --seed
-        seeds = decoder.sampling_seeds(len(sources), options, seed)
-        openings = given.get("prefix_tokens")
-        is_lattice = decoder.capabilities.kind != "beam"  # beam search takes openings as they are
+        is_lattice = self.backend.ensemble.kind != "beam"  # beam search takes openings as they are
         if constraints is None and (openings is None or not is_lattice):
-            batch = self.backend.batch(sources)
-            batch.line_numbers = lines
-            batch.generate_keywords = given
-            return decoder.search(batch, options, seeds)
+            return self.decoder.search(self._batch(sources, lines, openings), self.options)
         nbest: NBest = []
         for row, source in enumerate(sources):  # each line has constraints of its own
-            batch = self.backend.batch([source])
             opening = None if openings is None else openings[row : row + 1]
-            batch.generate_keywords = given | {"prefix_tokens": opening}
             words = [] if constraints is None else self._required_words(constraints[row])
-            required: Any = (*(options.require_words or ()), *words)
+            required: Any = (*(self.options.require_words or ()), *words)
             forced = opening[0].tolist() if is_lattice and opening is not None else ()
-            compiled = decoder.constraints.compile(replace(options, require_words=required), forced)
-            nbest += decoder.search(batch, options, [seeds[row]], compiled)
+            options = replace(self.options, require_words=required)
+            compiled = self.decoder.constraints.compile(options, forced)
+            nbest += self.decoder.search(self._batch([source], None, opening), options, compiled)
         return nbest
+
+    def _batch(
+        self, sources: Sequence[Tokens], lines: list[int] | None, openings: Tensor | None
+    ) -> Batch:
+        batch = self.backend.batch(sources)
+        batch.line_numbers = lines
+        batch.prefix_tokens = openings
+        if self.options.sampling:  # from torch, which follows fairseq's --seed
+            batch.seeds = torch.randint(2**62, [len(sources)]).tolist()
+        return batch
 
     def _required_words(self, packed: Tensor) -> list[str]:
         """Turn one line's packed --constraints into entries of --require-words."""

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from fairseq_mmi_nat.backends.torch.chain import LatticeBuilder
-from fairseq_mmi_nat.backends.torch.chain_pass import NatModels
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.chain_lattice import likeliest_lengths
 from fairseq_mmi_nat.models.backward import BackwardModel
@@ -126,9 +125,9 @@ def test_a_constant_backward_model_never_changes_the_length(lenpen):
 def test_the_lexical_bound_prunes_a_large_vocabulary_exactly(weight, words):
     pair, source = nat_pair(words), sentences([4, 50, 300, 9], [77])
     lexical = pair.backward_models["lexical"]
-    models = NatModels([pair.forward_model], [lexical], torch.arange(4), 8)
+    choose = partial(likeliest_lengths, count=3, shift=0, bounds=[(1, 8)] * 2)
     builder = LatticeBuilder(
-        models, source, partial(likeliest_lengths, count=3, shift=0, bounds=[(1, 8)] * 2), 2**28
+        [pair.forward_model], [lexical], source, torch.arange(4), choose, 8, 2**28
     )
     pruned, whole = builder.build(weight, 2), builder.build(0.0, words)
     mask = builder.mask.numpy()

@@ -11,9 +11,9 @@ import pytest
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.backends.onnx.archive import MANIFEST, coarse
+from fairseq_mmi_nat.backends.onnx.networks import best_columns
 from fairseq_mmi_nat.backends.onnx.pack import Pack
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
-from fairseq_mmi_nat.backends.onnx.top_tokens import best_columns
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.opening import CHAT_MODEL
 from fairseq_mmi_nat.search import Model1Table

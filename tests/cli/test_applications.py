@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.cli.conversation import Conversation
+from fairseq_mmi_nat.cli.chat import Conversation
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.text.history import newest_turns
 

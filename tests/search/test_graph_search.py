@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from graphs import WIDTH, probability, random_graph, texts, total
 
-from fairseq_mmi_nat.decoding import graph_texts
+from fairseq_mmi_nat.decoding import graph as decoding_graph
 from fairseq_mmi_nat.decoding.backend import BackwardScores
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
@@ -53,15 +53,15 @@ def test_single_candidates_are_found_given_and_rescored_as_brute_force_scores_th
     lattice = random_graph(3)
     options = DecodingOptions(mmi_lambda=0.4, ngram_weight=0.5, repeats="once")
     search = GraphSearch(16, 0.6, 0.3, 0.4, once=True)
-    hypotheses = graph_texts.search_lattice(lattice, options, lm, 5, SearchSetup())
-    found = graph_texts.as_candidates(
-        graph_texts.finalists(hypotheses, options, str), options, None, None
+    hypotheses = decoding_graph.search_lattice(lattice, options, lm, 5, SearchSetup())
+    found = decoding_graph.as_candidates(
+        decoding_graph.finalists(hypotheses, options, str), options, None, None
     )
     assert len(found) == 16
     for candidate in found:
         choices = tuple(lattice.tokens.searchsorted(candidate.tokens).tolist())
-        given = graph_texts.given_texts([lattice], [candidate.tokens], options, lm)
-        (again,) = graph_texts.as_candidates(
+        given = decoding_graph.given_texts([lattice], [candidate.tokens], options, lm)
+        (again,) = decoding_graph.as_candidates(
             given, options, BackwardScores(*[lattice.gains[list(choices)]] * 2), None
         )
         expected = total(lattice, choices, search, lm) / (len(choices) + 1)

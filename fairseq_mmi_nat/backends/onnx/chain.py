@@ -3,8 +3,7 @@
 import numpy as np
 
 from fairseq_mmi_nat.backends.onnx.lexical import Gains
-from fairseq_mmi_nat.backends.onnx.networks import Networks
-from fairseq_mmi_nat.backends.onnx.top_tokens import best_columns
+from fairseq_mmi_nat.backends.onnx.networks import Networks, best_columns
 from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
 from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, Lengths

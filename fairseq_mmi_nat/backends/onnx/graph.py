@@ -3,11 +3,10 @@
 import numpy as np
 
 from fairseq_mmi_nat.backends.onnx.lexical import Gains
-from fairseq_mmi_nat.backends.onnx.networks import Networks
-from fairseq_mmi_nat.backends.onnx.top_tokens import best_columns
+from fairseq_mmi_nat.backends.onnx.networks import Networks, best_columns
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.constraints import Constraints
-from fairseq_mmi_nat.decoding.graph_texts import as_lattice, gain_weight
+from fairseq_mmi_nat.decoding.graph import as_lattice, gain_weight
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search.graph import GraphLattice
 

@@ -9,14 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fairseq_mmi_nat.backends.torch import graph
+from fairseq_mmi_nat.backends.torch import beam, graph
 from fairseq_mmi_nat.backends.torch.ar_scores import ArScorer
-from fairseq_mmi_nat.backends.torch.beam import BeamSearch, MakeGenerator
 from fairseq_mmi_nat.backends.torch.chain import LatticeBuilder
-from fairseq_mmi_nat.backends.torch.chain_pass import NatModels
 from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
+from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Placed
-from fairseq_mmi_nat.decoding.candidate import NBest, Tokens
+from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens
 from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, given_lengths, likeliest_lengths
 from fairseq_mmi_nat.decoding.constraints import Constraints
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
@@ -36,7 +35,7 @@ class TorchBackend(Backend):
         self,
         ensemble: Ensemble,
         vocabulary: Vocabulary,
-        make_generator: MakeGenerator,
+        make_generator: beam.MakeGenerator,
         counts_path: str | None = None,
         cpu_autocast: bool = False,
     ) -> None:
@@ -83,8 +82,7 @@ class TorchBatch(Batch):
         self.ensemble = backend.ensemble
         self.source = Sentences.from_lists(sources, self.ensemble.device)
         self.unwritable = backend.unwritable.to(self.ensemble.device)
-        self.generate_keywords: dict[str, Any] = {}
-        """What fairseq passed to its generator for this batch, such as `prefix_tokens`."""
+        self.prefix_tokens: Tensor | None = None  # [B, T] of --prefix-size, for beam search
         self._ar_scorer = ArScorer(self.ensemble.ar, self.source)
 
     def budget(self, options: DecodingOptions) -> int:
@@ -146,7 +144,7 @@ class TorchBatch(Batch):
         choose = partial(
             likeliest_lengths, count=options.length_beam, shift=options.length_shift, bounds=bounds
         )
-        builder = LatticeBuilder(self._chains(options), self.source, choose, self.budget(options))
+        builder = self._builder(self.source, choose, options)
         builder.needed = needed
         return builder
 
@@ -157,19 +155,46 @@ class TorchBatch(Batch):
         source = self.source.select(torch.tensor(rows, device=self.ensemble.device))
         flat = [reply for group in replies for reply in group]
         choose = partial(given_lengths, shift=options.length_shift, lengths=list(map(len, flat)))
-        builder = LatticeBuilder(self._chains(options), source, choose, self.budget(options))
+        builder = self._builder(source, choose, options)
         return [builder.build_for(Sentences.from_lists(flat, self.ensemble.device))]
 
-    def _chains(self, options: DecodingOptions) -> NatModels:
+    def _builder(self, source: Sentences, choose: Any, options: DecodingOptions) -> LatticeBuilder:
         forward = [pair.forward_model for pair in self.ensemble.chains]
         backward = self.backend.backward_models(options)
-        return NatModels(forward, backward, self.unwritable, self.ensemble.longest)
+        limits = (self.ensemble.longest, self.budget(options))
+        return LatticeBuilder(forward, backward, source, self.unwritable, choose, *limits)
 
     def beam_search(self, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
-        size = len(self.backend.vocabulary)
-        search = BeamSearch(self.ensemble, self.backend.make_generator, self.unwritable, size)
-        gains = self.word_gains(self.source, options) if options.token_mmi_weight else None
-        return search.run(self.source, gains, options, setups, self.generate_keywords)
+        """Under --match-source-len each length is searched apart, as fairseq has one limit."""
+        lengths = self.source_lengths
+        if options.match_source_len and len(set(lengths)) > 1:
+            nbest: dict[int, list[Candidate]] = {}
+            for length in set(lengths):
+                rows = [row for row in range(len(lengths)) if lengths[row] == length]
+                part = self.backend.batch([self.sources[row] for row in rows])
+                part.prefix_tokens = (
+                    None if self.prefix_tokens is None else self.prefix_tokens[rows]
+                )
+                groups = part.beam_search(options, [setups[row] for row in rows])
+                nbest.update(zip(rows, groups, strict=True))
+            return [nbest[row] for row in range(len(lengths))]
+        # As in fairseq, the limit follows the batch's longest source, with its </s>.
+        width = max(lengths) + (not options.match_source_len)
+        limit = options.length_limit(width, self.ensemble.longest)
+        settings = beam.fairseq_settings(options, limit, len(self.backend.vocabulary))
+        generator = self.backend.make_generator(self.ensemble.ar.forward, settings)
+        generator.max_len = min(generator.max_len, self.ensemble.longest + 1)
+        guidance = beam.Guidance(self.unwritable, self.prefix_tokens, setups, settings)
+        if (
+            options.token_mmi_weight
+            and (gains := self.word_gains(self.source, options)) is not None
+        ):
+            guidance.bonus = options.token_mmi_weight * gains
+            guidance.bonus[:, EOS] = 0
+        if options.critic_weight:
+            (critic,), model = self.ensemble.critics, self.ensemble.ar.forward[0]
+            guidance.lookahead = beam.Lookahead(critic, model, self.source, options.critic_weight)
+        return guidance.search(generator, self.source)
 
     def with_ar_scores(self, nbest: NBest, options: DecodingOptions, backward: bool) -> NBest:
         return self._ar_scorer.score(nbest, backward, self.budget(options))

@@ -4,7 +4,7 @@ import math
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,14 @@ from fairseq_mmi_nat.backends.torch.beam_constraints import (
     GIVEN_UP,
     ConstrainedStep,
     Expansions,
+    Step,
     giving_up,
     sampling_what_is_left,
 )
-from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED
 from fairseq_mmi_nat.decoding.fairseq_flags import FairseqGenerationFlags
-from fairseq_mmi_nat.decoding.lengths import length_limit, shortest_within
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.errors import UserError
@@ -37,9 +36,7 @@ MakeGenerator = Callable[[list[Any], Namespace], Any]
 """Makes fairseq's `SequenceGenerator` from AR forward models and its generation settings."""
 
 # We serve these for every kind of system, so fairseq's beam search must not.
-_SERVED_BY_US = dict.fromkeys(
-    ("score_reference", "print_alignment", "match_source_len", "constraints"), False
-)
+_SERVED_BY_US = ("score_reference", "print_alignment", "match_source_len", "constraints")
 
 
 class Lookahead:
@@ -87,18 +84,81 @@ class Lookahead:
         return carried.flatten(1).gather(1, best), tokens.flatten(1).gather(1, best), parents
 
 
-@dataclass(frozen=True)
-class Guidance:
-    """All that we add to the steps of fairseq's search."""
+def fairseq_settings(options: DecodingOptions, limit: int, vocabulary_size: int) -> Namespace:
+    """The settings of fairseq's generator, for replies of at most `limit` tokens."""
+    beam = min(max(options.beam, options.nbest), vocabulary_size - 1)  # as fairseq cuts it
+    if (groups := options.diverse_beam_groups) > 0 and beam % groups:
+        raise UserError(f"--diverse-beam-groups {groups} does not divide --beam {beam}")
+    may_be_blank = options.min_len < 1 and not options.match_source_len
+    settings = {x.name: getattr(options, x.name) for x in fields(FairseqGenerationFlags)}
+    settings |= dict.fromkeys(_SERVED_BY_US, False) | {
+        "beam": beam,
+        "sampling_topk": min(options.sampling_topk, vocabulary_size),
+        "min_len": 0 if may_be_blank else options.shortest_within(limit),
+        "max_len_a": 0,
+        "max_len_b": limit,
+    }
+    return Namespace(**settings)
 
-    unwritable: Tensor  # ids that no reply may hold
-    bonus: Tensor | None = None  # [B, V] weighted backward gain of each token
+
+class Guidance:
+    """All that we add to the steps of fairseq's search, for one batch."""
+
+    bonus: Tensor | None = None  # [B, V] the weighted backward gain of each token
     lookahead: Lookahead | None = None
-    forced: int = 0  # steps whose tokens are given, and so may be any
     constraints: ConstrainedStep | None = None
     penalties: Tensor | None = None  # [B, V]
 
-    def around(self, plain_step: Callable[..., Expansions]) -> Callable[..., Expansions]:
+    def __init__(
+        self,
+        unwritable: Tensor,
+        prefix_tokens: Tensor | None,
+        setups: Sequence[SearchSetup],
+        settings: Namespace,
+    ) -> None:
+        constraints, self.sampler, _ = setups[0]
+        self.unwritable = unwritable[unwritable != EOS]
+        self.prefix_tokens = prefix_tokens
+        self.has_sibling_penalty = settings.diversity_rate > 0
+        given = 0 if prefix_tokens is None else prefix_tokens.size(1)
+        self.forced = max(given, len(constraints.automata.forced))  # steps that may write any token
+        if constraints is not UNCONSTRAINED:
+            no_rivals = settings.sampling or settings.beam == 1
+            self.constraints = ConstrainedStep(constraints, settings.max_len_b, no_rivals)
+        if costs := [setup.penalties for setup in setups if setup.penalties is not None]:
+            self.penalties = torch.from_numpy(np.stack(costs)).float().to(unwritable.device)
+
+    def search(self, generator: Any, source: Sentences) -> NBest:
+        """Run fairseq's generator. Its scores are kept if they are the model's own."""
+        search = generator.search
+        is_pure = self.bonus is None and self.penalties is None and not self.has_sibling_penalty
+        if isinstance(search, DiverseBeamSearch):
+            is_pure = False
+            # With one candidate for each place in the beam, a finished reply would have to go on.
+            search.candidate_multiple = 2
+            search.step = without_twins(search.step)
+        if isinstance(search, Sampling):
+            narrowed = self.constraints is not None or self.penalties is not None
+            search.step = sampling_what_is_left(search.step, narrowed)
+        search.step = self.around(search.step)
+        ended = source.with_eos()
+        sample = {"net_input": {"src_tokens": ended.tokens, "src_lengths": ended.lengths}}
+        seed = self.sampler and int(self.sampler.random.integers(2**62))
+        with set_torch_seed(seed) if seed else nullcontext():
+            groups = generator.generate(None, sample, prefix_tokens=self.prefix_tokens)
+        return [
+            [
+                Candidate(
+                    tuple(hypothesis["tokens"][:-1].tolist()),
+                    ar_forward=scores.cpu().numpy() if is_pure else None,
+                )
+                for hypothesis in hypotheses
+                if (scores := hypothesis["positional_scores"])[-1] > GIVEN_UP / 2
+            ]
+            for hypotheses in groups
+        ]
+
+    def around(self, plain_step: Step) -> Step:
         """A step of fairseq's search, with the guidance applied."""
         choose = plain_step if self.lookahead is None else self.lookahead.step
         choose = giving_up(choose if self.constraints is None else self.constraints.around(choose))
@@ -121,7 +181,7 @@ class Guidance:
         return step
 
 
-def without_twins(diverse_step: Callable[..., Expansions]) -> Callable[..., Expansions]:
+def without_twins(diverse_step: Step) -> Step:
     """Groups may agree despite their penalty. Then only the first keeps the candidate."""
 
     def step(
@@ -136,113 +196,3 @@ def without_twins(diverse_step: Callable[..., Expansions]) -> Callable[..., Expa
         return carried.gather(1, order), tokens.gather(1, order), parents.gather(1, order)
 
     return step
-
-
-def beam_candidates(
-    generator: Any, source: Sentences, guidance: Guidance, pure_scores: bool, **given: Any
-) -> NBest:
-    """`pure_scores` says that the search adds nothing to the model's log-probabilities."""
-    if isinstance(generator.search, DiverseBeamSearch):
-        # With one candidate for each place in the beam, a finished reply would have to go on.
-        generator.search.candidate_multiple, pure_scores = 2, False
-        generator.search.step = without_twins(generator.search.step)
-    if isinstance(generator.search, Sampling):
-        narrowed = guidance.constraints is not None or guidance.penalties is not None
-        generator.search.step = sampling_what_is_left(generator.search.step, narrowed)
-    generator.search.step = guidance.around(generator.search.step)
-    ended = source.with_eos()
-    sample = {"net_input": {"src_tokens": ended.tokens, "src_lengths": ended.lengths}}
-    return [
-        [
-            Candidate(
-                tuple(hypothesis["tokens"][:-1].tolist()),
-                ar_forward=hypothesis["positional_scores"].cpu().numpy() if pure_scores else None,
-            )
-            for hypothesis in hypotheses
-            if hypothesis["positional_scores"][-1] > GIVEN_UP / 2
-        ]
-        for hypotheses in generator.generate(None, sample, **given)
-    ]
-
-
-@dataclass(frozen=True)
-class BeamSearch:
-    ensemble: Ensemble
-    make_generator: MakeGenerator
-    unwritable: Tensor
-    vocabulary_size: int
-
-    def run(
-        self,
-        source: Sentences,
-        gains: Tensor | None,
-        options: DecodingOptions,
-        setups: Sequence[SearchSetup],
-        keywords: dict[str, Any],
-    ) -> NBest:
-        """`gains` [B, V] are for --token-mmi-weight, and `keywords` go to fairseq's generator."""
-        if not options.match_source_len:
-            return self._search(source, gains, options, setups, keywords)
-        # fairseq has one limit for a batch, so the sources of each length are searched apart.
-        nbest: dict[int, list[Candidate]] = {}
-        for length in source.lengths.unique():
-            rows = source.lengths.eq(length).nonzero()[:, 0]
-            groups = self._search(
-                source.select(rows),
-                None if gains is None else gains[rows],
-                options,
-                [setups[row] for row in rows.tolist()],
-                {name: x[rows] if torch.is_tensor(x) else x for name, x in keywords.items()},
-            )
-            nbest.update(zip(rows.tolist(), groups, strict=True))
-        return [nbest[row] for row in range(len(source))]
-
-    def _search(
-        self,
-        source: Sentences,
-        gains: Tensor | None,
-        options: DecodingOptions,
-        setups: Sequence[SearchSetup],
-        keywords: dict[str, Any],
-    ) -> NBest:
-        # As in fairseq, the limit follows the batch's longest source, with its </s>.
-        width = source.tokens.size(1) + (not options.match_source_len)
-        limit = length_limit(options, width, self.ensemble.longest)
-        generator = self._generator(options, limit)
-        bonus = lookahead = constrained = penalties = None
-        if gains is not None:
-            bonus = options.token_mmi_weight * gains
-            bonus[:, EOS] = 0
-        if options.critic_weight:
-            (critic,), model = self.ensemble.critics, self.ensemble.ar.forward[0]
-            lookahead = Lookahead(critic, model, source, options.critic_weight)
-        constraints, sampler, _ = setups[0]
-        if constraints is not UNCONSTRAINED:
-            no_rivals = options.sampling or generator.beam_size == 1
-            constrained = ConstrainedStep(constraints, limit, no_rivals)
-        if costs := [setup.penalties for setup in setups if setup.penalties is not None]:
-            penalties = torch.from_numpy(np.stack(costs)).float().to(source.tokens.device)
-        prefix = keywords.get("prefix_tokens")
-        forced = max(0 if prefix is None else prefix.size(1), len(constraints.automata.forced))
-        unwritable = self.unwritable[self.unwritable != EOS]
-        guidance = Guidance(unwritable, bonus, lookahead, forced, constrained, penalties)
-        pure = bonus is None and penalties is None and options.diversity_rate <= 0
-        with set_torch_seed(int(sampler.random.integers(2**62))) if sampler else nullcontext():
-            return beam_candidates(generator, source, guidance, pure, **keywords)
-
-    def _generator(self, options: DecodingOptions, limit: int) -> Any:
-        beam = min(max(options.beam, options.nbest), self.vocabulary_size - 1)  # as fairseq cuts it
-        if (groups := options.diverse_beam_groups) > 0 and beam % groups:
-            raise UserError(f"--diverse-beam-groups {groups} does not divide --beam {beam}")
-        may_be_blank = options.min_len < 1 and not options.match_source_len
-        settings = {x.name: getattr(options, x.name) for x in fields(FairseqGenerationFlags)}
-        settings |= _SERVED_BY_US | {
-            "beam": beam,
-            "sampling_topk": min(options.sampling_topk, self.vocabulary_size),
-            "min_len": 0 if may_be_blank else shortest_within(options, limit),
-            "max_len_a": 0,
-            "max_len_b": limit,
-        }
-        generator = self.make_generator(self.ensemble.ar.forward, Namespace(**settings))
-        generator.max_len = min(generator.max_len, self.ensemble.longest + 1)
-        return generator

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.constraints import Constraints
-from fairseq_mmi_nat.decoding.graph_texts import as_lattice, gain_weight
+from fairseq_mmi_nat.decoding.graph import as_lattice, gain_weight
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.models.dag_forward import DagForward, Vertices
 from fairseq_mmi_nat.search.graph import GraphLattice, mixture

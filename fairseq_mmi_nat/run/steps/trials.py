@@ -11,18 +11,16 @@ class Trials:
     def __init__(self, model: Model, sources: Sequence[Tokens]) -> None:
         self.decoder = model.decoder
         self.size = len(sources)
-        self.seeds = self.decoder.sampling_seeds(self.size, self.decoder.options)
         self.batches = list(self.decoder.batches(sources, self.decoder.options))
-        for _, batch in self.batches:
+        for batch in self.batches:
             batch.memo = {}
 
     def tokens(self, **flags: Any) -> list[tuple[int, ...]]:
         """The best reply to each source."""
         options = self.decoder.options_with(flags)
         best: list[tuple[int, ...]] = [()] * self.size
-        for rows, batch in self.batches:
-            nbest = self.decoder.search(batch, options, [self.seeds[row] for row in rows])
-            for row, group in zip(rows, nbest, strict=True):
+        for batch in self.batches:
+            for row, group in zip(batch.rows, self.decoder.search(batch, options), strict=True):
                 best[row] = group[0].tokens
         return best
 
