@@ -29,11 +29,25 @@ def test_the_frozen_runs_give_their_stored_outputs(request, sample, system):
     assert [reply["score"] for reply in best] == pytest.approx(scores, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["graph", "chain"])
-def test_the_frozen_packs_give_their_stored_outputs(name):
-    stored = json.loads((FROZEN / "pack-outputs.json").read_text())
+@pytest.mark.parametrize(
+    ("name", "outputs"), [("graph", "pack"), ("chain", "pack"), ("third-format", "third-format")]
+)
+def test_the_frozen_packs_give_their_stored_outputs(name, outputs):
+    stored = json.loads((FROZEN / f"{outputs}-outputs.json").read_text())
     groups = fairseq_mmi_nat.load(FROZEN / f"packs/{name}.mmi").generate(stored["sources"])
     texts, scores = zip(*stored["packs"][name], strict=True)
     assert tuple(group[0].text for group in groups) == texts
     # int8 rounds its inputs, and another CPU may round a few of them the other way.
     assert [group[0].score for group in groups] == pytest.approx(scores, abs=0.03)
+
+
+def test_an_old_packs_default_length_limit_is_no_limit_on_a_chain():
+    chain, graph = (fairseq_mmi_nat.load(FROZEN / f"packs/{x}.mmi") for x in ("chain", "graph"))
+    assert (chain.options().max_len_b, graph.options().max_len_b) == (None, 200)
+
+
+@pytest.mark.parametrize("name", ["two-dictionaries", "two-dictionaries.mmi", "third-format.mmi"])
+def test_a_word_that_only_sources_have_cannot_be_required(name):
+    model = fairseq_mmi_nat.load(FROZEN / ("packs" if "." in name else "") / name, cpu=True)
+    assert "cannot spell 'owl'" in model.generate("pig cat", require_words=["owl"]).reason
+    assert "hat" in model.translate("pig cat", require_words=["hat"])

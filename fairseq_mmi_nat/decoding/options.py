@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Optional, get_args
 
+from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.search_modes import BLOCKING, METHODS, PAYING_ONCE, REPEATS
 from fairseq_mmi_nat.common.writing import checked_text
 from fairseq_mmi_nat.decoding.fairseq_flags import (
@@ -281,7 +282,7 @@ def checked_flags(*layers: Mapping[str, Any]) -> Flags:
     for layer in layers:
         for name, value in layer.items():
             if name not in SPELLINGS:
-                raise UserError(f"{name} is no generation flag: check its spelling")
+                raise UserError(f"{flag_name(name)} is no generation flag: check its spelling")
             if value is not None:
                 spec = SPELLINGS[name]
                 flags.pop(spec.name, None)  # so that it moves to the end
