@@ -83,6 +83,7 @@ def _shell_began(run: Run, *stages: str) -> bool:
 
 
 def _defaults(run: Run) -> Record:
+    """Return the defaults of the run's time, with the teacher that a shell recipe gave it."""
     first = _first_defaults()
     defaults = first["defaults"]
     if _shell_began(run, "prepare") and not (run.stages / "edition").exists():
@@ -97,7 +98,7 @@ def _defaults(run: Run) -> Record:
 
 
 def _from_shell(run: Run, name: str, record: Record) -> Record:
-    """A shell recipe stored checksums. The settings are those that the stage's output shows."""
+    """Return an incomplete record, since a shell recipe stored checksums and no settings."""
     if not record:
         done = run.stages / f"{name}.done"
         words = done.read_text().split() if done.exists() else []  # checksum, size, time, process
@@ -107,9 +108,8 @@ def _from_shell(run: Run, name: str, record: Record) -> Record:
             record = {"reads": {}, "finished": done.with_suffix(".started").stat().st_mtime}
     digests = {key: value for key, value in (record.get("settings") or {}).items() if key[0] != "-"}
     settings = digests | _shown_settings(run, name)
-    if settings.pop("the data-bin", None) == run.distilled_bin.name and _shell_began(
-        run, "distill"
-    ):
+    distilled = settings.pop("data", None) == run.distilled_bin.name
+    if distilled and _shell_began(run, "distill"):
         distill = _from_shell(run, "distill", read_record(run.stages / "distill.json", RUN_FORMAT))
         if distill["finished"] <= record["finished"]:
             record["reads"].setdefault("distill", distill.get("version", ""))
@@ -118,6 +118,7 @@ def _from_shell(run: Run, name: str, record: Record) -> Record:
 
 
 def _shown_settings(run: Run, name: str) -> Record:
+    """Return the settings that can be read from a stage's output."""
     if name in ("ar", "lexical", "critic", *STUDENTS):
         return _training_flags(run, name)
     if name == "distill" and (teacher := read_record(run.teacher).get("system")):
@@ -130,7 +131,7 @@ def _shown_settings(run: Run, name: str) -> Record:
 
 
 def _training_flags(run: Run, name: str) -> Record:
-    """Return the flags that the stage's model began with, read from its checkpoint."""
+    """Return the flags that the stage's model began with, and a student's folder of data."""
     from fairseq_mmi_nat.models.checkpoints import newest_whole, trained_with
     from fairseq_mmi_nat.plugin.registration import register
 
@@ -143,7 +144,7 @@ def _training_flags(run: Run, name: str) -> Record:
     others = trained_with(checkpoint, "common", "dataset", "optimization", "task")
     for key in ("seed", "max_update", "clip_norm", "required_batch_size_multiple"):
         flags[key] = others[key]
-    data = {"the data-bin": Path(others["data"]).name} if name in STUDENTS else {}
+    data = {"data": Path(others["data"]).name} if name in STUDENTS else {}
     return {flag_name(key): value for key, value in flags.items()} | data
 
 

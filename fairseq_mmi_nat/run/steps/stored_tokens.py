@@ -21,8 +21,8 @@ from fairseq_mmi_nat.text.dictionaries import joint_symbols, renumbering
 logger = logging.getLogger(__name__)
 
 VALID_LINES = 10_000  # are plenty for choosing the weight of a mixture
-_HEADER = struct.Struct("<9sQBQ")  # of an .idx file: mark, version, type of token, lines
-_MARK = b"MMIDIDX\x00\x00"
+_HEADER = struct.Struct("<9sQBQ")  # of an .idx file: magic, version, type of token, lines
+_MAGIC = b"MMIDIDX\x00\x00"
 _TOKEN_TYPES = {1: "u1", 2: "i1", 3: "i2", 4: "i4", 5: "i8", 8: "u2", 9: "u4"}
 
 
@@ -53,8 +53,8 @@ def stored_side(run: Run, split: str, lang: str, data_bin: Path | None = None) -
     prefix = (data_bin or run.data_bin) / run.binarised_prefix(split, lang)
     index, data = Path(f"{prefix}.idx"), Path(f"{prefix}.bin")
     with index.open("rb") as stream:
-        mark, _, code, lines = _HEADER.unpack(stream.read(_HEADER.size).ljust(_HEADER.size))
-    if mark != _MARK or code not in _TOKEN_TYPES:
+        magic, _, code, lines = _HEADER.unpack(stream.read(_HEADER.size).ljust(_HEADER.size))
+    if magic != _MAGIC or code not in _TOKEN_TYPES:
         raise UserError(f"{index} is not in fairseq's default format, mmap: prepare the run again")
     dtype = np.dtype(_TOKEN_TYPES[code])
     sizes = FileArray(index, np.dtype("i4"), lines, _HEADER.size)
