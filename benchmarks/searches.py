@@ -11,11 +11,11 @@ from torch.nn.functional import linear
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.backends.torch.chain import LatticeBuilder
+from fairseq_mmi_nat.common.search_modes import METHODS, REPEATS
 from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.decoding.chain import best_paths
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.search import METHODS, REPEATS
 
 WIDE_BEAM = 1024
 

@@ -60,7 +60,7 @@ def mean_probability(log_probs: list[Tensor]) -> Tensor:
 
 
 def longest(lengths: Tensor) -> Any:
-    """A number, but a tensor while an export traces the model, which would freeze a number."""
+    """The greatest length. It stays a tensor in a traced export, which would freeze an int."""
     return lengths.max() if torch.jit.is_tracing() else int(lengths.max())
 
 
@@ -86,7 +86,7 @@ def put_back(rows: Tensor, mask: Tensor) -> Tensor:
 
 
 def default_budget(device: torch.device) -> int:
-    """Bytes to chunk work to. Of a GPU's whole memory, since what is free varies between runs."""
+    """The bytes that work is chunked to: a share of a GPU's total, as what is free varies."""
     if device.type != "cuda":
         return CPU_MEMORY_BUDGET * 2**20
     return min(torch.cuda.get_device_properties(device).total_memory // 4, GPU_BUDGET_BYTES)
@@ -149,7 +149,7 @@ class Sentences:
         return cls(pad_sequence(tensors, batch_first=True, padding_value=PAD).to(device), lengths)
 
     def to_lists(self) -> list[list[int]]:
-        """A blank sentence is an empty list."""
+        """The ids without padding. A blank sentence is an empty list."""
         lengths = self.lengths.masked_fill(self.blank, 0).tolist()
         return [row[:length] for row, length in zip(self.tokens.tolist(), lengths, strict=True)]
 
@@ -165,11 +165,11 @@ class Sentences:
         return self.tokens[:, 0].eq(EOS)
 
     def take(self, rows: Tensor | slice) -> "Sentences":
-        """As wide as before."""
+        """These rows, padded as widely as before."""
         return Sentences(self.tokens[rows], self.lengths[rows])
 
     def select(self, rows: Tensor | slice) -> "Sentences":
-        """Without the padding that only other rows needed. On a GPU the host waits for that."""
+        """These rows, without the padding that only others needed. The host waits for a GPU."""
         if isinstance(rows, slice) and range(len(self))[rows] == range(len(self)):
             return self
         lengths = self.lengths[rows]
@@ -179,7 +179,7 @@ class Sentences:
         return Sentences(self.tokens[:, :width], self.lengths.clamp_max(width))
 
     def with_eos(self) -> "Sentences":
-        """As autoregressive models read and write them."""
+        """The sentences with </s> appended, as autoregressive models read and write them."""
         ends = self.lengths.masked_fill(self.blank, 0)
         tokens = pad(self.tokens, (0, 1), value=PAD).scatter(1, ends[:, None], EOS)
         return Sentences(tokens, ends + 1)

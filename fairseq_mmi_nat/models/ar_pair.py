@@ -80,10 +80,8 @@ class ArPair(StampedModel):
         self, model: TransformerModel, given: Sentences, wanted: Sentences, smoothing: float
     ) -> LossTerm:
         decoder, ended = model.decoder, wanted.with_eos()
-        encoded, inputs = (
-            teacher_forcing.encode(model, given),
-            teacher_forcing.decoder_inputs(ended),
-        )
+        encoded = teacher_forcing.encode(model, given)
+        inputs = teacher_forcing.decoder_inputs(ended)
         table, embedded = decoder.embed_tokens.weight, decoder.embed_tokens(inputs)
         positions = decoder.embed_positions(inputs)
         hidden = teacher_forcing.future_mask(inputs.size(1), inputs.device)
@@ -115,7 +113,7 @@ class ArDirections:
     def of(
         cls, in_path: Sequence[nn.Module], in_backward_path: Sequence[nn.Module]
     ) -> "ArDirections":
-        """A stock checkpoint does not record its direction, so the flag it came by decides."""
+        """Sort models by direction. A stock one records none, so the flag that named it decides."""
         forward = [m for m in in_path if isinstance(m, TransformerModelBase)]
         forward += [m.forward_model for m in in_path if isinstance(m, ArPair) and m.forward_model]
         backward = [m.backward_model for m in in_path if isinstance(m, ArPair) and m.backward_model]

@@ -27,7 +27,7 @@ class BackwardScorer(ABC):
         """[P, V] `score` of every token, for the slots where `upper_bound` rules out too few."""
 
     def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor | None:
-        """[B, V] at least each token's score in any of these slots of a sentence.
+        """[B, V] an upper bound on each token's score in any of these slots of a sentence.
 
         With it the search is exact over the whole vocabulary. Without it only the forward
         model's top tokens are scored.
@@ -35,7 +35,7 @@ class BackwardScorer(ABC):
         return None
 
     def neutral_score(self, source: Sentences) -> Tensor | None:
-        """[B] the score of a token that says nothing about x. A token's gain is its excess.
+        """[B] log p(x). A token's score minus this is its PMI with the source, called its gain.
 
         Without it, the lowest score among a slot's candidates serves, or in a graph that of
         the placeholder.
@@ -51,7 +51,7 @@ class BackwardScorer(ABC):
 
 
 class BackwardModel(nn.Module, BackwardScorer):
-    """A trained one. Implement `loss` and `score`.
+    """A backward model that trains beside the forward model. Implement `loss` and `score`.
 
     `self.embedding` is shared with the forward model. `self.cache` may hold whatever is derived
     from the weights: it is emptied when training goes on or the model changes device or type.
@@ -104,8 +104,8 @@ def register_backward_model(name: str) -> Callable[[Registered], Registered]:
 def backward_model_type(name: str) -> type[BackwardModel]:
     if name == COUNTS and name not in BACKWARD_MODELS:
         raise UserError(
-            "the counted table is not trained: take it out of --backward-models, and run "
-            "`mmi-nat counts` on the run"
+            "IBM model 1 is not trained with the network: take it out of --backward-models, "
+            "and run `mmi-nat counts` on the run"
         )
     if name not in BACKWARD_MODELS:
         raise UserError(

@@ -41,7 +41,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 
 
 def is_whole(path: Path) -> bool:
-    """torch writes a zip file, whose index comes last. Files of its older format are read."""
+    """Whether a checkpoint is complete. A zip file ends in its index; older files are read."""
     try:
         return zipfile.is_zipfile(path) or bool(read_checkpoint(path))
     except UserError:
@@ -80,7 +80,7 @@ def plain_value(value: Any) -> Any:
 
 
 def write_checkpoint(path: Path, state: dict[str, Any]) -> None:
-    """For decoding: without the optimiser's state, and with the settings as plain data."""
+    """Write for decoding: without the optimiser's state, and with the settings as plain data."""
     state = {key: value for key, value in state.items() if key != "last_optimizer_state"}
     if OmegaConf.is_config(state["cfg"]):
         state["cfg"] = OmegaConf.to_container(state["cfg"], resolve=True, enum_to_str=True)
@@ -121,7 +121,7 @@ def load_models(paths: str | None, task: Any, backward: bool = False) -> list[nn
 
 
 def load_language_model(path: str, data: str) -> nn.Module:
-    """One of fairseq's neural ones. As in fairseq-generate, it reads dict.txt in `data`."""
+    """Load a neural LM of fairseq's. As in fairseq-generate, it reads dict.txt in `data`."""
     read_checkpoint(path)
     try:
         (model,), _ = checkpoint_utils.load_model_ensemble([path], {"data": data})
@@ -151,6 +151,8 @@ def check_stock_vocabulary(model: Any, state: dict[str, Any], prefix: str, *_: A
 
 
 class Abilities(NamedTuple):
+    """What kind of model a checkpoint holds, as told by the names of its weights."""
+
     is_nat: bool
     backward_models: set[str]  # of a NAT checkpoint
     refines: bool

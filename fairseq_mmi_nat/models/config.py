@@ -28,8 +28,8 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {}
 
 def _sized(name: str, default: Any, text: str) -> Any:
     """A flag that `SIZES` sets, so that its help is true of every architecture."""
-    own = {size: row.get(name, default) for size, row in SIZES.items()}
-    cases = "".join(f"; {value} at {size} size" for size, value in own.items() if value != default)
+    rows = {size: row[name] for size, row in SIZES.items() if row.get(name, default) != default}
+    cases = "".join(f"; {value} at {size} size" for size, value in rows.items())
     return flag(default, f"{text} (default: {default}{cases})")
 
 
@@ -49,7 +49,7 @@ class PairConfig(FairseqDataclass):
     scheduled_sampling: float = flag(
         0.0,
         "differentiable scheduled sampling: the share of positions that AR grows to feeding its "
-        "own predictions, or that NAT starts at feeding gold tokens into Eq. 9",
+        "values predictions, or that NAT starts at feeding gold tokens into Eq. 9",
     )
     scheduled_sampling_updates: int = flag(10000, "updates over which that share moves")
 

@@ -1,4 +1,4 @@
-"""`--arch mmi_critic`: foresees a reply's backward score from its prefix (Li et al. 2017)."""
+"""`--arch mmi_critic`: predicts a reply's backward score from its prefix (Li et al. 2017)."""
 
 from dataclasses import dataclass
 from typing import Any, Optional
@@ -31,7 +31,7 @@ class CriticConfig(FairseqDataclass):
 
 @register_model("mmi_critic", dataclass=CriticConfig)
 class Critic(StampedModel):
-    """Its checkpoint holds the MLP alone, and a trace of the decoder that it was fitted to."""
+    """An MLP on a frozen decoder's states. Its checkpoint has a few of that decoder's weights."""
 
     config_type = CriticConfig
     decoder_trace: Tensor
@@ -82,7 +82,7 @@ class Critic(StampedModel):
     def examples(self, source: Sentences, target: Sentences) -> tuple[Tensor, Tensor]:
         """The state after each gold prefix [P, D], the whole reply with </s> too, and its goal.
 
-        They are what `pick` leaves: off the CPU, the padding too.
+        Off the CPU the rows include padding, as with `pick`.
         """
         like = next(self.parameters())
         for model in (*self.pair.forward, *self.pair.backward):

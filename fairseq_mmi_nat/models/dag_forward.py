@@ -110,11 +110,11 @@ class DagForward(NatTransformer):
         return self._ids, embedding(self._ids, self.embedding.weight)
 
     def log_probs(self, states: Tensor) -> Tensor:
-        """[..., W] over the output layer's tokens."""
+        """[..., W] log-probabilities of the output layer's tokens."""
         return linear(states, self.output_layer()[1]).log_softmax(-1, dtype=torch.float)
 
     def known(self, tokens: Tensor) -> Tensor:
-        """<unk> stands for a token that no training target held."""
+        """Replace by <unk> each token that no training target held."""
         return tokens.masked_fill(self.in_targets[tokens] == 0, UNK)
 
     def emissions(self, graph: Vertices, tokens: Tensor) -> tuple[Tensor, Tensor]:

@@ -15,8 +15,6 @@ from fairseq_mmi_nat.tensors import pick, put_back
 # Eq. 9 with more logits than this is computed again in the backward pass instead of stored.
 RECOMPUTE_ABOVE_LOGITS = 2**24
 
-Dropout = FairseqDropout
-
 
 def dense(inputs: int, outputs: int, gain: float = 1.0) -> nn.Linear:
     layer = nn.Linear(inputs, outputs)
@@ -98,7 +96,7 @@ class EncoderLayer(nn.Module):
     def __init__(self, cfg: NatConfig) -> None:
         super().__init__()
         width = cfg.embed_dim
-        self.dropout = Dropout(cfg.dropout)
+        self.dropout = FairseqDropout(cfg.dropout)
         self.attention_norm = nn.LayerNorm(width)
         self.attention = RelativeSelfAttention(width, cfg.attention_heads, cfg.relative_clip)
         self.feed_forward = nn.Sequential(

@@ -86,7 +86,7 @@ class LexicalModel(BackwardModel):
 
     @torch.no_grad()
     def tables(self) -> Tables:
-        """In single precision, computed once per load. Threads that race make equal ones."""
+        """The factors of R in single precision, computed once. Racing threads make equal ones."""
         if "tables" not in self.cache:
             table = self.embedding.weight
             with torch.autocast(table.device.type, enabled=False):
@@ -130,8 +130,9 @@ class LexicalModel(BackwardModel):
                 sources = source.select(used[group])
                 ratios = self._ratios(sources.tokens, -60)
                 for part in chunks(len(rows), cost * ratios.size(1), budget // 2, gains.device):
-                    own, sentence = slots.select(rows[part]), which[rows[part]] - group.start
-                    a = self._prior(sources, sentence, own.position, own.length)[..., None]
+                    chosen = slots.select(rows[part])
+                    sentence = which[rows[part]] - group.start
+                    a = self._prior(sources, sentence, chosen.position, chosen.length)[..., None]
                     ratio = ratios if len(ratios) == 1 else ratios.index_select(0, sentence)
                     gains[rows[part]] = torch.lerp(one, ratio, a).log_().sum(1)
         return gains.add_(self.neutral_score(source)[slots.sentence, None])
@@ -146,7 +147,7 @@ class LexicalModel(BackwardModel):
         return self._gains(source, largest, 0, budget) + self.neutral_score(source)[:, None]
 
     def word_gains(self, source: Sentences, budget: int) -> Tensor:
-        """The prior is flat, with L_y taken as L_x, and 2 at the least."""
+        """The gains under a flat prior, with L_y taken as max(L_x, 2)."""
         prior = source.mask / source.lengths.clamp_min(2)[:, None]
         return self._gains(source, prior, -60, budget)
 

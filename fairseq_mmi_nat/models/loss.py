@@ -10,7 +10,7 @@ from fairseq_mmi_nat.tensors import pick
 
 
 class LossTerm(NamedTuple):
-    """Sums, never means, so that batches and workers add up."""
+    """One loss of a batch, as sums and never means, so that batches and workers add up."""
 
     loss: Tensor | None  # what is optimised; None for a figure that is only logged
     total: Tensor  # what is logged, once divided by `count`
@@ -41,27 +41,21 @@ class _LogNormaliser(torch.autograd.Function):
 
 
 def log_normaliser(states: Tensor, table: Tensor, bias: Tensor | None = None) -> Tensor:
-    """[P] from states [P, D] and a table [V, D]."""
+    """[P] the log of the softmax's denominator, for states [P, D] and a table [V, D]."""
     return _LogNormaliser.apply(states, table, bias)
-
-
-def token_loss(
-    states: Tensor, table: Tensor, gold: Tensor, smoothing: float, weights: Tensor | None = None
-) -> LossTerm:
-    """Label-smoothed cross-entropy of gold [P] under softmax(states @ table.T)."""
-    normaliser = log_normaliser(states, table)
-    states = states.float()
-    nll = normaliser - (states * embedding(gold, table)).sum(-1)
-    uniform = normaliser - (states * table.mean(0)).sum(-1)
-    loss = (1 - smoothing) * nll + smoothing * uniform
-    if weights is None:
-        return LossTerm(loss.sum(), nll.detach().sum(), len(gold))
-    return LossTerm((loss * weights).sum(), (nll.detach() * weights).sum(), weights.sum())
 
 
 def padded_loss(
     states: Tensor, table: Tensor, gold: Tensor, smoothing: float, weights: Tensor
 ) -> LossTerm:
-    """`token_loss` of gold [B, T]. `weights` [B, T] may be a mask; where they are 0 is left out."""
-    mask = weights.bool()
-    return token_loss(pick(states, mask), table, pick(gold, mask), smoothing, pick(weights, mask))
+    """Label-smoothed cross-entropy of `gold` [B, T] under softmax(states @ table.T).
+
+    `weights` [B, T] may be a mask. Positions where they are 0 are left out.
+    """
+    states, gold, weights = (pick(values, weights.bool()) for values in (states, gold, weights))
+    normaliser = log_normaliser(states, table)
+    states = states.float()
+    nll = normaliser - (states * embedding(gold, table)).sum(-1)
+    uniform = normaliser - (states * table.mean(0)).sum(-1)
+    loss = (1 - smoothing) * nll + smoothing * uniform
+    return LossTerm((loss * weights).sum(), (nll.detach() * weights).sum(), weights.sum())

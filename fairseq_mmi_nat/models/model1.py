@@ -1,4 +1,4 @@
-"""`--backward-model counts`: the counted table as a backward model, with a flat alignment.
+"""`--backward-model counts`: IBM model 1 as a backward model, with a flat alignment.
 
 p(x_j | y_t) = a T(x_j | y_t) + (1 - a) U(x_j),   a = 1 / L_y
 """
@@ -27,20 +27,20 @@ class Model1Backward(BackwardScorer):
         places = torch.stack([slots.position, slots.length]).cpu().numpy()
         scores, width = np.empty(words.shape), words.shape[1]
         for row, line in enumerate(self._lines(source)):
-            own = sentences == row
-            gains = line.placed(words[own].ravel(), *places[:, own].repeat(width, 1))
-            scores[own] = gains.reshape(-1, width) + line.neutral()
+            in_line = sentences == row
+            gains = line.placed(words[in_line].ravel(), *places[:, in_line].repeat(width, 1))
+            scores[in_line] = gains.reshape(-1, width) + line.neutral()
         return _like(source, scores)
 
     def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
-        """A lattice's slots all score alike."""
+        """Model 1 ignores positions, so each length of a sentence is scored once."""
         lattices, which = torch.stack([slots.sentence, slots.length]).unique(True, True, dim=1)
         lines = self._lines(source)
         gains = np.stack([lines[row].bound(self.vocabulary, n) for row, n in lattices.T.tolist()])
         return (_like(source, gains) + self.neutral_score(source)[lattices[0], None])[which]
 
     def upper_bound(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
-        """Exact for some length, since a score depends on nothing else."""
+        """Each token's best score over the sentence's lengths, on which alone a score depends."""
         bounds = np.full((len(source), len(self.vocabulary)), -np.inf)
         lines = self._lines(source)
         for row, length in torch.stack([slots.sentence, slots.length]).unique(dim=1).T.tolist():

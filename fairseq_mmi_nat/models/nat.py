@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from fairseq.modules import FairseqDropout
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
@@ -13,7 +14,6 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.layers import (
     DecoderLayer,
-    Dropout,
     EncoderLayer,
     VocabularyAttention,
     learned_positions,
@@ -33,7 +33,7 @@ class Encoded:
 
     @classmethod
     def join(cls, parts: list["Encoded"]) -> "Encoded":
-        """Of batches that are padded alike."""
+        """Concatenate batches of the same width."""
         if len(parts) == 1:
             return parts[0]
         states = torch.cat([part.states for part in parts])
@@ -50,7 +50,7 @@ def copy_index(source_lengths: Tensor, target_lengths: Tensor, width: int) -> Te
 
 
 def vocabulary_attention_layers(spec: str, layers: int) -> list[str]:
-    """Eq. 9 stands between layers, so the last one has none."""
+    """The numbers of the layers that Eq. 9 follows. It stands between layers, never last."""
     possible = [str(number) for number in range(1, layers)]
     chosen = {"all": possible, "none": []}.get(spec, spec.split(","))
     if not set(chosen) <= set(possible):
@@ -74,7 +74,7 @@ class NatTransformer(nn.Module):
         width = cfg.embed_dim
         self.cfg = cfg
         self.embedding = embedding
-        self.dropout = Dropout(cfg.dropout)
+        self.dropout = FairseqDropout(cfg.dropout)
         self.encoder_positions = learned_positions(cfg.max_positions, width)
         self.encoder: Any = nn.ModuleList(EncoderLayer(cfg) for _ in range(encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)

@@ -82,7 +82,7 @@ class NatForward(NatTransformer):
 
     @torch.no_grad()
     def _reveal_rates(self, encoded: Encoded, target: Sentences) -> Tensor:
-        """[B, 1]: by glancing (Qian et al. 2021), or uniform as mask-predict needs."""
+        """[B, 1] the share to reveal: by glancing (Qian et al. 2021), or uniform (mask-predict)."""
         device = target.tokens.device
         rates = torch.rand(len(target), device=device)
         glances = torch.rand(len(target), device=device) >= self.cfg.mask_predict

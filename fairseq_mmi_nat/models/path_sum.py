@@ -19,7 +19,7 @@ class Posteriors(NamedTuple):
 
 @torch.no_grad()
 def batched_posteriors(emissions: Tensor, links: Tensor, lengths: Tensor) -> Posteriors:
-    """In logs, a position at a time for the whole batch. Only one [B, G, G] step is ever held."""
+    """For a GPU: a position at a time for the whole batch. One [B, G, G] step is held."""
     count, steps, size = emissions.shape
     alphas = emissions.new_full((steps + 1, count, size), -math.inf)
     alphas[0, :, 0] = 0
@@ -42,12 +42,12 @@ def compiled_posteriors(emissions: Tensor, links: Tensor, lengths: Tensor) -> Po
     from fairseq_mmi_nat.models.path_sum_cpu import forward_backward  # numba is slow to import
 
     arrays = (emissions.double().exp(), links.double().exp(), lengths)
-    found = forward_backward(*(array.contiguous().numpy() for array in arrays))
-    return Posteriors(*(torch.from_numpy(array).to(emissions.dtype) for array in found))
+    results = forward_backward(*(array.contiguous().numpy() for array in arrays))
+    return Posteriors(*(torch.from_numpy(array).to(emissions.dtype) for array in results))
 
 
 def posteriors(emissions: Tensor, links: Tensor, lengths: Tensor) -> Posteriors:
-    """From log-probabilities [B, T, G] of each target token at each vertex, and links [B, G, G]."""
+    """Forward-backward on the logs of `emissions` [B, T, G] of targets and `links` [B, G, G]."""
     method = compiled_posteriors if emissions.is_cpu else batched_posteriors
     return method(emissions, links, lengths)
 
@@ -55,10 +55,10 @@ def posteriors(emissions: Tensor, links: Tensor, lengths: Tensor) -> Posteriors:
 class _PathSum(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, emissions: Tensor, links: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
-        found = posteriors(emissions, links, lengths)
-        ctx.save_for_backward(found.emitted, found.followed)
-        ctx.mark_non_differentiable(found.emitted)
-        return found.log_sum, found.emitted
+        results = posteriors(emissions, links, lengths)
+        ctx.save_for_backward(results.emitted, results.followed)
+        ctx.mark_non_differentiable(results.emitted)
+        return results.log_sum, results.emitted
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None]:

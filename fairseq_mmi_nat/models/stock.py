@@ -1,4 +1,4 @@
-"""fairseq's own models, made to look like ours. Their weights are shared, and never changed."""
+"""Adapters that give fairseq's own models our interfaces, sharing their weights unchanged."""
 
 import copy
 import math
@@ -28,8 +28,8 @@ class _JointInput(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         self.ids = self.ids.to(tokens.device)
-        own = self.ids[tokens]
-        return self.inner(own.masked_fill(own < 0, UNK))
+        ids = self.ids[tokens]
+        return self.inner(ids.masked_fill(ids < 0, UNK))
 
 
 class _JointOutput(nn.Module):
@@ -43,6 +43,7 @@ class _JointOutput(nn.Module):
 
 
 def _with(module: Any, **parts: Any) -> Any:
+    """A shallow copy of a module, with some of its attributes replaced."""
     changed = copy.copy(module)
     changed._modules = dict(module._modules)
     for name, part in parts.items():
@@ -75,7 +76,7 @@ def _framed(tokens: Tensor, lengths: Tensor) -> Tensor:
 
 
 class StockNat(nn.Module):
-    """`nonautoregressive_transformer` or `cmlm_transformer`, with what a chain asks of a pair."""
+    """`nonautoregressive_transformer` or `cmlm_transformer`, with the methods of a `NatPair`."""
 
     def __init__(self, model: FairseqNATModel) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ EncoderOutput = dict[str, list[Tensor]]
 
 
 def encode(model: TransformerModelBase, source: Sentences) -> EncoderOutput:
-    """fairseq's own method asks in every layer whether there is padding, and a GPU must answer."""
+    """Run the encoder. fairseq's own method waits for a GPU in each layer, to test for padding."""
     encoder, ended = model.encoder, source.with_eos()
     padding = ended.tokens.eq(PAD)
     hidden = None if padding.is_cpu and not padding.any() else padding
@@ -62,7 +62,7 @@ def run_decoder(
 
 
 def decoder_states(decoder: Any, inputs: Tensor, encoded: EncoderOutput) -> Tensor:
-    """[B, T, D] after each of `inputs` [B, T]."""
+    """The states [B, T, D] after each of `inputs` [B, T]."""
     hidden = future_mask(inputs.size(1), inputs.device)
     positions = 0 if decoder.embed_positions is None else decoder.embed_positions(inputs)
     return run_decoder(decoder, decoder.embed_tokens(inputs), positions, hidden, encoded)

@@ -1,25 +1,12 @@
-"""The n-gram model, the counted table and the searches. Needs neither torch nor fairseq."""
+"""The n-gram model, IBM model 1 and the searches of lattices. None needs torch or fairseq.
 
-from fairseq_mmi_nat.common.search_modes import METHODS, REPEATS
+A token's gain, wherever it appears here, is its pointwise mutual information (PMI) with the
+source, log p(x | y_t) - log p(x).
+"""
+
 from fairseq_mmi_nat.search.chain.batch import Paths, SearchOptions, search
-from fairseq_mmi_nat.search.chain.lattice import BLOCK_PENALTY
-from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch
-from fairseq_mmi_nat.search.kbest import best_combinations
 from fairseq_mmi_nat.search.lm.kneser_ney import estimate_arpa
 from fairseq_mmi_nat.search.lm.model import NgramModel
 from fairseq_mmi_nat.search.model1.table import Model1Table
 
-__all__ = [
-    "BLOCK_PENALTY",
-    "METHODS",
-    "REPEATS",
-    "Model1Table",
-    "GraphLattice",
-    "GraphSearch",
-    "NgramModel",
-    "Paths",
-    "SearchOptions",
-    "best_combinations",
-    "estimate_arpa",
-    "search",
-]
+__all__ = ["Model1Table", "NgramModel", "Paths", "SearchOptions", "estimate_arpa", "search"]

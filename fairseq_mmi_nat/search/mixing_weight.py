@@ -1,4 +1,4 @@
-"""How much of a new model to mix with an old one."""
+"""Choosing the weight with which a new model is interpolated with an old one."""
 
 from typing import NamedTuple
 
@@ -25,5 +25,5 @@ def perplexity(probs: np.ndarray) -> float:
 
 
 def best_weight(old: np.ndarray, new: np.ndarray) -> float:
-    """From the probability that each model gives each held-out token."""
+    """The new model's weight of least perplexity, given both models' held-out probabilities."""
     return float(min(WEIGHTS, key=lambda weight: perplexity((1 - weight) * old + weight * new)))

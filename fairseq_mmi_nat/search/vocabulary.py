@@ -12,7 +12,7 @@ MISMATCH = "the corpus does not match its dictionary: prepare the run again"
 
 
 def vocabulary_digest(vocabulary: Sequence[str]) -> "hashlib._Hash":
-    """Stored files hold its value, so it must never change."""
+    """A hash of the symbols. Stored files hold its value, so it must never change."""
     return hashlib.sha256(json.dumps(list(vocabulary)).encode())
 
 

@@ -130,7 +130,7 @@ def test_the_report_measures_echo(graph_run):
         ("dag", ["--max-len-b", 0], "allows no reply"),
         ("dag", ["--proposal-weight", 1], "add an AR checkpoint"),
         ("dag-mmi", ["--backward-model", "lexical", "--counts-path", "x"], "needs --backward"),
-        ("dag-mmi", ["--counts-path", "absent.npz"], "there is no counted table"),
+        ("dag-mmi", ["--counts-path", "absent.npz"], "there is no IBM model 1 table"),
         ("nat-fast", ["--length-weight", 1], "use --length-reward"),
     ],
 )

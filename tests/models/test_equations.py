@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from fairseq_mmi_nat.common.symbols import EOS, PAD
 from fairseq_mmi_nat.models import layers
-from fairseq_mmi_nat.models.loss import token_loss
+from fairseq_mmi_nat.models.loss import padded_loss
 from fairseq_mmi_nat.models.nat import copy_index
 from fairseq_mmi_nat.models.teacher_forcing import token_log_probs
 from fairseq_mmi_nat.tensors import PLACEHOLDER, Sentences, Slots, length_mask, top_k
@@ -164,7 +164,7 @@ def test_token_loss_and_its_gradients_equal_torchs():
     torch.manual_seed(0)
     states, table = torch.randn(7, 5, requires_grad=True), torch.randn(11, 5, requires_grad=True)
     gold = torch.randint(11, (7,))
-    ours = token_loss(states, table, gold, 0.1).loss
+    ours = padded_loss(states, table, gold, 0.1, torch.ones(7)).loss
     torchs = cross_entropy(states @ table.T, gold, reduction="sum", label_smoothing=0.1)
     close(ours, torchs)
     for value in (states, table):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.common.search_modes import METHODS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.search import METHODS
 
 from commands import assert_same, best_texts, generate, interactive, rows, scored
 from synthetic import pairs

@@ -13,9 +13,9 @@ from fairseq_mmi_nat.decoding.constraints import ConstraintCompiler
 from fairseq_mmi_nat.decoding.options import DecodingOptions, checked_flags
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
-from fairseq_mmi_nat.search import GraphSearch
 from fairseq_mmi_nat.search.constraints import phrases
 from fairseq_mmi_nat.search.constraints.automata import NO_AUTOMATA, ConstraintAutomata, need_after
+from fairseq_mmi_nat.search.graph import GraphSearch
 from fairseq_mmi_nat.search.graph.sampling import Sampler
 from fairseq_mmi_nat.text.codec import TextCodec
 

@@ -12,7 +12,8 @@ from fairseq_mmi_nat.decoding import graph as decoding_graph
 from fairseq_mmi_nat.decoding.backend import BackwardScores
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
-from fairseq_mmi_nat.search import GraphSearch, NgramModel, estimate_arpa, graph
+from fairseq_mmi_nat.search import NgramModel, estimate_arpa, graph
+from fairseq_mmi_nat.search.graph import GraphSearch
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
 

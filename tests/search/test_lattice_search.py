@@ -5,17 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
+from fairseq_mmi_nat.common.search_modes import METHODS, REPEATS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.search import (
-    BLOCK_PENALTY,
-    METHODS,
-    REPEATS,
-    NgramModel,
-    SearchOptions,
-    best_combinations,
-    estimate_arpa,
-    search,
-)
+from fairseq_mmi_nat.search import NgramModel, SearchOptions, estimate_arpa, search
+from fairseq_mmi_nat.search.chain.lattice import BLOCK_PENALTY
+from fairseq_mmi_nat.search.kbest import best_combinations
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcdef"]
 UNBOUNDED = 10**30

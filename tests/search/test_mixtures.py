@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from test_count_table import SIZE, corpus, dense, side
+from test_model1 import SIZE, corpus, dense, side
 from test_pruning import VOCABULARY, as_dictionary, probability
 
 from fairseq_mmi_nat.common.symbols import BOS, EOS, UNK

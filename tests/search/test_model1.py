@@ -1,4 +1,4 @@
-"""The counted table against dense EM."""
+"""IBM model 1 against dense EM."""
 
 import tracemalloc
 
@@ -12,7 +12,7 @@ from fairseq_mmi_nat.models.model1 import Model1Backward
 from fairseq_mmi_nat.search import Model1Table
 from fairseq_mmi_nat.search.model1 import estimation as model_one
 from fairseq_mmi_nat.search.model1.estimation import SMOOTHING, Side, estimate_table
-from fairseq_mmi_nat.search.model1.table import ratio, vocabulary_gains
+from fairseq_mmi_nat.search.model1.table import even_gains, ratio
 from fairseq_mmi_nat.tensors import Slots
 
 from toys import sentences
@@ -99,12 +99,13 @@ def test_every_way_of_scoring_follows_the_formula(table, discount):
     ):
         np.testing.assert_allclose(found, expected, atol=1e-4)
     plain = np.log(ratios[7] / 4 + 0.75)
-    np.testing.assert_allclose(vocabulary_gains(table, np.array([7]), 0.25), plain, atol=1e-4)
+    gains = even_gains(table, np.array([7]), np.arange(len(table.floor)), 0.25)
+    np.testing.assert_allclose(gains, plain, atol=1e-4)
 
 
 def test_a_file_is_read_back_or_refused_with_its_cause(table, tmp_path):
     path, words = tmp_path / "counts.npz", list("abcdefghijkl")
-    with pytest.raises(UserError, match="there is no counted table"):
+    with pytest.raises(UserError, match="there is no IBM model 1 table"):
         Model1Table.load(path, words)
     table.save(path, words)
     np.testing.assert_array_equal(dense(Model1Table.load(path, words)), dense(table))

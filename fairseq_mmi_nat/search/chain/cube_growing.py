@@ -71,10 +71,8 @@ def cube_growing(
             wants_row[position] = rank == 0
             _enqueue(waiting, bounds, position, items[parent].cost, parent, rank + 1)
             if not is_blocked(item, items[parent]):
-                key = mix(item.key, position << 40)
                 pops[position] += 1
-                distinct[position] += key not in copies
-                copies.setdefault(key, 0)
+                distinct[position] += _add_if_new(copies, mix(item.key, position << 40))
             if distinct[position] >= settings.beam and pops[position] >= settings.nbest:
                 waiting.clear()
                 wants_row[position] = False
@@ -82,6 +80,14 @@ def cube_growing(
             position += 1
             has_all_rows[position] = True
     return trace(items, np.array(rows[length]), length)[:, ::-1].copy()
+
+
+@compiled(forceinline=True)
+def _add_if_new(copies: dict[int, int], key: int) -> bool:
+    if key in copies:
+        return False
+    copies[key] = 0
+    return True
 
 
 @compiled(inline="always")

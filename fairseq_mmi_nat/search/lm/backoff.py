@@ -1,4 +1,4 @@
-"""What pruning and mixing both do to the n-grams of a back-off model."""
+"""Sorting, selecting and renormalising the n-grams of a back-off model."""
 
 from collections.abc import Sequence
 
@@ -18,7 +18,7 @@ def select(section: Section, rows: np.ndarray) -> Section:
 
 
 def sort(section: Section) -> Section:
-    """By their words, and without the n-grams that the vocabulary cannot spell."""
+    """Sort n-grams by their words, and drop those that the vocabulary cannot spell."""
     narrow = np.min_scalar_type(section.words.max(initial=0))  # up to 16 bits sort by radix
     rows = np.lexsort(section.words.T[::-1].astype(narrow, order="C"))
     rows = rows[(section.words.min(1) != FOREIGN)[rows]]
@@ -62,7 +62,7 @@ def left_over(listed: np.ndarray) -> np.ndarray:
 
 
 def last_log_probs(lm: Automaton, ngrams: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each row's words but the last, with <s> as certain, and of the last after those."""
+    """log p(history) and log p(last word | history) for each n-gram, with p(<s>) = 1."""
     return _last_log_probs(lm, np.ascontiguousarray(ngrams))
 
 

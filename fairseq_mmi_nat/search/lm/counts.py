@@ -72,7 +72,7 @@ class NgramCounts:
         return [int(row[min(threshold + 1, TALLIED)]) for row, threshold in rows]
 
     def read(self, order: int) -> Iterator[Ngrams]:
-        """In sorted blocks."""
+        """The n-grams of one order, in sorted blocks."""
         for records in self._spools[order - 1]:
             words, counts = records["words"], records["count"]
             adjusted = counts

@@ -65,7 +65,7 @@ def estimate(counts: NgramCounts, thresholds: Sequence[int]) -> list[Section]:
 
 
 def _section(words: np.ndarray, probs: np.ndarray, backoffs: np.ndarray) -> Section:
-    """From words that stand last first."""
+    """An ARPA section from plain probabilities, and n-grams with their last word first."""
     logs = np.empty((2, len(words)), np.float32)
     np.log10(probs, out=logs[0], dtype=float)
     np.log10(backoffs, out=logs[1], dtype=float)

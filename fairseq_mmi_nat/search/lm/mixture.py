@@ -1,4 +1,4 @@
-"""Two back-off models as one, by linear interpolation.
+"""Mixing two back-off models, by linear interpolation.
 
 Every n-gram that either lists gets the weighted mean of their probabilities, and the back-off
 weights are found anew. Any other n-gram backs off, which is close to that mean but not equal.
@@ -43,7 +43,7 @@ class _Part(NamedTuple):
 def mix_models(
     old: list[Section], new: list[Section], valid: np.ndarray, size: int
 ) -> tuple[list[Section], Mixing]:
-    """The weight is the best for `valid`, whose sentences end in </s>.
+    """Mix with the weight that best predicts `valid`, whose sentences end in </s>.
 
     Both lists are emptied on the way, so that memory holds each n-gram about once.
     """

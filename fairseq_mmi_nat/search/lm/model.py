@@ -1,5 +1,6 @@
 """An ARPA language model over a run's vocabulary, with a binary cache beside its file."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,8 @@ _WORD_START = "\u2581"
 
 @dataclass(frozen=True, eq=False)
 class NgramModel:
+    """A back-off n-gram model over the ids of one vocabulary. `load` reads one."""
+
     order: int
     automaton: Automaton
     ceilings: np.ndarray
@@ -50,7 +53,7 @@ class NgramModel:
 
     @classmethod
     def store(cls, sections: Sequence[Section], vocabulary: Sequence[str], path: Path) -> None:
-        """Write the file and its cache, without parsing the one for the other."""
+        """Write an ARPA file, and its cache directly, so that the file is never parsed."""
         write_arpa(sections, vocabulary, path)
         round_as_written(sections)
         model = cls.of(sections, len(vocabulary))
@@ -59,7 +62,7 @@ class NgramModel:
 
     @classmethod
     def of(cls, sections: Sequence[Section], size: int) -> "NgramModel":
-        """From the n-grams of each order, over a vocabulary of `size` tokens."""
+        """Build a model from the n-grams of each order, over a vocabulary of `size` tokens."""
         automaton = build_automaton(sections, size)
         order, foreign_words = len(sections), int((sections[0].words == FOREIGN).sum())
         return cls(order, automaton, find_ceilings(automaton, order), foreign_words)
@@ -129,12 +132,9 @@ def _has_word_starts(symbols: Sequence[str]) -> bool:
 
 
 def _fingerprint(path: Path, vocabulary: Sequence[str]) -> str:
-    """Depends on content alone, so a folder may be moved or copied with its cache."""
-    digest = vocabulary_digest(vocabulary)
+    """A hash of content alone, so a folder may be moved or copied with its cache."""
     with path.open("rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(stream, lambda: vocabulary_digest(vocabulary)).hexdigest()
 
 
 def _read_cache(cache: Path, fingerprint: str) -> NgramModel | None:

@@ -45,7 +45,7 @@ class Pruner:
 
 
 def in_order(sections: Sequence[Section]) -> list[Section]:
-    """Sorted by their words, and without the n-grams that the vocabulary cannot spell."""
+    """Sort each order by its words, and drop the n-grams that the vocabulary cannot spell."""
     return [sort(section) for section in sections]
 
 
@@ -54,9 +54,11 @@ def _entropy_costs(lm: Automaton, section: Section, prefixes: np.ndarray) -> np.
     # A sentence starts as often as one ends, while <s> itself is listed as impossible.
     history, _ = last_log_probs(lm, section.words)
     history[section.words[:, 0] == BOS] += lm.arcs["logprob"][EOS]
-    own = section.logprobs.astype(float) * LN10
+    full = section.logprobs.astype(float) * LN10
     lower = last_log_probs(lm, section.words[:, 1:])[1]
-    left, left_below = (left_over(np.bincount(prefixes, np.exp(x)))[prefixes] for x in (own, lower))
-    backoff = np.log((left + np.exp(own)) / (left_below + np.exp(lower)))
-    change = np.exp(own) * (own - lower - backoff) + left * (np.log(left / left_below) - backoff)
+    left, left_below = (
+        left_over(np.bincount(prefixes, np.exp(x)))[prefixes] for x in (full, lower)
+    )
+    backoff = np.log((left + np.exp(full)) / (left_below + np.exp(lower)))
+    change = np.exp(full) * (full - lower - backoff) + left * (np.log(left / left_below) - backoff)
     return np.exp(history) * change

@@ -10,7 +10,7 @@ BLOCK_ROWS = 2**16
 
 
 def blocks(length: int, most: int | None = None) -> Iterator[slice]:
-    """Work on a block at a time keeps NumPy's temporary arrays small."""
+    """Cut `length` rows into slices, which keeps NumPy's temporary arrays small."""
     step = most or BLOCK_ROWS
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 

@@ -1,4 +1,4 @@
-"""Estimating the counted table: IBM model 1 by EM (Brown et al. 1993), in bounded memory.
+"""Estimating IBM model 1 by EM (Brown et al. 1993), in bounded memory.
 
 A source token comes from one of the reply's tokens, or from the unigram, which is the empty word.
 """
@@ -48,8 +48,8 @@ def estimate_table(
     entries: int = 1_000_000,
     advance: Callable[[int], Any] = int,
 ) -> Model1Table:
-    """At most `entries` pairs of tokens are kept. `advance` is told of lines as they are done."""
-    from scipy.sparse import coo_array, csr_array  # slow to import, and decoding needs none
+    """Estimate a table of at most `entries` token pairs. `advance` counts the finished lines."""
+    from scipy.sparse import coo_array, csr_array  # slow to import, and `Side` needs none
 
     unigram = np.ones(size)
     for block in _blocks(source, target, size):
@@ -69,13 +69,13 @@ def estimate_table(
 
 def source_probabilities(table: Model1Table, source: Side, target: Side) -> np.ndarray:
     """p(x | reply) of each source token but </s>."""
-    found = []
+    probs = []
     for block in _blocks(source, target, len(table.floor)):
         x = np.delete(block.x, np.cumsum(block.x_sizes) - 1)
         choices = np.repeat(block.y_sizes, block.x_sizes - 1)  # the empty word stands for </s>
         sums = _expected_links(table, block)[-1]
-        found.append(sums * np.exp(table.log_unigram[x]) / choices)
-    return np.concatenate(found)
+        probs.append(sums * np.exp(table.log_unigram[x]) / choices)
+    return np.concatenate(probs)
 
 
 def _blocks(source: Side, target: Side, size: int) -> Iterator[_Block]:
@@ -97,9 +97,9 @@ def _blocks(source: Side, target: Side, size: int) -> Iterator[_Block]:
 
 @compiled(nogil=True)
 def _expected_links(table: Model1Table, block: _Block) -> tuple[np.ndarray, ...]:
-    """For each source token x and token y of its reply, the probability that y gave x.
+    """The E step: each source token x and token y of its reply, and the probability that y gave x.
 
-    Also the sum of each source token's ratios.
+    The fourth array has, for each source token, the sum of its ratios R.
     """
     count = ((block.x_sizes - 1) * (block.y_sizes - 1)).sum()
     xs, ys = np.empty(count, np.int32), np.empty(count, np.int32)
@@ -129,15 +129,8 @@ def _pruned(counts: Any, most: int) -> Any:
 
 
 def _normalised(counts: Any, totals: np.ndarray, unigram: np.ndarray) -> Model1Table:
-    """What pruning took from a row follows the unigram, as the smoothing does."""
-    counts.sort_indices()
+    """The M step. What pruning took from a row follows the unigram, as the smoothing does."""
     rows = totals + SMOOTHING
     kept = np.bincount(counts.indices, counts.data, len(totals))
-    excess = counts.data / rows[counts.indices] / np.repeat(unigram, np.diff(counts.indptr))
-    return Model1Table(
-        counts.indptr.astype(np.int64),
-        counts.indices.astype(np.int32),
-        excess.astype(np.float32),
-        (np.maximum(rows - kept, SMOOTHING) / rows).astype(np.float32),
-        np.log(unigram).astype(np.float32),
-    )
+    counts.data = counts.data / rows[counts.indices] / np.repeat(unigram, np.diff(counts.indptr))
+    return Model1Table.of(counts, np.maximum(rows - kept, SMOOTHING) / rows, unigram)

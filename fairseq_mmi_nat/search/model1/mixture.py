@@ -1,4 +1,4 @@
-"""Two counted tables as one, by linear interpolation.
+"""Mixing two IBM model 1 tables, by linear interpolation.
 
 A table holds ratios to its own unigram of sources. The unigrams are mixed first, and each table's
 ratios are scaled so that its rows sum to 1 under that mixture. Then the rows are mixed.
@@ -17,7 +17,7 @@ from fairseq_mmi_nat.search.vocabulary import check_ids
 def mix_tables(
     old: Model1Table, new: Model1Table, source: Side, target: Side, entries: int
 ) -> tuple[Model1Table, Mixing]:
-    """The weights are the best for the pairs of `source` and `target`."""
+    """Mix with the weights that make the held-out pairs of `source` and `target` likeliest."""
     tokens = source.tokens[:]
     check_ids(tokens, len(old.floor))
     unigrams = [np.exp(table.log_unigram.astype(float)) for table in (old, new)]
@@ -50,12 +50,8 @@ def _prune(excess: csr_array, unigram: np.ndarray, entries: int) -> np.ndarray:
 
 
 def _normalised(excess: csr_array, floor: np.ndarray, unigram: np.ndarray) -> Model1Table:
-    excess.sort_indices()
+    """Scale the ratios so that T(x | y) sums to 1 over x."""
     totals = floor + unigram @ excess
-    return Model1Table(
-        excess.indptr.astype(np.int64),
-        excess.indices.astype(np.int32),
-        (excess.data / totals[excess.indices]).astype(np.float32),
-        (floor / totals).astype(np.float32),
-        np.log(unigram).astype(np.float32),
-    )
+    scaled = excess.copy()
+    scaled.data = excess.data / totals[excess.indices]
+    return Model1Table.of(scaled, floor / totals, unigram)

@@ -1,4 +1,4 @@
-"""A counted backward table: how much likelier a source token x is, given a reply's token y.
+"""IBM model 1's lexical table T, stored as how much likelier a reply's y makes a source's x.
 
     R(x, y) = T(x | y) / U(x) = floor[y] + excess[x, y]
 
@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,11 +24,20 @@ _FACTORS = 16  # multiplied before a log is taken; more could overflow
 
 
 class Model1Table(NamedTuple):
+    """R as a sparse matrix of E entries, with a row for each x. A run keeps it in counts.npz."""
+
     starts: np.ndarray  # int64 [V + 1]; the entries of x are starts[x] : starts[x + 1]
     words: np.ndarray  # int32 [E] each entry's y, ascending for one x
     excess: np.ndarray  # float32 [E]
     floor: np.ndarray  # float32 [V]
     log_unigram: np.ndarray  # float32 [V]
+
+    @classmethod
+    def of(cls, excess: Any, floor: np.ndarray, unigram: np.ndarray) -> "Model1Table":
+        """From the excess as a SciPy CSR matrix."""
+        excess.sort_indices()
+        floats = (array.astype(np.float32) for array in (excess.data, floor, np.log(unigram)))
+        return cls(excess.indptr.astype(np.int64), excess.indices.astype(np.int32), *floats)
 
     def save(self, path: Path, vocabulary: Sequence[str]) -> None:
         stamp = {"format": TABLE_FORMAT, "vocabulary": vocabulary_digest(vocabulary).hexdigest()}
@@ -39,7 +48,7 @@ class Model1Table(NamedTuple):
     def load(cls, path: Path, vocabulary: Sequence[str]) -> "Model1Table":
         again = "run `mmi-nat counts` on this run"
         if not path.is_file():
-            raise UserError(f"there is no counted table {path}: check the path, or {again}")
+            raise UserError(f"there is no IBM model 1 table {path}: check the path, or {again}")
         try:
             with path.open("rb") as stream, np.load(stream) as saved:
                 check_format(path, saved["format"].item(), TABLE_FORMAT)
@@ -47,11 +56,12 @@ class Model1Table(NamedTuple):
                     raise UserError(f"{path} was counted with another dictionary: {again}")
                 return cls(*(saved[name] for name in cls._fields))
         except (zipfile.BadZipFile, zlib.error, ValueError, KeyError, EOFError, TypeError) as error:
-            raise UserError(f"{path} is damaged or is no counted table: {again}") from error
+            raise UserError(f"{path} is damaged or is no IBM model 1 table: {again}") from error
 
 
 @compiled(nogil=True, forceinline=True)
 def ratio(table: Model1Table, x: int, y: int) -> float:
+    """R(x, y)."""
     low, high = table.starts[x], table.starts[x + 1]
     while low < high:
         middle = (low + high) // 2
@@ -67,8 +77,9 @@ def ratio(table: Model1Table, x: int, y: int) -> float:
 def token_gains(
     table: Model1Table, source: np.ndarray, tokens: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
-    """For each of `tokens` with its share a: the sum over the source of log(a R + 1 - a)."""
-    gains, size = np.zeros(len(tokens)), len(source)
+    """Each token's PMI, the sum over the source of log(a R + 1 - a), with its a from `shares`."""
+    gains = np.zeros(len(tokens))
+    size = len(source)
     # Rival texts share most of their tokens, so each token's ratios are looked up once.
     rows, used = np.zeros(len(table.floor), np.int32), 0
     ratios = np.empty((min(len(tokens), len(rows)) + 1, size))
@@ -84,11 +95,6 @@ def token_gains(
                 product *= share * ratios[rows[y], j] + (1 - share)
             gains[index] += np.log(product)
     return gains
-
-
-def vocabulary_gains(table: Model1Table, source: np.ndarray, share: float) -> np.ndarray:
-    """[V] `token_gains` of every token at one share."""
-    return even_gains(table, source, np.arange(len(table.floor)), share)
 
 
 @compiled(nogil=True)
@@ -118,7 +124,7 @@ def even_gains(
 
 
 class Model1Gains(NamedTuple):
-    """The gains for one source, with a = 1 / L_y.
+    """The gains (PMI) of reply tokens for one source, with the flat alignment a = 1 / L_y.
 
     A token that stands in the source loses the share `echo_discount` of its gain.
     """
@@ -128,11 +134,11 @@ class Model1Gains(NamedTuple):
     echo_discount: float = 0.0
 
     def neutral(self) -> float:
-        """log p(x | y_t) of a token that says nothing."""
+        """log p(x) under the unigram, which is log p(x | y_t) for a token with no gain."""
         return float(self.table.log_unigram[self.source].sum())
 
     def placed(self, tokens: np.ndarray, positions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """[P] of each token at its position in a reply of its length."""
+        """[P] the gain of each token in a reply of its length. Model 1 ignores the position."""
         return self._discounted(token_gains(self.table, self.source, tokens, 1 / lengths), tokens)
 
     def bound(self, tokens: np.ndarray, length: int) -> np.ndarray:
@@ -140,7 +146,7 @@ class Model1Gains(NamedTuple):
         return self._discounted(even_gains(self.table, self.source, tokens, 1 / length), tokens)
 
     def unplaced(self, tokens: np.ndarray) -> np.ndarray:
-        """[W] where the length is unknown: it is taken as the source's, and 2 at the least."""
+        """[W] the gains where the reply's length is unknown: it is taken as max(L_x, 2)."""
         return self.bound(tokens, max(len(self.source), 2))
 
     def _discounted(self, gains: np.ndarray, tokens: np.ndarray) -> np.ndarray:
