@@ -14,9 +14,10 @@ import numpy as np
 from fairseq_mmi_nat.cli.main import dispatch
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.stored_tokens import stored_side
-from fairseq_mmi_nat.search import Model1Table, NgramModel
+from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.mixing_weight import perplexity
 from fairseq_mmi_nat.search.model1.estimation import source_probabilities
+from fairseq_mmi_nat.search.model1.table import Model1Table
 
 
 def main() -> None:

@@ -15,8 +15,7 @@ from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.models.ar_pair import ArDirections, ArPair
 from fairseq_mmi_nat.models.config import ArConfig, DagConfig, NatConfig
 from fairseq_mmi_nat.models.critic import Critic, CriticConfig
-from fairseq_mmi_nat.models.dag_pair import DagPair
-from fairseq_mmi_nat.models.nat_pair import NatPair
+from fairseq_mmi_nat.models.nat_pair import DagPair, NatPair
 from fairseq_mmi_nat.tensors import Sentences
 from fairseq_mmi_nat.text.codec import TextCodec
 

@@ -34,9 +34,9 @@ def run(args: Namespace) -> None:
         stored_symbols,
         valid_side,
     )
-    from fairseq_mmi_nat.search import Model1Table
     from fairseq_mmi_nat.search.model1.estimation import estimate_table
     from fairseq_mmi_nat.search.model1.mixture import mix_tables
+    from fairseq_mmi_nat.search.model1.table import Model1Table
 
     symbols, old = stored_symbols(folder), None
     if args.init:

@@ -1,4 +1,4 @@
-"""`--arch mmi_nat`: the NAT forward model and its backward models, on one embedding."""
+"""`--arch mmi_nat` and `mmi_dag`: a forward model and its backward models, on one embedding."""
 
 from typing import Any
 
@@ -11,7 +11,8 @@ from fairseq_mmi_nat.models import backward_transformer, lexical  # noqa: F401 (
 from fairseq_mmi_nat.models.backward import backward_model_type
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.models.checkpoints import read_checkpoint
-from fairseq_mmi_nat.models.config import NatConfig, register_sizes
+from fairseq_mmi_nat.models.config import DagConfig, NatConfig, register_sizes
+from fairseq_mmi_nat.models.dag_forward import DagForward
 from fairseq_mmi_nat.models.layers import token_embedding
 from fairseq_mmi_nat.models.loss import LossTerm
 from fairseq_mmi_nat.models.nat_forward import NatForward
@@ -70,4 +71,16 @@ class NatPair(ParallelPair):
     forward_type = NatForward
 
 
+@register_model("mmi_dag", dataclass=DagConfig)
+class DagPair(ParallelPair):
+    config_type = DagConfig
+    forward_type = DagForward
+
+    def load_frozen_parts(self, task: Any) -> None:
+        super().load_frozen_parts(task)
+        if self.cfg.frozen_forward is None:
+            self.forward_model.read_training_pairs(task.training_shards())
+
+
 register_sizes("mmi_nat")
+register_sizes("mmi_dag")

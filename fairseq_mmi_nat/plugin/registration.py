@@ -14,7 +14,7 @@ PACKAGE_FOLDER = Path(__file__).parents[1]
 # Each of these registers its classes with fairseq as it is imported.
 _REGISTERING = (
     *("plugin.task", "plugin.criterion", "plugin.muon"),
-    *("models.nat_pair", "models.dag_pair", "models.ar_pair", "models.critic"),
+    *("models.nat_pair", "models.ar_pair", "models.critic"),
 )
 
 

@@ -7,6 +7,5 @@ source, log p(x | y_t) - log p(x).
 from fairseq_mmi_nat.search.chain.batch import Paths, SearchOptions, search
 from fairseq_mmi_nat.search.lm.kneser_ney import estimate_arpa
 from fairseq_mmi_nat.search.lm.model import NgramModel
-from fairseq_mmi_nat.search.model1.table import Model1Table
 
-__all__ = ["Model1Table", "NgramModel", "Paths", "SearchOptions", "estimate_arpa", "search"]
+__all__ = ["NgramModel", "Paths", "SearchOptions", "estimate_arpa", "search"]

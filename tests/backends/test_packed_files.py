@@ -16,7 +16,7 @@ from fairseq_mmi_nat.backends.onnx.pack import Pack
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.opening import CHAT_MODEL
-from fairseq_mmi_nat.search import Model1Table
+from fairseq_mmi_nat.search.model1.table import Model1Table
 
 from commands import mmi_nat, refusal
 

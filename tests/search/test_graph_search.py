@@ -50,6 +50,13 @@ def test_a_narrow_beam_keeps_what_a_plain_beam_search_keeps(lm, seed, forward_we
     assert texts(search.run(lattice, lm, 1, 6)) == kept
 
 
+def test_ties_go_to_the_earlier_parent_and_then_the_earlier_choice():
+    lattice = random_graph(0)
+    lattice = lattice._replace(emissions=np.full_like(lattice.emissions, 0.25))
+    tree = GraphSearch(4).run(lattice, None, 1, 2)
+    assert texts(tree) == [(), (0,), (1,), (2,), (0, 0), (0, 1), (0, 2), (1, 0)]
+
+
 def test_single_candidates_are_found_given_and_rescored_as_brute_force_scores_them(lm):
     lattice = random_graph(3)
     options = DecodingOptions(mmi_lambda=0.4, ngram_weight=0.5, repeats="once")

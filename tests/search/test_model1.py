@@ -9,10 +9,9 @@ import torch
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.model1 import Model1Backward
-from fairseq_mmi_nat.search import Model1Table
 from fairseq_mmi_nat.search.model1 import estimation as model_one
 from fairseq_mmi_nat.search.model1.estimation import SMOOTHING, Side, estimate_table
-from fairseq_mmi_nat.search.model1.table import even_gains, ratio
+from fairseq_mmi_nat.search.model1.table import Model1Table, even_gains, ratio
 from fairseq_mmi_nat.tensors import Slots
 
 from toys import sentences

@@ -16,8 +16,8 @@ from fairseq_mmi_nat.common.symbols import EOS, UNK
 from fairseq_mmi_nat.decoding.options import SPECS, checked_flags
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.decoding.resolve import Capabilities
-from fairseq_mmi_nat.search import Model1Table
 from fairseq_mmi_nat.search.lm.arpa import Section
+from fairseq_mmi_nat.search.model1.table import Model1Table
 from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, CorpusFacts
 
 NETWORK_SUFFIX = ".onnx"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_mmi_nat.common.symbols import EOS, UNK
-from fairseq_mmi_nat.search import Model1Table
+from fairseq_mmi_nat.search.model1.table import Model1Table
 
 COMMON_PER_RELATED = 10
 

@@ -15,8 +15,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.ar_pair import ArDirections, ArPair
 from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.critic import Critic
-from fairseq_mmi_nat.models.dag_pair import DagPair
-from fairseq_mmi_nat.models.nat_pair import NatPair, ParallelPair
+from fairseq_mmi_nat.models.nat_pair import DagPair, NatPair, ParallelPair
 from fairseq_mmi_nat.models.stock import StockNat
 
 

@@ -90,7 +90,7 @@ def _add_if_new(copies: dict[int, int], key: int) -> bool:
     return True
 
 
-@compiled(inline="always")
+@compiled(forceinline=True)
 def _enqueue(
     waiting: list, bounds: np.ndarray, position: int, cost: float, parent: int, rank: int
 ) -> None:

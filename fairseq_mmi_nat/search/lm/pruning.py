@@ -14,7 +14,6 @@ from fairseq_mmi_nat.search.lm.backoff import (
     normalise,
     prefix_rows,
     select,
-    sort,
 )
 
 
@@ -42,11 +41,6 @@ class Pruner:
         pruned[-1].backoffs[:] = 0
         normalise(pruned, self.size)
         return pruned
-
-
-def in_order(sections: Sequence[Section]) -> list[Section]:
-    """Sort each order by its words, and drop the n-grams that the vocabulary cannot spell."""
-    return [sort(section) for section in sections]
 
 
 def _entropy_costs(lm: Automaton, section: Section, prefixes: np.ndarray) -> np.ndarray:

@@ -15,8 +15,9 @@ from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps import lm_memory
 from fairseq_mmi_nat.run.steps.stored_tokens import stored_side, stored_symbols
-from fairseq_mmi_nat.search import Model1Table, NgramModel
+from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.lm.arpa import read_counts
+from fairseq_mmi_nat.search.model1.table import Model1Table
 
 from commands import mmi_nat, refusal
 

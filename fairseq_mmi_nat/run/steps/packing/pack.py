@@ -22,7 +22,8 @@ from fairseq_mmi_nat.run import systems
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.packing.networks import Exporter
 from fairseq_mmi_nat.search.lm.arpa import Section, read_arpa
-from fairseq_mmi_nat.search.lm.pruning import Pruner, in_order
+from fairseq_mmi_nat.search.lm.backoff import sort
+from fairseq_mmi_nat.search.lm.pruning import Pruner
 
 logger = logging.getLogger(__name__)
 
@@ -163,7 +164,7 @@ def _language_model(path: Path, symbols: Sequence[str], wanted: PackOptions) -> 
             return sections
         return [Section(s.words, coarse(s.logprobs), coarse(s.backoffs)) for s in sections]
 
-    whole = in_order(read_arpa(path, symbols))
+    whole = [sort(section) for section in read_arpa(path, symbols)]
     limit = wanted.lm_megabytes or (DEFAULT_LM_MEGABYTES if wanted.int8 else np.inf)
     kept = rounded(whole)
     if (size := _megabytes(kept)) <= limit:
