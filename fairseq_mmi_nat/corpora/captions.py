@@ -41,10 +41,6 @@ def has_name_in_capitals(line: str) -> bool:
     return bool(_SPEAKER.match(line))
 
 
-def marks_new_speaker(line: str) -> bool:
-    return has_dash(line) or has_name_in_capitals(line)
-
-
 def ends_sentence(text: str) -> bool:
     return text.rstrip(CLOSING_QUOTES).endswith(tuple(SENTENCE_ENDS))
 

@@ -1,6 +1,5 @@
 """Finding a format's files among the inputs, and reading a whole document."""
 
-import errno
 import io
 import math
 import os
@@ -51,10 +50,9 @@ def find_files(
                     f"{remedy}, or check --format"
                 )
             files += inside
-        elif path.exists():
-            files.append(path)
         else:
-            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path))
+            path.stat()  # raises the error that names a missing file
+            files.append(path)
     for path in files:
         if matches(path, _ARCHIVES) and f"*{path.suffix.lower()}" not in patterns:
             raise UserError(f"{path} is an archive: unpack it and name what it holds")

@@ -5,7 +5,7 @@ They keep the unknown word and the turn separator, so they also serve at decodin
 
 import unicodedata
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache
 
 import regex
 
@@ -29,52 +29,38 @@ _COMMA_BELOW = dict(
 )
 # With a cedilla in one character, or followed by a combining cedilla or comma below.
 _ROMANIAN_LETTER = regex.compile("[\u015e\u015f\u0162\u0163]|[SsTt][\u0326\u0327]")
+_compiled = cache(regex.compile)  # on first use, since most models need none of the patterns
 
 
-class _Tokenisers:
-    """The tokenising normalisers, given patterns for a letter, a word, li2016's marks and signs."""
+def _normalisers(letter: str, word: str, kept_mark: str, sign: str) -> dict[str, Normaliser]:
+    """The normalisers by name, given patterns for a letter, a word, li2016's marks and signs."""
+    # An apostrophe goes with the letters after it, unless a later one shuts its quotation.
+    quotation = (
+        rf"(?i)(?<!{letter})'(?!(?:{_ENDINGS})\b)(?={letter})"
+        rf"((?:[^']|'(?={letter}))*)(?<=\S)'(?!{letter})"
+    )
+    li2016_token = rf"'?{word}|\.+|{kept_mark}|[{UNKNOWN_WORD}{TURN_SEPARATOR}]"
+    opus_token = (
+        rf"(?i)(?:{_TITLES})\.(?!\.)|(?:[a-z]\.){{2,}}(?!\.|{letter})"
+        rf"|'?{word}(?:(?:-|(?<=\d)[.,:](?=\d)){word})*|\.+|-+|{sign}"
+    )
 
-    def __init__(self, letter: str, word: str, kept_mark: str, sign: str) -> None:
-        self.letter, self.word, self.kept_mark, self.sign = letter, word, kept_mark, sign
-
-    @cached_property
-    def _quotation(self) -> regex.Pattern[str]:
-        """An apostrophe goes with the letters after it, unless a later one shuts its quotation."""
-        return regex.compile(
-            rf"(?i)(?<!{self.letter})'(?!(?:{_ENDINGS})\b)(?={self.letter})"
-            rf"((?:[^']|'(?={self.letter}))*)(?<=\S)'(?!{self.letter})"
-        )
-
-    @cached_property
-    def _li2016_token(self) -> regex.Pattern[str]:
-        symbols = f"[{UNKNOWN_WORD}{TURN_SEPARATOR}]"
-        return regex.compile(rf"'?{self.word}|\.+|{self.kept_mark}|{symbols}")
-
-    @cached_property
-    def _opus_token(self) -> regex.Pattern[str]:
-        return regex.compile(
-            rf"(?i)(?:{_TITLES})\.(?!\.)|(?:[a-z]\.){{2,}}(?!\.|{self.letter})"
-            rf"|'?{self.word}(?:(?:-|(?<=\d)[.,:](?=\d)){self.word})*|\.+|-+|{self.sign}"
-        )
-
-    def _plain(self, text: str) -> str:
+    def plain(text: str) -> str:
         text = unicodedata.normalize("NFC", text.translate(_TYPOGRAPHY))
-        return self._quotation.sub(r" ' \1 ' ", text) if "'" in text else text
+        return _compiled(quotation).sub(r" ' \1 ' ", text) if "'" in text else text
 
-    def li2016(self, text: str) -> str:
+    def li2016(text: str) -> str:
         """`Mr. Lee, I don't pay $5,000!` becomes `mr . lee i don 't pay 5 000 !`."""
-        return " ".join(self._li2016_token.findall(self._plain(text.lower())))
+        return " ".join(_compiled(li2016_token).findall(plain(text.lower())))
 
-    def opus(self, text: str) -> str:
+    def opus(text: str) -> str:
         """`Mr. Lee, I don't pay $5,000!` becomes `Mr. Lee , I don 't pay $ 5,000 !`."""
-        return " ".join(map(str.rstrip, self._opus_token.findall(self._plain(text))))
+        return " ".join(map(str.rstrip, _compiled(opus_token).findall(plain(text))))
 
-    def opus_lower(self, text: str) -> str:
-        return self.opus(text.lower())
+    def opus_lower(text: str) -> str:
+        return opus(text.lower())
 
-    def by_name(self) -> dict[str, Normaliser]:
-        tokenisers = {"li2016": self.li2016, "opus": self.opus, "opus-lower": self.opus_lower}
-        return {**tokenisers, "romanian": romanian}
+    return {"li2016": li2016, "opus": opus, "opus-lower": opus_lower, "romanian": romanian}
 
 
 def romanian(text: str) -> str:
@@ -82,13 +68,11 @@ def romanian(text: str) -> str:
     return _ROMANIAN_LETTER.sub(lambda letter: _COMMA_BELOW[letter[0][0]], text)
 
 
-NORMALISERS = _Tokenisers(
+NORMALISERS = _normalisers(
     WORD_CHARACTER,
     rf"[\p{{L}}\p{{N}}]{WORD_CHARACTER}*",
     r"[;\u061b\uff1b\p{Sentence_Terminal}]",
     r"(?=\S)\X",  # an emoji may be several characters
-).by_name()
-FIRST_NORMALISERS = _Tokenisers(
-    r"[\p{L}\p{N}]", r"[\p{L}\p{N}\u0300-\u036f]+", "[?!;]", r"\S"
-).by_name()
+)
+FIRST_NORMALISERS = _normalisers(r"[\p{L}\p{N}]", r"[\p{L}\p{N}\u0300-\u036f]+", "[?!;]", r"\S")
 """For runs of text edition 1, which were trained on words that are cut at most marks."""

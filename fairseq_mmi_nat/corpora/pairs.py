@@ -78,9 +78,7 @@ def _word_counter(tokenizer: str, sample: Sequence[str]) -> Callable[[str], int]
 
 def _words(text: str, rules: PairRules) -> list[str]:
     """Splitting also removes every character that some program takes for the end of a line."""
-    if TURN_SEPARATOR in text:
-        text = text.replace(TURN_SEPARATOR, "|")
-    text = writing.without_nuls_and_boms(text)
+    text = writing.without_nuls_and_boms(text.replace(TURN_SEPARATOR, "|"))
     return (rules.normalise(text) if rules.normalise else text).split()
 
 

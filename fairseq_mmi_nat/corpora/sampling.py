@@ -5,7 +5,6 @@ and every part keeps the corpus's order.
 """
 
 import hashlib
-import heapq
 import random
 import tempfile
 from collections import Counter
@@ -24,23 +23,9 @@ def _rank(group: str, seed: int) -> int:
     return int.from_bytes(digest, "big")
 
 
-class _FirstGroups:
-    """Counts the pairs of the `limit` groups that come first in the shuffle."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self.counts: dict[int, int] = {}
-        self._negated_ranks: list[int] = []
-
-    def add(self, rank: int) -> None:
-        if rank in self.counts:
-            self.counts[rank] += 1
-        elif len(self.counts) < self.limit:
-            self.counts[rank] = 1
-            heapq.heappush(self._negated_ranks, -rank)
-        elif self.limit and rank < -self._negated_ranks[0]:
-            self.counts[rank] = 1
-            del self.counts[-heapq.heapreplace(self._negated_ranks, -rank)]
+def _first_groups(counts: Counter[int], limit: int) -> Counter[int]:
+    """Keep the `limit` groups that come first in the shuffle. No later one can be needed."""
+    return Counter({rank: counts[rank] for rank in sorted(counts)[:limit]})
 
 
 def _deal(counts: dict[int, int], wanted: dict[str, int], enough: int) -> dict[int, str]:
@@ -66,21 +51,24 @@ def draw(
     """Yield (part, source, target). No group has pairs in two parts."""
     wanted = {part: size for part, size in sizes.items() if size is not None}
     rest = next((part for part in sizes if part not in wanted), None)
-    groups = _FirstGroups(sum(wanted.values()))
+    limit = sum(wanted.values())
+    pairs_of_group: Counter[int] = Counter()
     total = 0
     with tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=scratch_folder) as spool:
         for pair in pairs:
             rank = _rank(pair.group, seed) if len(sizes) > 1 else 0  # one part needs no groups
-            groups.add(rank)
+            pairs_of_group[rank] += 1
+            if len(pairs_of_group) > 2 * limit:
+                pairs_of_group = _first_groups(pairs_of_group, limit)
             total += 1
             spool.write(f"{rank}\t{pair.source}\t{pair.target}\n")
 
         # More films make a more varied test set, but their unused pairs are lost to the rest.
-        enough = total if rest is None else min(total // 100, 10 * sum(wanted.values()))
-        part_of = _deal(groups.counts, wanted, enough)
+        enough = total if rest is None else min(total // 100, 10 * limit)
+        part_of = _deal(_first_groups(pairs_of_group, limit), wanted, enough)
         unseen: Counter[str] = Counter()
         for rank, name in part_of.items():
-            unseen[name] += groups.counts[rank]
+            unseen[name] += pairs_of_group[rank]
 
         generator = random.Random(seed)
         spool.seek(0)

@@ -4,6 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
@@ -13,7 +15,6 @@ logger = logging.getLogger(__name__)
 
 ANY_ROLE = "any"
 ASSISTANT = "assistant"
-MOST_ROLES_NOTED = 12
 
 
 @dataclass(slots=True)
@@ -65,10 +66,6 @@ class Reading:
             self._told.add(message)
             logger.info(message)
 
-    def note_roles(self, roles: Iterable[str]) -> None:
-        if len(self.roles) < MOST_ROLES_NOTED:
-            self.roles |= dict.fromkeys(roles)
-
     @property
     def stream_encoding(self) -> str:
         return self.encoding or "utf-8"
@@ -81,6 +78,15 @@ class Reading:
 def conversation(texts: Iterable[str], group: str) -> Iterator[Turn]:
     for index, text in enumerate(texts):
         yield Turn(text, group, opens=index == 0)
+
+
+def speaker_turns(speeches: Iterable[tuple[str | None, str]], group: str) -> Iterator[Turn]:
+    """Join each speaker's consecutive texts. A speaker of None ends the conversation."""
+    opens = True
+    for speaker, run in groupby(speeches, itemgetter(0)):
+        if speaker is not None:
+            yield Turn(" ".join(text for _, text in run), group, opens)
+        opens = speaker is None
 
 
 def lone_pair(source: str, target: str, group: str | None = None) -> tuple[Turn, Turn]:

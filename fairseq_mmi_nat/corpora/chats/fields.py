@@ -85,9 +85,12 @@ class FieldFinder:
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
-        self.given = [
-            name for name in USUAL_NAMES if getattr(reading, name) != getattr(Reading, name)
-        ]
+        named = {flag: getattr(reading, flag) for flag in USUAL_NAMES}
+        self.given = {flag: name for flag, name in named.items() if name != getattr(Reading, flag)}
+        self.is_one_conversation = reading.conversation_field == ONE_CONVERSATION
+        if self.is_one_conversation:
+            del self.given["conversation_field"]
+        self.asked = [*(reading.columns or ()), *self.given.values()]
         self.among = lru_cache(maxsize=1024)(self._among)
 
     def _among(self, keys: tuple[str, ...]) -> Fields:
@@ -102,12 +105,12 @@ class FieldFinder:
             return None
 
         key_of = {
-            flag: first([getattr(self.reading, flag)] if flag in self.given else names)
+            flag: first([self.given[flag]] if flag in self.given else names)
             for flag, names in USUAL_NAMES.items()
         }
-        if key_of["conversation_field"] == key_of["text_field"]:
-            key_of["conversation_field"] = None
         messages, role, text, conversation = key_of.values()
+        if self.is_one_conversation or conversation == text:
+            conversation = None
         pair = self._pair(first, role, text)
         return Fields(messages, role, text, conversation, first(_TIMES), first(_PLACES), pair)
 

@@ -45,7 +45,8 @@ _EVENT = re.compile(r"join|leave|pinned|recipient|channel_?(?:name|topic|purpose
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _OF_ANY_MESSAGE = {"id", "messageid", "type", "name", "toolcalls", "toolcallid", "functioncall"}
 
-Record = dict[str, Any]
+Record = dict[Any, Any]
+"""A JSON object. Its keys are strings, so `get` gives None for a field that was not found."""
 
 
 def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
@@ -116,14 +117,31 @@ def _flattened(record: Record) -> Record:
     }
 
 
-class _Records:
-    """Interprets the JSON objects of one file. `place` names the current one in messages."""
+def _is_role_and_text(item: Any) -> bool:
+    return isinstance(item, list) and len(item) == 2 and str(item[0]).casefold() in _ROLES | {TOOL}
 
-    def __init__(self, path: Path, reading: Reading) -> None:
-        self.path, self.reading = path, reading
+
+def _labelled(items: list[Any]) -> list[Message] | None:
+    """Return the messages if all items are strings that name a speaker, as in "A: Hello"."""
+    labels = []
+    for item in items:
+        label = parse_label(item) if isinstance(item, str) else None
+        if label is None or label.style is not Style.COLON or len(label.name.split()) > 2:
+            return None
+        labels.append(label)
+    return [make_message(label.name, label.speech) for label in labels]
+
+
+class _Reader:
+    """Descends through one file's lists and wrapper objects to its conversations.
+
+    `place` names the current value in messages.
+    """
+
+    def __init__(self, path: Path, reading: Reading, log: MixedLog) -> None:
+        self.path, self.reading, self.log = path, reading, log
         self.finder = FieldFinder(reading)
-        named = [*(reading.columns or ()), *(getattr(reading, flag) for flag in self.finder.given)]
-        self.looks_inside = any("." in name for name in named)
+        self.looks_inside = any("." in name for name in self.finder.asked)
         self.place = ""
         # A picture may have no field for text. Only a file in which no message has one is refused.
         self.has_text = False
@@ -142,7 +160,7 @@ class _Records:
     def inner_list(self, record: Record, fields: Fields) -> list[Any] | None:
         if isinstance(record.get("mapping"), dict) and "current_node" in record:
             return _shown_branch(record)
-        items = record[fields.messages] if fields.messages else None
+        items = record.get(fields.messages)
         if isinstance(items, dict) and self.inner_list(*self.opened(items)) is not None:
             return [items]
         if not isinstance(items, list):
@@ -155,7 +173,7 @@ class _Records:
         return items
 
     def role(self, record: Record, fields: Fields) -> Any:
-        role = record[fields.role] if fields.role else None
+        role = record.get(fields.role)
         if isinstance(role, dict):
             role = next(filter(None, map(role.get, ("role", "name", "username", "id"))), None)
         kind = str(record.get("type", "")).casefold()
@@ -181,10 +199,10 @@ class _Records:
         role = self.role(record, fields)
         if role is None and not fields.role:
             raise self.no_field(record, "role_field")
-        time = when(*(record[key] if key else None for key in (fields.time, fields.place)))
+        time = when(record.get(fields.time), record.get(fields.place))
         if not fields.text and any(is_tool(key) for key in record):
             return make_message(TOOL, None, time)
-        content = record[fields.text] if fields.text else None
+        content = record.get(fields.text)
         message = make_message(role, record.get("parts") if content == "" else content, time)
         if fields.text:
             self.has_text = True
@@ -225,48 +243,17 @@ class _Records:
             f"has no field {self.reading.messages_field!r}, only {listed(record)}: {remedy}"
         )
 
-
-def _is_role_and_text(item: Any) -> bool:
-    return isinstance(item, list) and len(item) == 2 and str(item[0]).casefold() in _ROLES | {TOOL}
-
-
-def _labelled(items: list[Any]) -> list[Message] | None:
-    """Return the messages if all items are strings that name a speaker, as in "A: Hello"."""
-    labels = []
-    for item in items:
-        label = parse_label(item) if isinstance(item, str) else None
-        if label is None or label.style is not Style.COLON or len(label.name.split()) > 2:
-            return None
-        labels.append(label)
-    return [make_message(label.name, label.speech) for label in labels]
-
-
-class _Reader(_Records):
-    """Descends through one file's lists and wrapper objects to its conversations."""
-
-    def __init__(self, path: Path, reading: Reading, log: MixedLog) -> None:
-        super().__init__(path, reading)
-        self.log = log
-        self.wants_ids = "conversation_field" in self.finder.given
-        self.wants_ids &= reading.conversation_field != ONE_CONVERSATION
-
-    def conversation_of(self, record: Record, fields: Fields) -> Any:
-        """Return the id of a message's conversation, or None if it has none."""
-        if self.reading.conversation_field == ONE_CONVERSATION or not fields.conversation:
-            return None
-        return record[fields.conversation]
-
     def unexplained(self, record: Record, fields: Fields) -> list[str]:
         """Return the fields of no known purpose, any of which may be a conversation's id."""
-        if self.reading.conversation_field == ONE_CONVERSATION:
+        if self.finder.is_one_conversation:
             return []
         known = (fields.role, fields.text, fields.time, fields.place)
         return [key for key in record if key not in known and plain(key) not in _OF_ANY_MESSAGE]
 
     def single_message(self, record: Record, fields: Fields) -> None:
-        conversation = self.conversation_of(record, fields)
+        conversation = record.get(fields.conversation)
         if conversation is None:
-            if self.wants_ids or self.unexplained(record, fields):
+            if "conversation_field" in self.finder.given or self.unexplained(record, fields):
                 raise UserError(
                     f"{self.no_field(record, 'conversation_field')}, "
                     f"or give it {ONE_CONVERSATION} if the file is one conversation"
@@ -289,7 +276,7 @@ class _Reader(_Records):
 
     def conversation(self, items: list[Any], group: str, is_whole_file: bool) -> Iterator[Turn]:
         opened = [self.opened(item) for item in items if isinstance(item, dict)]
-        ids = [self.conversation_of(*each) for each in opened]
+        ids = [record.get(fields.conversation) for record, fields in opened]
         is_log = is_whole_file or len(set(map(str, ids))) > 1
         if len(opened) == len(items) and None not in ids and is_log:
             for each in opened:

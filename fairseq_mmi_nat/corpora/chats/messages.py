@@ -18,6 +18,7 @@ from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, Reading, Turn, lo
 from fairseq_mmi_nat.errors import UserError
 
 EARLIEST_TIME = 1e8  # a smaller number is no date, and may be a duration
+MOST_ROLES_NOTED = 12
 TOOL = "tool"
 ASKERS = {
     *("user", "human", "customer", "client", "visitor", "prompter", "usr"),
@@ -166,7 +167,8 @@ def _repliers(roles: set[str], wanted: str | None) -> set[str]:
 def chat_turns(messages: Sequence[Message], group: str, reading: Reading) -> Iterator[Turn]:
     """Join each role's consecutive messages into a turn. A turn without text breaks the pairing."""
     wanted = reading.reply_role.strip().casefold() if reading.reply_role else None
-    reading.note_roles(message.role for message in messages)
+    if len(reading.roles) < MOST_ROLES_NOTED:
+        reading.roles |= dict.fromkeys(message.role for message in messages)
     spoken = [m for m in messages if m.role not in NOTICES or m.role == wanted]
     reading.skipped["system messages"] += len(messages) - len(spoken)
     roles = {message.role for message in spoken} - {TOOL}

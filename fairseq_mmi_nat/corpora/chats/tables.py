@@ -206,8 +206,7 @@ class _Table:
         self.path, self.reading = path, reading
         self.finder = FieldFinder(reading)
         self.between = "tabs" if delimiter == "\t" else repr(delimiter)
-        given = [getattr(reading, flag) for flag in self.finder.given]
-        self.asked = [key for key in (*(reading.columns or ()), *given) if key != ONE_CONVERSATION]
+        self.asked = self.finder.asked
         self.by_number = bool(self.asked) and all(name.isdecimal() for name in self.asked)
 
     def named_header(self, top: list[Row]) -> _Layout | None:
@@ -266,11 +265,11 @@ class _Table:
             raise UserError(f"{self.path} has no header: give both --role-field and --text-field")
         return _Layout(names, fields, header, 0 if place is None else place + 1)
 
-    def cells(self, rows: Iterable[Row], layout: _Layout, keys: list[str]) -> Iterator[list[str]]:
-        """Yield each row's cells in the columns `keys`. Joined files may repeat their header."""
-        columns = [layout.names.index(key) for key in keys]
+    def cells(self, rows: Iterable[Row], layout: _Layout, *keys: str | None) -> Iterator[list[str]]:
+        """Yield each row's cells under `keys`, "" for None. Joined files repeat their header."""
+        columns = {key: layout.names.index(key) for key in keys if key is not None}
         most = None if self.by_number and not layout.header else len(layout.header or layout.names)
-        last, header = max(columns), list(map(plain, layout.header or ()))
+        last, header = max(columns.values()), list(map(plain, layout.header or ()))
         first_name = layout.header[0].casefold() if layout.header else None
         for number, cells in rows:
             if cells[0].casefold() == first_name and list(map(plain, cells)) == header:
@@ -287,17 +286,11 @@ class _Table:
                     "such as --columns 1,2"
                 )
             else:
-                yield [cells[column] for column in columns]
+                yield ["" if key is None else cells[columns[key]] for key in keys]
 
     def messages(self, rows: Iterable[Row], layout: _Layout) -> Iterator[Turn]:
-        fields, whole = layout.fields, self.reading.conversation_field == ONE_CONVERSATION
-        keys = [
-            fields.role,
-            fields.text,
-            fields.time,
-            fields.place,
-            None if whole else fields.conversation,
-        ]
+        fields, whole = layout.fields, self.finder.is_one_conversation
+        keys = [fields.role, fields.text, fields.time, fields.place, fields.conversation]
         others = [name for name in layout.names if name and name not in keys]
         given = "conversation_field" in self.finder.given
         if not whole and not fields.conversation and (given or layout.header and others):
@@ -306,11 +299,10 @@ class _Table:
                 f"{listed(layout.names)}: name the one that tells conversations apart with "
                 f"--conversation-field, or give it {ONE_CONVERSATION} if there is only one"
             )
-        present, conversation = [key for key in keys if key], plain_name(self.path)
+        conversation = plain_name(self.path)
         with closing(MixedLog()) as log:
-            for cells in self.cells(rows, layout, present):
-                role, text, time, place, id_ = map(dict(zip(present, cells, strict=True)).get, keys)  # type: ignore[arg-type]
-                conversation = (id_ or "").strip() or conversation  # merged cells hold it once
+            for role, text, time, place, id_ in self.cells(rows, layout, *keys):
+                conversation = id_.strip() or conversation  # merged cells hold it once
                 log.add(conversation, make_message(role, text, when(time, place)))
             yield from log.turns(self.reading)
 
@@ -328,5 +320,5 @@ def read(path: Path, reading: Reading, delimiter: str | None = None) -> Iterator
         yield from table.messages(body, layout)
         return
     check_pair_fields(path, layout.fields.pair, _width(layout.names), reading)
-    for cells in table.cells(body, layout, list(layout.fields.pair)):
+    for cells in table.cells(body, layout, *layout.fields.pair):
         yield from pair_turns(cells)

@@ -3,9 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice, pairwise
+from itertools import chain, groupby, islice, pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,9 +64,11 @@ _NAME_BEFORE_SPEECH = [
 ]
 _NAME_ALONE = regex.compile(rf"(?P<stamp>\[\d[^\[\]]{{5,30}}\] )?{_BARE_NAME}(?<!\.)\s*$")
 
+Lines = Iterable[tuple[int, str]]
+"""Lines of text, each after its number in the file."""
 
-@dataclass(frozen=True)
-class Layout:
+
+class Layout(NamedTuple):
     speakers: Speakers
     spaced: bool
     """Empty lines lie between speeches, so they do not end a conversation."""
@@ -75,24 +77,8 @@ class Layout:
 class _SpokenLine(NamedTuple):
     number: int
     text: str
-    speaker: str | None = None
-
-
-@dataclass
-class Passage:
-    """What one speaker says before another speaks."""
-
-    first_line: int
     speaker: str | None
-    opens: bool
-    parts: list[str]
-    length: int = 0
-
-    def add(self, text: str) -> None:
-        # A longer turn is never paired, and the rest would only fill memory.
-        if text and self.length <= LONGEST_LINE:
-            self.parts.append(text)
-            self.length += len(text)
+    """None marks the end of a conversation."""
 
 
 def _plain(line: str) -> str:
@@ -189,11 +175,10 @@ def _without_stamp(line: str, speakers: Speakers) -> str:
     return text if is_stamp and not speakers.dated else line
 
 
-def _spoken_lines(
-    lines: Iterable[tuple[int, str]], layout: Layout, reading: Reading
-) -> Iterator[_SpokenLine | None]:
-    """Yield what people say, without notices, and None wherever a conversation ends."""
+def _spoken_lines(lines: Lines, layout: Layout, reading: Reading) -> Iterator[_SpokenLine]:
+    """Yield what people say, without notices. A line without a label is the last speaker's."""
     speakers = layout.speakers
+    speaker = None
     awaits_speech = False
     for number, raw in lines:
         line = _plain(raw)
@@ -208,33 +193,33 @@ def _spoken_lines(
         lost = lost or bool(PLACEHOLDER.fullmatch(label.speech if label else line))
         if lost or not line:
             reading.skipped["pictures, files and deleted messages"] += lost
-            yield None
+            speaker = None
+            yield _SpokenLine(number, "", speaker)
         elif (label.dated and f": {_APP_MARK}" in raw) if label else _is_notice(line, speakers):
             reading.skipped["system notices"] += 1
         elif label:
-            yield _SpokenLine(number, label.speech, identity(label.name))
+            speaker = identity(label.name)
+            yield _SpokenLine(number, label.speech, speaker)
+        elif speaker is None:
+            reading.skipped["lines without a speaker"] += 1
         else:
-            yield _SpokenLine(number, line if awaits_speech else _without_stamp(line, speakers))
+            text = line if awaits_speech else _without_stamp(line, speakers)
+            yield _SpokenLine(number, text, speaker)
         awaits_speech = label is not None and not label.speech
 
 
-def _passages(lines: Iterable[_SpokenLine | None], reading: Reading) -> Iterator[Passage]:
-    """Join the lines that one speaker says in a row."""
-    passage: Passage | None = None
-    opens = True
-    for line in chain(lines, [None]):
-        if passage and (line is None or line.speaker not in (None, passage.speaker)):
-            if passage.parts:
-                yield passage
-                opens = False
-            passage = None
-        if line is None:
-            opens = True
-        elif passage or line.speaker is not None:
-            passage = passage or Passage(line.number, line.speaker, opens, [])
-            passage.add(_EDITED.sub("", line.text))
-        else:
-            reading.skipped["lines without a speaker"] += 1
+def _line_a_turn(lines: Iterable[_SpokenLine]) -> Lines:
+    """Join what one speaker says in a row into one line. An empty line ends a conversation."""
+    for speaker, run in groupby(lines, attrgetter("speaker")):
+        first = next(run)
+        parts, length = [], 0
+        for line in chain([first], run):
+            if length > LONGEST_LINE:  # never paired, so the rest would only fill memory
+                break
+            parts.append(_EDITED.sub("", line.text))
+            length += len(parts[-1])
+        if length or speaker is None:
+            yield first.number, join_text(parts)
 
 
 def _is_timed(first_lines: list[str]) -> bool:
@@ -246,14 +231,14 @@ def _is_timed(first_lines: list[str]) -> bool:
     return times > 1 and times >= NEARLY_ALL * texts
 
 
-def _without_times(lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+def _without_times(lines: Lines) -> Lines:
     for number, line in lines:
         text, timed, _ = split_stamp(line.strip())
         if text or not timed:
             yield number, text
 
 
-def _turn_a_line(lines: Iterable[tuple[int, str]]) -> Iterator[Turn]:
+def _turns(lines: Lines, clean: Callable[[str], str] = without_dash) -> Iterator[Turn]:
     turns, group = 0, ""
     for number, line in lines:
         if not line.strip():
@@ -261,31 +246,21 @@ def _turn_a_line(lines: Iterable[tuple[int, str]]) -> Iterator[Turn]:
             continue
         if turns % TURNS_PER_GROUP == 0:
             group = f"{number} {line.strip()}"
-        yield Turn(without_dash(line), group, opens=turns == 0)
+        yield Turn(clean(line), group, opens=turns == 0)
         turns += 1
-
-
-def _turn_a_speaker(said: Iterable[Passage]) -> Iterator[Turn]:
-    turns, group = 0, ""
-    for passage in said:
-        text = join_text(passage.parts)
-        turns = 0 if passage.opens else turns + 1
-        if turns % TURNS_PER_GROUP == 0:
-            group = f"{passage.first_line} {text}"
-        yield Turn(text, group, passage.opens)
 
 
 def read(path: Path, reading: Reading) -> Iterator[Turn]:
     rest = numbered_lines(path, reading)
     first = list(islice(rest, LINES_TO_JUDGE))
-    lines: Iterable[tuple[int, str]] = chain(first, rest)
+    lines: Lines = chain(first, rest)
     if reading.keep_labels:
-        return _turn_a_line(lines)
+        return _turns(lines)
     texts = [line for _, line in first]
     if (respell := _with_colons(texts)) and (layout := _find_layout(list(map(respell, texts)))):
         lines = ((number, respell(line)) for number, line in lines)
     else:
         layout = _find_layout(texts)
     if layout:
-        return _turn_a_speaker(_passages(_spoken_lines(lines, layout, reading), reading))
-    return _turn_a_line(_without_times(lines) if _is_timed(texts) else lines)
+        return _turns(_line_a_turn(_spoken_lines(lines, layout, reading)), clean=str)
+    return _turns(_without_times(lines) if _is_timed(texts) else lines)

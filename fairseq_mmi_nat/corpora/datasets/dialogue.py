@@ -13,7 +13,7 @@ from fairseq_mmi_nat.corpora.inputs import (
     numbered_lines,
     read_document,
 )
-from fairseq_mmi_nat.corpora.turns import Reading, Turn, conversation, lone_pair
+from fairseq_mmi_nat.corpora.turns import Reading, Turn, conversation, lone_pair, speaker_turns
 from fairseq_mmi_nat.errors import UserError
 
 _CORNELL_FILES = ("movie_conversations.txt", "movie_lines.txt")
@@ -57,23 +57,14 @@ def _cornell_rows(path: Path, width: int, reading: Reading) -> Iterator[list[str
 
 def read_cornell(conversations: Path, lines: Path, reading: Reading) -> Iterator[Turn]:
     """The Cornell Movie-Dialogs Corpus lists each conversation as ids into its file of lines."""
-    speeches = {id_: (name, text) for id_, name, _, _, text in _cornell_rows(lines, 5, reading)}
-    for _, _, film, ids in _cornell_rows(conversations, 4, reading):
-        turns: list[Turn] = []
-        last_speaker = None
-        for id_ in re.findall(r"L\d+", ids):
-            if id_ not in speeches:
-                reading.skipped[f"ids that {lines.name} lacks"] += 1
-                last_speaker = None
-                continue
-            speaker, text = speeches[id_]
-            text = html.unescape(_EMPHASIS.sub("", text))
-            if speaker == last_speaker:
-                turns[-1].text += f" {text}"
-            else:
-                turns.append(Turn(text, film, opens=last_speaker is None))
-            last_speaker = speaker
-        yield from turns
+    speeches = {
+        id_: (speaker, html.unescape(_EMPHASIS.sub("", text)))
+        for id_, speaker, _, _, text in _cornell_rows(lines, 5, reading)
+    }
+    for _, _, film, listed in _cornell_rows(conversations, 4, reading):
+        ids = re.findall(r"L\d+", listed)
+        reading.skipped[f"ids that {lines.name} lacks"] += sum(id_ not in speeches for id_ in ids)
+        yield from speaker_turns((speeches.get(id_, (None, "")) for id_ in ids), film)
 
 
 def find_dailydialog(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:

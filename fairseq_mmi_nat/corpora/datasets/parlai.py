@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from fairseq_mmi_nat.corpora.inputs import numbered_lines
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
@@ -14,15 +15,15 @@ _PERSONA = re.compile(r"\s*(?:your|(?:your )?partner['’]s|their) persona ?:", 
 _SILENCE = re.compile(r"__silence__|<silence>|api_call\b.*", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class _Example:
-    opens: bool
+class _Example(NamedTuple):
+    episode: int
     text: str
     labels: str
     """Alternative replies, separated by |. The first is taken."""
 
 
 def _examples(path: Path, reading: Reading) -> Iterator[_Example]:
+    episode = 0
     done = True
     last_number = 0
     for number, line in numbered_lines(path, reading):
@@ -31,7 +32,8 @@ def _examples(path: Path, reading: Reading) -> Iterator[_Example]:
             continue
         if start := _NUMBERED.match(line):
             text, labels, *_ = f"{line[start.end() :]}\t".split("\t")
-            yield _Example(int(start[1]) != last_number + 1 or not last_number, text, labels)
+            episode += int(start[1]) != last_number + 1 or not last_number
+            yield _Example(episode, text, labels)
             last_number = int(start[1])
             continue
         cells = (cell.partition(":") for cell in line.split("\t"))
@@ -41,19 +43,9 @@ def _examples(path: Path, reading: Reading) -> Iterator[_Example]:
             raise UserError(
                 f"{path}, line {number}, is not ParlAI's text: start it with a number or text:"
             )
-        yield _Example(done, fields.get("text", ""), labels)
+        episode += done
+        yield _Example(episode, fields.get("text", ""), labels)
         done = fields.get("episode_done", "").strip().lower() in ("true", "1")
-
-
-def _episodes(examples: Iterator[_Example]) -> Iterator[list[_Example]]:
-    episode: list[_Example] = []
-    for example in examples:
-        if example.opens and episode:
-            yield episode
-            episode = []
-        episode.append(example)
-    if episode:
-        yield episode
 
 
 def _speeches(episode: list[_Example], reading: Reading) -> Iterator[str]:
@@ -71,12 +63,12 @@ def _speeches(episode: list[_Example], reading: Reading) -> Iterator[str]:
 
 
 def read(path: Path, reading: Reading) -> Iterator[Turn]:
-    for episode in _episodes(_examples(path, reading)):
+    for _, episode in groupby(_examples(path, reading), lambda example: example.episode):
         texts = [
             ""
             if _SILENCE.fullmatch(text.strip())
             else text.replace("__PIPE__", "|").replace("\\t", " ")
-            for text in _speeches(episode, reading)
+            for text in _speeches(list(episode), reading)
         ]
         group = "\t".join(texts)  # the same talk with other personas falls in the same part
         for before, text in zip(["", *texts], texts, strict=False):

@@ -6,7 +6,7 @@ Only the wording is left to tell speech from action, so this errs towards cuttin
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 
 from fairseq_mmi_nat.corpora.screenplay.elements import (
     CONTINUED,
@@ -121,36 +121,33 @@ def _continues(speech: Speech, text: str, narration: _Narration) -> bool:
     return text[0].islower() or bool(_PERSONAL.search(text) and not narration.opens(text))
 
 
-def _elements(lines: list[str]) -> Iterator[Element]:
+def _elements(lines: list[str]) -> list[Element]:
     cast = _cast(lines)
     narration = _Narration(cast)
-    speech: Speech | None = None
+    elements: list[Element] = [Break()]
     for text in _detach_cues(lines, cast):
-        cue = _split_cue(text)
-        if cue and cue[0] in cast:
-            if speech:
-                yield speech
-            speech, text = Speech(cue[0]), cue[1]
-        elif not speech or ends_scene(text) or not _continues(speech, text, narration):
-            if speech:
-                yield speech
-            speech = None
+        last = elements[-1]
+        if (cue := _split_cue(text)) and cue[0] in cast:
+            last, text = Speech(cue[0]), cue[1]
+            elements.append(last)
+        elif (
+            not isinstance(last, Speech)
+            or ends_scene(text)
+            or not _continues(last, text, narration)
+        ):
             # A name alone that is not of the cast is a new place, or a speaker whose line is lost.
             is_break = any(map(ends_scene, _SENTENCE_START.split(text))) or speaker_of(text)
-            yield Break() if is_break or ends_scene(text) else Action(text)
+            elements.append(Break() if is_break or ends_scene(text) else Action(text))
             continue
         said, action = narration.cut(text)
-        speech.lines += filter(None, [said])
+        last.lines += filter(None, [said])
         if action:
-            yield speech
-            speech = None
-            yield Break() if ends_scene(action) else Action(action)
-    if speech:
-        yield speech
+            elements.append(Break() if ends_scene(action) else Action(action))
+    return elements
 
 
 def parse_pdf_text(lines: list[str]) -> Iterator[Element]:
-    for element, following in pairwise(chain(_elements(lines), [Break()])):
+    for element, following in pairwise([*_elements(lines), Break()]):
         # Copying can put a line above its own cue, and so into the speech before.
         is_doubtful = isinstance(following, Speech) and not following.lines
         yield Speech(element.speaker) if is_doubtful and isinstance(element, Speech) else element

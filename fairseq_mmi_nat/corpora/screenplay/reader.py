@@ -23,23 +23,19 @@ from fairseq_mmi_nat.corpora.screenplay.elements import (
     speaker_of,
 )
 from fairseq_mmi_nat.corpora.screenplay.pdf_text import parse_pdf_text
-from fairseq_mmi_nat.corpora.turns import Reading, Turn
+from fairseq_mmi_nat.corpora.turns import Reading, Turn, speaker_turns
 from fairseq_mmi_nat.errors import import_extra
 
 MAX_ACTION_WORDS = 100
 """After this much action, a line seldom answers the one before, even under the same heading."""
+MIN_INDENT = 4
+"""Speech must start this far right of the action for indentation to tell them apart."""
+MAX_DRIFT = 6
+"""How far left the cues may move from one page to the next."""
 
 _HTML = re.compile(r"<(?:html|body|pre)\b", re.IGNORECASE)
 _DIRECTION = re.compile(r"\([^()]*(?:\)|$)|\[[^\[\]]*\]")
 _EMPHASIS = re.compile(r"\*+|(?<!\w)_+|_+(?!\w)")
-MIN_INDENT = 4
-"""Speech must start this far right of the action for indentation to tell them apart."""
-MAX_DRIFT = 6
-"""How far left the cues may move from one page to the next.
-
-Speech is told from action by indentation, by empty lines or by `NAME:`, as the script allows.
-"""
-
 _LABELLED = re.compile(r"([^:]{1,40}):\s+(\S.*)")
 
 
@@ -63,10 +59,10 @@ def _other(text: str) -> Element:
     return Break() if ends_scene(text) or is_two_cues(text) else Action(text)
 
 
-def _label(text: str) -> tuple[str, str] | None:
+def _labelled_speech(text: str) -> Speech | None:
     match = _LABELLED.fullmatch(text)
     speaker = speaker_of(match[1]) if match and not ends_scene(text) else None
-    return (speaker, match[2]) if match and speaker else None
+    return Speech(speaker, [match[2]]) if match and speaker else None
 
 
 @dataclass
@@ -150,21 +146,17 @@ def _parse_blocks(lines: list[Line], cue_stands_apart: bool) -> Iterator[Element
         yield from map(_other, block[end:])
 
 
-def _parse_labelled(lines: list[Line]) -> Iterator[Element]:
+def _parse_labelled(lines: list[Line]) -> list[Element]:
     """Transcripts write `NAME: speech`, which runs on to the next empty line."""
-    speech: Speech | None = None
+    elements: list[Element] = [Break()]
     for line in lines:
-        label = _label(line.text)
-        if speech and line.text and not label and not ends_scene(line.text):
-            speech.lines.append(line.text)
-            continue
-        if speech:
-            yield speech
-        speech = Speech(label[0], [label[1]]) if label else None
-        if speech is None:
-            yield _other(line.text)
-    if speech:
-        yield speech
+        if speech := _labelled_speech(line.text):
+            elements.append(speech)
+        elif isinstance(elements[-1], Speech) and line.text and not ends_scene(line.text):
+            elements[-1].lines.append(line.text)
+        else:
+            elements.append(_other(line.text))
+    return elements
 
 
 def _parse(lines: list[Line]) -> Iterable[Element]:
@@ -173,7 +165,7 @@ def _parse(lines: list[Line]) -> Iterable[Element]:
     first_lines = [
         after for cue, after in pairwise(prose) if speaker_of(cue.text) and not after.text.isupper()
     ]
-    if sum(_label(line.text) is not None for line in prose) > len(first_lines):
+    if sum(_labelled_speech(line.text) is not None for line in prose) > len(first_lines):
         return _parse_labelled(lines)
     if not first_lines:
         return parse_pdf_text([line.text for line in lines if line.text])
@@ -201,33 +193,28 @@ def _join(lines: list[str]) -> str:
     return " ".join(_EMPHASIS.sub("", _DIRECTION.sub(" ", text)).split())
 
 
-def _turns(elements: Iterable[Element], film: str, reading: Reading) -> list[Turn]:
-    turns: list[Turn] = []
-    last_speaker = None
+def _speeches(elements: Iterable[Element], reading: Reading) -> Iterator[tuple[str | None, str]]:
+    """Yield each speaker and text, and a speaker of None wherever a conversation ends."""
     action_words = 0
     for element in elements:
         if isinstance(element, Break):
-            last_speaker = None
+            yield None, ""
         elif isinstance(element, Action):
             action_words += len(element.text.split())
             if action_words > MAX_ACTION_WORDS:
-                last_speaker = None
+                yield None, ""
         elif text := _join(element.lines):
-            if element.speaker == last_speaker:
-                turns[-1].text += f" {text}"
-            else:
-                turns.append(Turn(text, film, opens=last_speaker is None))
-            last_speaker, action_words = element.speaker, 0
+            yield element.speaker, text
+            action_words = 0
         elif not element.lines:  # The speech is lost, so its neighbours do not answer each other.
             reading.skipped["speeches that were missing or out of order"] += 1
-            last_speaker = None
-    return turns
+            yield None, ""
 
 
 def read(path: Path, reading: Reading) -> Iterator[Turn]:
     text = read_document(path, reading.encoding)
     lines = page_lines(_script_of_page(text) if _HTML.search(text) else text)
-    turns = _turns(_parse(lines), Path(plain_name(path)).stem, reading)
+    turns = list(speaker_turns(_speeches(_parse(lines), reading), Path(plain_name(path)).stem))
     if not turns:
         reading.skipped["files without dialogue"] += 1
     yield from turns

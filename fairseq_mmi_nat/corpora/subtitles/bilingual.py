@@ -153,7 +153,8 @@ def _is_one_speaker(first: list[Line], second: list[Line]) -> bool:
     if not first or not second or first[0].voice != second[0].voice or not _said(first[0]):
         return False
     two_lines = len(first) == len(second) == 1
-    is_reply = captions.marks_new_speaker(second[0].text) and " -" not in second[0].text
+    text = second[0].text
+    is_reply = (captions.has_dash(text) or captions.has_name_in_capitals(text)) and " -" not in text
     return not (two_lines and is_reply)
 
 

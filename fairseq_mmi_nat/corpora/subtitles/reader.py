@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from fairseq_mmi_nat.common.writing import join_text
@@ -26,30 +26,22 @@ _BETWEEN_SENTENCES = re.compile(r"(?:(?:\w{4}|\b[a-z]{2,3})\. |[?!؟।] |[。�
 """A short word with a capital before the full stop may be a title, such as Dr."""
 
 
-@dataclass(frozen=True)
 class _Habits:
     """One file's conventions, which decide whether a cue without a mark continues a turn."""
 
-    marks_each_change: bool
-    ends_sentences: bool
-    has_full_stops: bool
-    """Many files in Chinese, Japanese or Arabic end only questions and exclamations."""
-    all_capitals: bool
-
-
-def _habits(speeches: list[Speech]) -> _Habits:
-    texts = [speech.text for speech in speeches]
-    dashes = sum(speech.mark is Mark.DASH and not speech.speaker for speech in speeches)
-    chevrons = sum(speech.mark is Mark.CHEVRONS for speech in speeches)
-    return _Habits(
-        marks_each_change=chevrons > max(dashes, len(texts) / 100)
-        or labels_each_change([speech.speaker for speech in speeches], dashes),
-        ends_sentences=sum(map(ends_sentence, texts)) > len(texts) / 2
-        or sum(bool(_FULL_STOP.search(text)) for text in texts) > len(texts) / 10,
-        has_full_stops=sum(text[-1] in FULL_STOPS for text in texts)
-        >= max(1, sum(not ends_sentence(text) for text in texts) / 2),
-        all_capitals=sum(map(str.isupper, texts)) > len(texts) / 2,
-    )
+    def __init__(self, speeches: list[Speech]) -> None:
+        texts = [speech.text for speech in speeches]
+        dashes = sum(speech.mark is Mark.DASH and not speech.speaker for speech in speeches)
+        chevrons = sum(speech.mark is Mark.CHEVRONS for speech in speeches)
+        by_labels = labels_each_change([speech.speaker for speech in speeches], dashes)
+        self.marks_each_change = by_labels or chevrons > max(dashes, len(texts) / 100)
+        ended = sum(map(ends_sentence, texts))
+        with_stop = sum(bool(_FULL_STOP.search(text)) for text in texts)
+        self.ends_sentences = ended > len(texts) / 2 or with_stop > len(texts) / 10
+        # Many files in Chinese, Japanese or Arabic end only questions and exclamations.
+        ended_by_stop = sum(text[-1] in FULL_STOPS for text in texts)
+        self.has_full_stops = ended_by_stop >= max(1, (len(texts) - ended) / 2)
+        self.all_capitals = sum(map(str.isupper, texts)) > len(texts) / 2
 
 
 def _runs_on(parts: list[str], speech: Speech, habits: _Habits) -> bool:
@@ -88,7 +80,7 @@ def read(path: Path, reading: Reading) -> Iterator[Turn]:
     if not reading.keep_labels:
         cues = with_bare_names(cues)
     speeches = split_speeches(one_language(cues, path, reading), reading)
-    habits = _habits(speeches)
+    habits = _Habits(speeches)
     turns: list[tuple[list[str], bool]] = []
     last_end, last_cue = 0, None
     speaker = ""
