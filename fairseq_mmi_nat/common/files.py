@@ -77,12 +77,6 @@ def decode_lines(
             f"{name}, line {number}, is not {encoding}: "
             "save it as UTF-8 or name its encoding with --encoding"
         ) from error
-    except GZIP_ERRORS as error:
-        raise UserError(damaged_gzip(name, error)) from error
-
-
-def damaged_gzip(name: object, error: Exception) -> str:
-    return f"{name} is a damaged gzip file ({error}): fetch it again"
 
 
 class _Pausing(io.BufferedIOBase):
@@ -124,18 +118,20 @@ def feed_blocks(
     flush()
 
 
-def open_bytes(path: Path) -> IO[bytes]:
-    """Open a file for reading, through gzip if its name says so."""
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # type: ignore[return-value]
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file for reading, through gzip if its name says so. Damage raises a UserError."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as stream:
+            yield cast(IO[bytes], stream)
+    except GZIP_ERRORS as error:
+        raise UserError(f"{path} is a damaged gzip file ({error}): fetch it again") from error
 
 
 def read_blocks(path: Path) -> Iterator[bytes]:
     """Stream the bytes of a plain or gzipped file."""
-    try:
-        with open_bytes(path) as stream:
-            yield from iter(lambda: stream.read(2**24), b"")
-    except GZIP_ERRORS as error:
-        raise UserError(damaged_gzip(path, error)) from error
+    with open_bytes(path) as stream:
+        yield from iter(lambda: stream.read(2**24), b"")
 
 
 def read_lines(

@@ -10,6 +10,7 @@ from random import Random
 import pytest
 
 from fairseq_mmi_nat.common.files import decode_lines, feed_blocks, read_lines
+from fairseq_mmi_nat.errors import UserError
 
 from commands import mmi_nat
 from synthetic import pairs, write_corpus
@@ -77,6 +78,15 @@ def test_a_line_feed_after_lines_that_end_in_carriage_returns_is_pointed_out(cap
     assert not caplog.text
     assert list(decode_lines(io.BytesIO(b"a\rb\rc\n"), "in")) == ["a\rb\rc"]
     assert "the carriage returns in it end no line" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("data", "number"),
+    [("a\nb\n".encode("utf-16-le"), 1), ("a\nb\n".encode("utf-16-be"), 1), (b"a\nb\0c\n", 2)],
+)
+def test_a_nul_as_in_utf16_without_a_bom_is_refused_with_its_line(data, number):
+    with pytest.raises(UserError, match=f"in, line {number}, is not utf-8: .*--encoding"):
+        list(decode_lines(io.BytesIO(data), "in"))
 
 
 def test_decode_and_chat(tmp_path, saved):

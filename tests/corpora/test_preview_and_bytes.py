@@ -58,7 +58,7 @@ def test_a_file_of_another_format_is_refused_by_the_name_of_the_flag(extract, as
 
 
 @pytest.mark.parametrize("format_", FILES)
-@pytest.mark.parametrize("saved", ["utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("saved", ["utf-16", "utf-16-le", "utf-32", "cp1252"])
 def test_another_encoding_is_refused_by_the_name_of_the_flag(extract, format_, saved):
     pair = ("Is the café shut?", "Since eight.")
     path = extract.write("a.txt", FILES[format_].format(*pair).encode(saved))

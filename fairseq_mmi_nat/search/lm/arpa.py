@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from fairseq_mmi_nat.common.compiler import compiled
-from fairseq_mmi_nat.common.files import GZIP_ERRORS, damaged_gzip, open_bytes, staged
+from fairseq_mmi_nat.common.files import open_bytes, staged
 from fairseq_mmi_nat.common.symbols import BOS, EOS, SPECIAL_SYMBOLS, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.lm.rows import blocks
@@ -56,10 +56,8 @@ def read_counts(path: Path) -> list[int]:
 @contextmanager
 def _lines(path: Path) -> Iterator[Iterator[bytes]]:
     try:
-        with io.BufferedReader(open_bytes(path)) as stream:  # type: ignore[type-var]
+        with open_bytes(path) as raw, io.BufferedReader(raw) as stream:  # type: ignore[type-var]
             yield filter(None, map(bytes.strip, stream, repeat(b" \t\r\n")))
-    except GZIP_ERRORS as error:
-        raise UserError(damaged_gzip(path, error)) from error
     except ValueError as error:
         raise UserError(
             f"{path} is not a whole ARPA file in UTF-8 ({error}): "
