@@ -1,7 +1,12 @@
-"""Left, right, head and learned binarization of one tree (Wang, Knight and Marcu 2007)."""
+"""Binarizing a tree (Wang, Knight and Marcu 2007).
 
-from collections.abc import Sequence
+A `Binarizer` gives one binarization: left, right, by the head, or learned. To learn from,
+`parallel_binarize` packs all left and right binarizations in one forest.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fairseq_mmi_nat.syntax.trees import Node, bottom_up, head_child, virtual_label
 
@@ -60,3 +65,72 @@ def _contexts(label: str, children: Sequence[Node]) -> list[str]:
     """Describe a run of children, from the vaguest description to the fullest."""
     labels = [child.label for child in children]
     return [label, f"{label} : {labels[0]} .. {labels[-1]}", f"{label} = {' '.join(labels)}"]
+
+
+class Siblings(NamedTuple):
+    """The children first to last - 1 of a node, grouped by binarization."""
+
+    origin: Node
+    first: int
+    last: int
+
+
+@dataclass(eq=False, slots=True)
+class Additive:
+    """An OR node: a phrase or a run of its children, with every way to divide them."""
+
+    label: str
+    start: int
+    end: int
+    options: tuple[tuple["Additive", ...], ...]
+    """Each way to divide them (the paper's multiplicative nodes). A word's tag has none."""
+    run: Siblings | None = None
+    """Only a node that binarization adds has one."""
+
+
+Forest = list[Additive]
+"""Each node comes after those below it, so the root is last."""
+
+Factorizable = Callable[[int, int], bool]
+"""Whether the words start to end - 1 may form a phrase."""
+
+
+def parallel_binarize(tree: Node, factorizable: Factorizable) -> Forest:
+    """Pack the binarizations; a node with r children gives at most r(r - 1) / 2 additive nodes.
+
+    Children are grouped only if a run of two or more among them is `factorizable`, and a phrase
+    that can go neither left nor right stays flat.
+    """
+    forest: Forest = []
+    packed: dict[Node, Additive] = {}
+    for node in bottom_up(tree):
+        children = [packed.pop(child) for child in node.children]
+        forest += _pack(node, children, factorizable)
+        packed[node] = forest[-1]
+    return forest
+
+
+def _pack(node: Node, children: list[Additive], factorizable: Factorizable) -> Forest:
+    """Return a node for each run of children that may be grouped, and last the phrase's own."""
+    width = len(children)
+    runs: dict[tuple[int, int], Additive] = {}
+
+    def divide(first: int, last: int) -> tuple[tuple[Additive, ...], ...]:
+        options: list[tuple[Additive, ...]] = []
+        if left := runs.get((first, last - 1)):
+            options.append((left, children[last - 1]))
+        if right := runs.get((first + 1, last)):
+            options.append((children[first], right))
+        return tuple(options) or (tuple(children[first:last]),)
+
+    label = virtual_label(node.label)
+    for size in range(2, width):
+        for first in range(width - size + 1):
+            last = first + size
+            start, end = children[first].start, children[last - 1].end
+            holds_run = (first, last - 1) in runs or (first + 1, last) in runs
+            if holds_run or factorizable(start, end):
+                run = Siblings(node, first, last)
+                runs[first, last] = Additive(label, start, end, divide(first, last), run)
+    options = divide(0, width) if children else ()
+    return [*runs.values(), Additive(node.label, node.start, node.end, options)]

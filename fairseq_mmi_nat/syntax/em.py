@@ -11,21 +11,12 @@ import numba
 import numpy as np
 
 from fairseq_mmi_nat.common.progress import progress
-from fairseq_mmi_nat.syntax.binarize import Binarizer
+from fairseq_mmi_nat.syntax.binarize import Binarizer, Siblings, parallel_binarize
 from fairseq_mmi_nat.syntax.corpus import Pair
-from fairseq_mmi_nat.syntax.forest import parallel_binarize
 from fairseq_mmi_nat.syntax.ghkm import Alignment, DerivationForest, Rule, extract_rules
 from fairseq_mmi_nat.syntax.trees import Node
 
 logger = logging.getLogger(__name__)
-
-
-class Siblings(NamedTuple):
-    """The children first to last - 1 of a node, grouped by binarization."""
-
-    origin: Node
-    first: int
-    last: int
 
 
 class Hypergraph(NamedTuple):
@@ -76,8 +67,8 @@ def pack(forests: Iterable[DerivationForest]) -> PackedCorpus:
     for forest in forests:
         ids = {node: i for i, node in enumerate(forest, roots[-1] + 1 if roots else 0)}
         for node, applications in forest.items():
-            if node.last - node.first < len(node.origin.children):
-                runs[ids[node]] = Siblings(node.origin, node.first, node.last)
+            if node.run:
+                runs[ids[node]] = node.run
             for application in applications:
                 heads.append(ids[node])
                 rules.append(rule_ids.setdefault(application.rule, len(rule_ids)))

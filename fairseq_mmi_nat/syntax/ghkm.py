@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from itertools import accumulate, chain, islice, product
 from typing import NamedTuple
 
+from fairseq_mmi_nat.syntax.binarize import Additive, Forest
 from fairseq_mmi_nat.syntax.corpus import Pair
-from fairseq_mmi_nat.syntax.forest import Additive, Forest
 from fairseq_mmi_nat.syntax.trees import VIRTUAL
 
 MAX_RULES_PER_NODE = 200

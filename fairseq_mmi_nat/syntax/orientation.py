@@ -26,30 +26,22 @@ class Point(NamedTuple):
     probability: float
 
 
-class LinkModel:
-    """How probable a link is: p(target word | source word) * p(source word | target word)."""
-
-    def __init__(self, pairs: Iterable[Pair]) -> None:
-        self._both = Counter(
-            (pair.source.words[source], pair.target[target])
-            for pair in pairs
-            for source, target in pair.links
-        )
-        self._source: Counter[str] = Counter()
-        self._target: Counter[str] = Counter()
-        for (source, target), count in self._both.items():
-            self._source[source] += count
-            self._target[target] += count
-
-    def probability(self, source: str, target: str) -> float:
-        return self._both[source, target] ** 2 / (self._source[source] * self._target[target])
+LinkProbabilities = dict[tuple[str, str], float]
+"""For each two linked words, p(target word | source word) * p(source word | target word)."""
 
 
-def orientations(tree: Node, pair: Pair, links: LinkModel) -> Iterator[tuple[Node, bool]]:
+def link_probabilities(pairs: Iterable[Pair]) -> LinkProbabilities:
+    links = Counter((pair.source.words[s], pair.target[t]) for pair in pairs for s, t in pair.links)
+    sources = Counter(source for source, _ in links.elements())
+    targets = Counter(target for _, target in links.elements())
+    return {(s, t): count**2 / (sources[s] * targets[t]) for (s, t), count in links.items()}
+
+
+def orientations(tree: Node, pair: Pair, links: LinkProbabilities) -> Iterator[tuple[Node, bool]]:
     """Yield each binary node that the alignment decides, and whether it is inverted."""
     points: list[list[Point]] = [[] for _ in pair.source.words]
     for source, target in pair.links:
-        probability = links.probability(pair.source.words[source], pair.target[target])
+        probability = links[pair.source.words[source], pair.target[target]]
         points[source].append(Point(target, probability))
     for node in bottom_up(tree):
         if len(node.children) == 2:

@@ -19,9 +19,9 @@ from fairseq_mmi_nat.syntax.orders import Order, Plan
 from fairseq_mmi_nat.syntax.orientation import (
     ORIENTATION_MODELS,
     Instance,
-    LinkModel,
     OrientationModel,
     Tokens,
+    link_probabilities,
     orientations,
 )
 
@@ -95,7 +95,7 @@ def train_reorderer(pairs: Sequence[Pair], binarizer: Binarizer, orientation: st
 
 def _instances(pairs: Sequence[Pair], binarizer: Binarizer) -> Iterator[Instance]:
     """Yield the training instances. Trees are binarized without the target, as later input is."""
-    links = LinkModel(pairs)
+    links = link_probabilities(pairs)
     count = 0
     for pair in progress(pairs, "collecting instances", "pairs"):
         if pair.source.tree is not None:

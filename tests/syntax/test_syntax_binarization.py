@@ -10,9 +10,8 @@ import pytest
 from syntax_fixtures import make_pair, random_pair, shape
 
 from fairseq_mmi_nat.syntax import em
-from fairseq_mmi_nat.syntax.binarize import Binarizer
+from fairseq_mmi_nat.syntax.binarize import Binarizer, parallel_binarize
 from fairseq_mmi_nat.syntax.corpus import Pair, Sentence, parse_sentence
-from fairseq_mmi_nat.syntax.forest import parallel_binarize
 from fairseq_mmi_nat.syntax.ghkm import MAX_RULES_PER_NODE, Alignment, extract_rules
 from fairseq_mmi_nat.syntax.trees import bottom_up, phrase_node, tag_node, virtual_label
 
@@ -192,13 +191,11 @@ def test_inside_outside_and_viterbi_equal_enumeration():
         every = derivations(forest)
         weights = [math.prod(weight[rule] for _, rule in steps) for steps in every]
         log_likelihood += math.log(sum(weights))
-        own = chosen & {em.Siblings(node.origin, node.first, node.last) for node in forest}
+        own = chosen & {node.run for node in forest}
         for steps, value in zip(every, weights, strict=True):
             for _, rule in steps:
                 expected[rule] += value / sum(weights)
-            if own == {
-                em.Siblings(n.origin, n.first, n.last) for n, _ in steps if n.label[0] == "@"
-            }:
+            if own == {n.run for n, _ in steps if n.label[0] == "@"}:
                 best += math.isclose(value, max(weights))
     assert best == len(forests)
     assert total == pytest.approx(log_likelihood)

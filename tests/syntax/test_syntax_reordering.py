@@ -13,7 +13,7 @@ from fairseq_mmi_nat.syntax.binarize import Binarizer
 from fairseq_mmi_nat.syntax.corpus import parse_sentence
 from fairseq_mmi_nat.syntax.nbest import best_permutations, best_plans
 from fairseq_mmi_nat.syntax.orders import compose
-from fairseq_mmi_nat.syntax.orientation import LinkModel, Point, is_inverted, orientations
+from fairseq_mmi_nat.syntax.orientation import Point, is_inverted, link_probabilities, orientations
 from fairseq_mmi_nat.syntax.reorderer import train_reorderer
 from fairseq_mmi_nat.syntax.trees import bottom_up, phrase_node, tag_node
 
@@ -125,7 +125,7 @@ def test_the_least_probable_points_are_dropped_before_giving_up(left, right, exp
 def test_link_probabilities_come_from_the_corpus():
     noisy = make_pair("eat fish", "(VP (VB eat) (NN fish))", "wa sakana taberu", "0-0 0-2 1-1")
     for usual, inverted in [("taberu", True), ("wa", False)]:
-        links = LinkModel([noisy, make_pair("eat", "(VB eat)", usual, "0-0")])
+        links = link_probabilities([noisy, make_pair("eat", "(VB eat)", usual, "0-0")])
         assert [found for _, found in orientations(noisy.source.tree, noisy, links)] == [inverted]
 
 
