@@ -33,24 +33,17 @@ TEXT_EDITION = 2
 """In edition 1 SentencePiece normalises, by NFKC. In 2 the text keeps its NFC form."""
 STAND_INS = {WORD_START: "\ufdd0", "\u2585": "\ufdd1"}
 """The two characters that SentencePiece reserves, and the noncharacters that replace them."""
+_TO_STAND_INS = str.maketrans(STAND_INS)
+_TO_TEXT = str.maketrans({WORD_START: " "} | {new: old for old, new in STAND_INS.items()})
 
 
 def with_stand_ins(text: str) -> str:
-    for character, stand_in in STAND_INS.items():
-        text = text.replace(character, stand_in)
-    return text
-
-
-def _with_spaces(pieces: str) -> str:
-    text = pieces.replace(WORD_START, " ")
-    for character, stand_in in STAND_INS.items():
-        text = text.replace(stand_in, character)
-    return text
+    return text.translate(_TO_STAND_INS)
 
 
 def join_pieces(pieces: str) -> str:
     """Turn concatenated SentencePiece pieces into text. A model may put a bare ▁ before a word."""
-    return composed(single_spaced(_with_spaces(pieces)))
+    return composed(single_spaced(pieces.translate(_TO_TEXT)))
 
 
 def is_special(index: int, symbol: str) -> bool:
@@ -160,14 +153,10 @@ class TextCodec:
     def spaced(self, piece: str) -> str:
         """A piece's text, with the space that `decode` puts before or after it."""
         if self.sentencepiece:
-            return f" {UNKNOWN_WORD}" if piece == UNKNOWN_SYMBOL else _with_spaces(piece)
+            return f" {UNKNOWN_WORD}" if piece == UNKNOWN_SYMBOL else piece.translate(_TO_TEXT)
         word = UNKNOWN_WORD if piece == UNKNOWN_SYMBOL else piece
         return f"{word} ".removesuffix(f"{BPE_JOINT} ")
 
     def decode(self, pieces: list[str]) -> str:
-        if self.sentencepiece:
-            unknown = f" {UNKNOWN_WORD}"
-            text = "".join(unknown if piece == UNKNOWN_SYMBOL else piece for piece in pieces)
-            return join_pieces(text)
-        words = (UNKNOWN_WORD if piece == UNKNOWN_SYMBOL else piece for piece in pieces)
-        return " ".join(words).replace(f"{BPE_JOINT} ", "").removesuffix(BPE_JOINT)
+        text = "".join(map(self.spaced, pieces))
+        return composed(single_spaced(text)) if self.sentencepiece else text.removesuffix(" ")
