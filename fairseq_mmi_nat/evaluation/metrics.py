@@ -5,7 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -61,8 +61,8 @@ class _Overlap:
         self.metric = metric
         self._references = references
         self._prepare = prepare
-        self._cached_ngrams: dict[int, Any] = {}
-        self._cached_counts: dict[tuple[int, str], np.ndarray] = {}
+        ngrams = cache(self._reference_ngrams)
+        self._cached_count = cache(lambda line, text: self._count(text, ngrams(line)))
         metric._cache_references([[""]] * len(references))  # sets the signature's nrefs
 
     def of_runs(self, runs: Runs) -> list[Statistic]:
@@ -77,12 +77,7 @@ class _Overlap:
 
     def of_trial(self, hypotheses: Sequence[str]) -> Statistic:
         """Measure one run and cache the work, since most lines recur in tuning's next trial."""
-        for line, text in enumerate(hypotheses):
-            if line not in self._cached_ngrams:
-                self._cached_ngrams[line] = self._reference_ngrams(line)
-            if (line, text) not in self._cached_counts:
-                self._cached_counts[line, text] = self._count(text, self._cached_ngrams[line])
-        rows = [self._cached_counts[key] for key in enumerate(hypotheses)]
+        rows = [self._cached_count(line, text) for line, text in enumerate(hypotheses)]
         return Statistic(np.array(rows), self._score)
 
     def _reference_ngrams(self, line: int) -> Any:

@@ -2,7 +2,6 @@
 
 import csv
 import hashlib
-import io
 import json
 import random
 import re
@@ -167,7 +166,7 @@ def _rows(path: Path, encoding: str) -> Iterator[tuple[int, list[str]]]:
     """Yield the line number, id and ratings of each row under the header."""
     if path.suffix.lower() in _WORKBOOKS:
         raise UserError(f"{path} is a workbook: save it as CSV in UTF-8")
-    lines = list(io.StringIO("\n".join(read_lines(path, encoding, limit=None)), newline=None))
+    lines = [line.replace("\r", " ") + "\n" for line in read_lines(path, encoding, limit=None)]
     try:
         start, separator, header = _find_header(lines, path)
         columns = [header.index(column) for column in _COLUMNS]
