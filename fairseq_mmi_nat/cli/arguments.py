@@ -9,8 +9,6 @@ from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.common.tokenizers import AUTO, TOKENIZERS
 from fairseq_mmi_nat.errors import UserError
 
-_OTHER_FLAGS = "Other flags are generation flags, and override the system's."
-
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -85,10 +83,17 @@ def add_tokenize(parser: _ActionsContainer, usual: str = "13a") -> None:
     )
 
 
+def take_other_flags(
+    parser: ArgumentParser, use: str = "are generation flags, and override the system's"
+) -> None:
+    parser.epilog = f"Other flags {use}."
+    parser.set_defaults(takes_other_flags=True)
+
+
 def add_system(parser: ArgumentParser, default: str | None = None) -> None:
     shown = default or "the best that the run has"
     parser.add_argument("--system", default=default, help=f"system to use (default: {shown})")
-    parser.epilog = _OTHER_FLAGS
+    take_other_flags(parser)
 
 
 def add_systems(parser: ArgumentParser) -> None:
@@ -101,7 +106,7 @@ def add_systems(parser: ArgumentParser) -> None:
         metavar="NAME",
         help="a system; repeat it or use commas for several (default: all that the run has)",
     )
-    parser.epilog = _OTHER_FLAGS
+    take_other_flags(parser)
 
 
 def refuse_repeats(paths: Sequence[Path], remedy: str) -> None:

@@ -20,10 +20,8 @@ from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.opening import is_pack, open_model
 from fairseq_mmi_nat.run.systems import available_systems
 
-TAKES_FAIRSEQ_FLAGS = True
 
-
-def add_arguments(parser: ArgumentParser) -> None:
+def add_chat(parser: ArgumentParser) -> None:
     add_model(parser)
     add_system(parser)
     parser.add_argument("--encoding", default="utf-8", help="encoding of piped input")
@@ -37,7 +35,7 @@ def _typed_lines() -> Iterator[str]:
         yield input("> ")
 
 
-def run(args: Namespace) -> None:
+def run_chat(args: Namespace) -> None:
     flags = {"threads": args.threads} | parse_flags(args.flags)
     conversation = Conversation(args.run, args.system, flags)
     piped = decode_lines(sys.stdin.buffer, "standard input", args.encoding)

@@ -16,12 +16,11 @@ from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.opening import is_pack, open_model
 
-TAKES_FAIRSEQ_FLAGS = True
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_decode(parser: ArgumentParser) -> None:
     add_model(parser)
     add_system(parser)
     add_shards(parser)
@@ -41,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
 
 
-def run(args: Namespace) -> None:
+def run_decode(args: Namespace) -> None:
     check_shard(args.shard_id, args.num_shards)
     if args.print_flags:
         _print_flags(args)

@@ -1,19 +1,20 @@
 """mmi-nat extract: a raw corpus becomes PREFIX.src and PREFIX.tgt."""
 
-import argparse
 import logging
 import re
 import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import fields
+from itertools import chain
 from pathlib import Path
 
 from tqdm import tqdm
 
-from fairseq_mmi_nat.cli.arguments import add_tokenize, positive, whole
-from fairseq_mmi_nat.common.files import refuse_overwrite, write_text
+from fairseq_mmi_nat.cli.arguments import add_tokenize, check_outputs, positive, whole
+from fairseq_mmi_nat.common.files import write_text
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
@@ -38,7 +39,7 @@ def _parts(text: str) -> Sizes:
     for item in text.split(","):
         part = re.fullmatch(r"\s*([\w-]+)\s*=\s*(?:([1-9]\d*)|rest)\s*", item, re.IGNORECASE)
         if part is None or part[1] in sizes or (part[2] is None and None in sizes.values()):
-            raise argparse.ArgumentTypeError(
+            raise ArgumentTypeError(
                 "name each part once, and one rest at most, as in valid=2000,test=2000,train=rest"
             )
         sizes[part[1]] = int(part[2]) if part[2] else None
@@ -48,18 +49,18 @@ def _parts(text: str) -> Sizes:
 def _columns(text: str) -> tuple[str, str]:
     source, _, target = (name.strip() for name in text.partition(","))
     if not source or not target:
-        raise argparse.ArgumentTypeError("name two columns, as in 2,3 or question,answer")
+        raise ArgumentTypeError("name two columns, as in 2,3 or question,answer")
     return source, target
 
 
 def _delimiter(text: str) -> str:
     text = {"tab": "\t", "\\t": "\t"}.get(text.lower(), text)
     if len(text) != 1 or text in '" \r\n':
-        raise argparse.ArgumentTypeError("give one character, such as ';', or the word tab")
+        raise ArgumentTypeError("give one character, such as ';', or the word tab")
     return text
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_extract(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="files, plain or gzipped, or folders")
     add("--format", required=True, type=str.lower, choices=FORMATS, help="what the inputs hold")
@@ -81,7 +82,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _add_reader_options(parser)
 
 
-def _add_pair_rules(parser: argparse.ArgumentParser) -> None:
+def _add_pair_rules(parser: ArgumentParser) -> None:
     pairs = parser.add_argument_group("pairs")
     add = pairs.add_argument
     add("--normalise", choices=NORMALISERS, help="spell the text like this corpus or language")
@@ -117,7 +118,7 @@ def _add_pair_rules(parser: argparse.ArgumentParser) -> None:
     sampling.add_argument("--seed", type=int, default=1, help="for --sample and --split")
 
 
-def _add_reader_options(parser: argparse.ArgumentParser) -> None:
+def _add_reader_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("single formats").add_argument
     add(
         "--dictionary",
@@ -181,7 +182,7 @@ def _add_reader_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _check_reader_options(args: argparse.Namespace) -> None:
+def _check_reader_options(args: Namespace) -> None:
     """Refuse the flags that the format would ignore."""
     options = set().union(*(format_.options for format_ in FORMATS.values()))
     given = {name for name in options if getattr(args, name) != getattr(Reading, name)}
@@ -199,7 +200,7 @@ def _check_reader_options(args: argparse.Namespace) -> None:
         raise UserError(f"{args.encoding} is not an encoding: try utf-8 or cp1252") from error
 
 
-def _check_values(args: argparse.Namespace) -> None:
+def _check_values(args: Namespace) -> None:
     if args.tokenize != AUTO and not (args.min_words > 1 or args.max_words or args.max_ratio):
         raise UserError(
             "--tokenize only counts words for --min-words, --max-words and --max-ratio: "
@@ -219,15 +220,6 @@ def _check_values(args: argparse.Namespace) -> None:
         raise UserError(f"--out is the start of a file name: try {Path(args.out) / 'train'}")
 
 
-def _check_outputs(outputs: list[Path], inputs: list[tuple[Path, ...]], overwrite: bool) -> None:
-    for output in filter(Path.exists, outputs):
-        if output.is_dir():
-            raise UserError(f"{output} is a folder: choose another --out")
-        if any(output.samefile(path) for files in inputs for path in files):
-            raise UserError(f"{output} is one of the inputs: choose another --out")
-    refuse_overwrite(*outputs, overwrite=overwrite)
-
-
 def _tally(counts: Counter[str]) -> str:
     return "; ".join(f"{what}: {count:,}" for what, count in counts.most_common() if count)
 
@@ -235,7 +227,7 @@ def _tally(counts: Counter[str]) -> str:
 class _Input:
     """The input files, their reader, and the advice to give if they yield no pairs."""
 
-    def __init__(self, args: argparse.Namespace) -> None:
+    def __init__(self, args: Namespace) -> None:
         self.format = FORMATS[args.format]
         self.reading = Reading(**{f.name: getattr(args, f.name) for f in fields(Reading) if f.init})
         self.files = self.format.find(args.inputs, self.reading)
@@ -288,7 +280,7 @@ def _refuse_empty_parts(sizes: Sizes, written: Counter[str]) -> None:
             )
 
 
-def _preview(args: argparse.Namespace, input_: _Input, rules: PairRules) -> None:
+def _preview(args: Namespace, input_: _Input, rules: PairRules) -> None:
     preview = Preview(input_.turns(), rules)
     print(*preview.lines(input_.reading.skipped), sep="\n", flush=True)
     if not preview.kept and preview.is_whole:
@@ -299,7 +291,7 @@ def _preview(args: argparse.Namespace, input_: _Input, rules: PairRules) -> None
         )
 
 
-def run(args: argparse.Namespace) -> None:
+def run_extract(args: Namespace) -> None:
     _check_reader_options(args)
     _check_values(args)
     input_ = _Input(args)
@@ -311,7 +303,7 @@ def run(args: argparse.Namespace) -> None:
         _write(args, input_, rules)
 
 
-def _write(args: argparse.Namespace, input_: _Input, rules: PairRules) -> None:
+def _write(args: Namespace, input_: _Input, rules: PairRules) -> None:
     sizes: Sizes = args.split or {WHOLE: args.sample}
     outputs = {
         part: [
@@ -321,7 +313,7 @@ def _write(args: argparse.Namespace, input_: _Input, rules: PairRules) -> None:
         for part in sizes
     }
     every_output = [path for paths in outputs.values() for path in paths]
-    _check_outputs(every_output, input_.files, args.overwrite)
+    check_outputs(every_output, chain(*input_.files), args.overwrite)
 
     written: Counter[str] = Counter()
     dropped: Counter[str] = Counter()

@@ -1,8 +1,8 @@
-"""Dispatch to a subcommand, and turn what the user can mend into one sentence.
+"""Dispatch to a subcommand, and turn what the user can put right into one sentence.
 
-A subcommand is a module with `add_arguments(parser)` and `run(args)`. Only the chosen one is
-imported, so that commands without a model do not wait for torch. A module that sets
-`TAKES_FAIRSEQ_FLAGS` gets the flags that it does not know as `args.flags`.
+A subcommand NAME is the functions `add_NAME(parser)` and `run_NAME(args)`. Only their module is
+imported, so that commands without a model do not wait for torch. A command that calls
+`take_other_flags` gets the flags that it does not know as `args.flags`.
 """
 
 import argparse
@@ -20,25 +20,28 @@ from fairseq_mmi_nat.common.progress import WATCHED
 from fairseq_mmi_nat.decoding.command_line import WITH_VALUES
 from fairseq_mmi_nat.errors import UserError, needing_full_install
 
-COMMANDS = {
-    "train": "from your pairs to a tuned model and its report",
-    "extract": "turn a raw corpus into source and target files",
-    "prepare": "learn sub-words and binarise a corpus into a run folder",
-    "lm": "estimate the run's n-gram language model",
-    "counts": "estimate the run's table of IBM model 1",
-    "distill": "rewrite the training targets with an autoregressive teacher",
-    "average": "average a model's last checkpoints",
-    "tune": "tune each system's weights on the valid set",
-    "pack": "write a system as one small file that answers without torch",
-    "decode": "text in, text out, in order",
-    "rerank": "rank candidates from anywhere, with the parts of their scores",
-    "chat": "talk to a model",
-    "evaluate": "measure text files against references",
-    "report": "decode the test set with each system, and report on a run or on several seeds",
-    "ratings": "write and read sheets for human judges",
-    "reorder": "syntax-based pre-ordering of the source",
-    "export": "write the autoregressive pair as two stock fairseq checkpoints",
-    "stage": "run a command of your own as a stage of a run, unless it is done",
+COMMANDS = {  # each with its module and its summary
+    "train": ("train", "from your pairs to a tuned model and its report"),
+    "extract": ("extract", "turn a raw corpus into source and target files"),
+    "prepare": ("steps", "learn sub-words and binarise a corpus into a run folder"),
+    "lm": ("steps", "estimate the run's n-gram language model"),
+    "counts": ("steps", "estimate the run's table of IBM model 1"),
+    "distill": ("steps", "rewrite the training targets with an autoregressive teacher"),
+    "average": ("steps", "average a model's last checkpoints"),
+    "tune": ("steps", "tune each system's weights on the valid set"),
+    "pack": ("export", "write a system as one small file that answers without torch"),
+    "decode": ("decode", "text in, text out, in order"),
+    "rerank": ("rerank", "rank candidates from anywhere, with the parts of their scores"),
+    "chat": ("chat", "talk to a model"),
+    "evaluate": ("evaluate", "measure text files against references"),
+    "report": (
+        "evaluate",
+        "decode the test set with each system, and report on one run or several",
+    ),
+    "ratings": ("ratings", "write and read sheets for human judges"),
+    "reorder": ("reorder", "syntax-based pre-ordering of the source"),
+    "export": ("export", "write the autoregressive pair as two stock fairseq checkpoints"),
+    "stage": ("train", "run a command of your own as a stage of a run, unless it is done"),
 }
 STEPS = ("prepare", "lm", "counts", "distill", "average", "tune", "report")  # they write the run
 
@@ -63,7 +66,7 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in COMMANDS.items():
+    for name, (module, summary) in COMMANDS.items():
         subparser = subparsers.add_parser(
             name,
             help=summary,
@@ -72,7 +75,9 @@ def build_parser(command: str | None) -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         if name == command:
-            importlib.import_module(f"{__package__}.{name}").add_arguments(subparser)
+            functions = vars(importlib.import_module(f"{__package__}.{module}"))
+            subparser.set_defaults(perform=functions[f"run_{name}"], takes_other_flags=False)
+            functions[f"add_{name}"](subparser)
     return parser
 
 
@@ -105,12 +110,11 @@ def _guard(args: argparse.Namespace) -> AbstractContextManager[object]:
 def dispatch(argv: Sequence[str]) -> None:
     parser = build_parser(argv[0] if argv else None)
     args, unknown = _parse(parser, argv)
-    module = importlib.import_module(f"{__package__}.{args.command}")
-    if unknown and not getattr(module, "TAKES_FAIRSEQ_FLAGS", False):
+    if unknown and not args.takes_other_flags:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     args.flags = unknown
     with _guard(args):
-        module.run(args)
+        args.perform(args)
     sys.stdout.flush()
 
 

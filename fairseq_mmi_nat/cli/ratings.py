@@ -1,8 +1,8 @@
 """mmi-nat ratings: write and read sheets for human judges."""
 
-import argparse
 import logging
 import re
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_actions, add_file, check_outputs
@@ -19,7 +19,7 @@ _SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t"}
 _WRITTEN_FILE = re.compile(r"judge-\d+\.csv|instructions\.txt")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_ratings(parser: ArgumentParser) -> None:
     write, read = add_actions(
         parser,
         write="write blind, shuffled sheets and their key",
@@ -44,11 +44,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_comparison_arguments(read)
 
 
-def run(args: argparse.Namespace) -> None:
+def run_ratings(args: Namespace) -> None:
     (_write if args.action == "write" else _read)(args)
 
 
-def _write(args: argparse.Namespace) -> None:
+def _write(args: Namespace) -> None:
     files = {}
     for name, paths in name_files(args.hypotheses).items():
         if len(paths) > 1:
@@ -70,7 +70,7 @@ def _write(args: argparse.Namespace) -> None:
     logger.info("wrote %d rows to %s; keep %s from the judges", len(key.rows), args.out, args.key)
 
 
-def _check_folder(args: argparse.Namespace, inputs: list[Path]) -> None:
+def _check_folder(args: Namespace, inputs: list[Path]) -> None:
     if args.key.resolve().is_relative_to(args.out.resolve()):
         raise UserError(f"the judges get all of {args.out}: put --key outside it")
     if args.out.is_file():
@@ -81,7 +81,7 @@ def _check_folder(args: argparse.Namespace, inputs: list[Path]) -> None:
     check_outputs([args.key, *present], inputs, args.overwrite)
 
 
-def _read(args: argparse.Namespace) -> None:
+def _read(args: Namespace) -> None:
     key = sheets.Key.load(args.key)
     # A sheet that is named twice, or also through its folder, counts once.
     paths = {sheet.resolve(): sheet for path in args.sheets for sheet in _sheets_at(path)}

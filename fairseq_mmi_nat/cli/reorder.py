@@ -1,9 +1,9 @@
 """mmi-nat reorder: learn, apply and score syntax-based pre-ordering."""
 
-import argparse
 import io
 import json
 import sys
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
@@ -34,7 +34,7 @@ _INPUTS = {
 _CORPUS = ("source", "trees", "target", "alignments")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_reorder(parser: ArgumentParser) -> None:
     train, apply, score = add_actions(
         parser,
         train="learn a reordering model from aligned, parsed text",
@@ -89,25 +89,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     score.add_argument("--json", action="store_true", help="print the figures as JSON")
 
 
-def _add_inputs(parser: argparse.ArgumentParser, *names: str) -> None:
+def _add_inputs(parser: ArgumentParser, *names: str) -> None:
     for name in names:
         parser.add_argument(
             f"--{name}", type=Path, required=True, metavar="FILE", help=_INPUTS[name]
         )
 
 
-def run(args: argparse.Namespace) -> None:
+def run_reorder(args: Namespace) -> None:
     {"train": _train, "apply": _apply, "score": _score}[args.action](args)
 
 
-def _train(args: argparse.Namespace) -> None:
+def _train(args: Namespace) -> None:
     _check_outputs(args, args.out)
     pairs = list(_read_pairs(args))
     binarizer = train_binarizer(pairs, args.binarization, args.em_iterations)
     train_reorderer(pairs, binarizer, args.orientation).save(args.out)
 
 
-def _apply(args: argparse.Namespace) -> None:
+def _apply(args: Namespace) -> None:
     _check_outputs(args, *filter(None, (args.out, args.orders)))
     reorderer = Reorderer.load(args.model)
     sentences = read_sentences(args.source, args.trees, args.encoding)
@@ -129,7 +129,7 @@ def _apply(args: argparse.Namespace) -> None:
                 pass
 
 
-def _score(args: argparse.Namespace) -> None:
+def _score(args: Namespace) -> None:
     figures = kendall.score(_read_pairs(args), Reorderer.load(args.model))
     if args.json:
         print(json.dumps(figures))
@@ -138,12 +138,12 @@ def _score(args: argparse.Namespace) -> None:
         print(f"{name:<18} {'-' if value is None else round(value, 3)}")
 
 
-def _read_pairs(args: argparse.Namespace) -> Iterator[Pair]:
+def _read_pairs(args: Namespace) -> Iterator[Pair]:
     pairs = read_pairs(args.source, args.trees, args.target, args.alignments, args.encoding)
     yield from progress(pairs, "reading", "pairs")
 
 
-def _check_outputs(args: argparse.Namespace, *outputs: Path) -> None:
+def _check_outputs(args: Namespace, *outputs: Path) -> None:
     if gzipped := [path for path in outputs if path.suffix.lower() == ".gz"]:
         raise UserError(f"{gzipped[0]} names a gzip file: name a plain file to write")
     check_outputs(outputs, [getattr(args, name, None) for name in _INPUTS], args.overwrite)

@@ -106,11 +106,10 @@ class FairseqOutput:
         return text.replace(f"{BPE_JOINT} ", "") if self.join else text
 
 
-TAKES_FAIRSEQ_FLAGS = True
 _NOTHING = CandidateList.of({"source": "", "candidates": []})  # holds a line's place
 
 
-def add_arguments(parser: ArgumentParser) -> None:
+def add_rerank(parser: ArgumentParser) -> None:
     parser.description = (
         'Reads JSON lines such as {"source": "Hi!", "candidates": ["Hello.", "Yes."]}, or the '
         "output of fairseq-generate, and writes a JSON line for each source, best candidate first."
@@ -121,7 +120,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--nbest", type=positive, help="candidates to keep (default: all)")
 
 
-def run(args: Namespace) -> None:
+def run_rerank(args: Namespace) -> None:
     flags = {"batch_size": args.batch_size, "threads": args.threads} | parse_flags(args.flags)
     model = open_model(args.run, args.system, flags)
     faults = streams.Faults(streams.input_name(args))

@@ -118,7 +118,7 @@ def test_memory_is_flat(extract, flags):
 
 def test_nothing_is_overwritten_by_accident(extract):
     path = extract.write("a.src", "One\nTwo\n")
-    assert "one of the inputs" in extract.error(
+    assert "is also an input" in extract.error(
         "lines", path, "--out", path.with_suffix(""), "--overwrite"
     )
     out = ["--out", extract.folder / "x"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from fairseq.data.indexed_dataset import MMapIndexedDataset
 
-from fairseq_mmi_nat.cli.lm import size
+from fairseq_mmi_nat.cli.steps import byte_size
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps import lm_memory
@@ -89,10 +89,10 @@ def test_the_released_model_is_estimated_again_to_the_byte(run):
 
 
 def test_sizes_are_read_as_people_type_them():
-    assert {size(text) for text in ("4G", "4GB", "4g", "4 GiB", "4096m", "4.0gb")} == {2**32}
+    assert {byte_size(text) for text in ("4G", "4GB", "4g", "4 GiB", "4096m", "4.0gb")} == {2**32}
     for text in ("4", "0G", "-1G", "4 gigs", ""):
         with pytest.raises(ArgumentTypeError):
-            size(text)
+            byte_size(text)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_tuning_for_a_reader_stores_the_echo_discount_too(graph_run):
 
 
 def test_a_run_without_a_judge_is_tuned_by_the_old_metric(run, monkeypatch, caplog):
-    monkeypatch.setattr("fairseq_mmi_nat.cli.tune.is_dialogue", lambda *_: True)
+    monkeypatch.setattr("fairseq_mmi_nat.cli.steps.is_dialogue", lambda *_: True)
     command = ("tune", run, "--system", "nat", "--lines", 4, "--max-len-b", 50)
     assert mmi_nat(*command).startswith("nat: reader")
     shutil.rmtree(run / "ar")
