@@ -19,6 +19,7 @@ from fairseq_mmi_nat.cli.arguments import (
 )
 from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.common.locking import lock_run
+from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import AdversarialData, SweepPoint, evaluate, write_report
 from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS, MIN_TRAINING_CONTEXTS
@@ -171,9 +172,12 @@ def run_report(args: Namespace) -> None:
     refuse_repeats(args.runs, "give each seed's run once")
     runs = [Run.open(folder) for folder in args.runs]
     scoring = evaluate_flags.scoring_options(args)
-    from fairseq_mmi_nat.run.steps.held_out import ReportSettings
-    from fairseq_mmi_nat.run.steps.joint_report import common_systems, joint_report
-    from fairseq_mmi_nat.run.steps.report import PAGE, RESULTS, report
+    from fairseq_mmi_nat.run.steps.report import (
+        PAGE,
+        RESULTS,
+        ReportSettings,
+        report,
+    )
 
     outputs = evaluate_flags.table_files(args)
     reports = [(folder / name).resolve() for folder in args.runs for name in (RESULTS, PAGE)]
@@ -182,19 +186,11 @@ def run_report(args: Namespace) -> None:
     check_outputs(outputs, [args.stopwords], args.overwrite)
     has_test = any(any(run.data_bin.glob("test.*.idx")) for run in runs)
     split = args.split or ("test" if has_test else "valid")
-    settings = ReportSettings(
-        split, args.lines, args.baseline, args.adversarial, args.reuse, args.title, scoring
-    )
+    asked = (split, args.lines, args.baseline, args.adversarial, args.reuse, args.title)
+    settings = ReportSettings(*asked, scoring, parse_flags(args.flags), args.html)
     with ExitStack() as locks:
         for folder in args.runs[1:]:  # the dispatcher holds the first
             locks.enter_context(lock_run(folder, shared=True))
-        names = common_systems(runs, args.systems, args.flags)
-        if len(runs) > 1:
-            evaluate_flags.write_tables(
-                args, joint_report(runs, names, args.flags, settings, args.html)
-            )
-        else:
-            evaluate_flags.write_tables(
-                args, report(runs[0], names, args.flags, settings, args.html)
-            )
-            logger.info(f"wrote {args.run / RESULTS} and {args.run / PAGE}")
+        evaluate_flags.write_tables(args, report(runs, args.systems, settings))
+    if len(runs) == 1:
+        logger.info(f"wrote {args.run / RESULTS} and {args.run / PAGE}")

@@ -52,9 +52,9 @@ def run_pack(args: Namespace) -> None:
 
     flags = parse_flags(args.flags)
     import_plugins(flags.get("user_dir"))
-    from fairseq_mmi_nat.run.steps.packing.check import compare
     from fairseq_mmi_nat.run.steps.packing.pack import (
         PackOptions,
+        compare,
         describe,
         make_pack,
         packable_system,

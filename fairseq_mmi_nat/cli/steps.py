@@ -271,7 +271,8 @@ def run_tune(args: Namespace) -> None:
     from fairseq_mmi_nat.run.steps.fluency import has_judge
     from fairseq_mmi_nat.run.steps.tune import tune
 
-    names = chosen_systems(folder, args.systems, args.flags)
+    flags = parse_flags(args.flags)
+    names = chosen_systems(folder, args.systems, flags)
     sources, targets = (folder.lines("valid", lang) for lang in folder.langs)
     metric = args.metric or (READER if is_dialogue(sources, targets) else "bleu")
     tokenizer = choose_tokenizer(args.tokenize, targets)
@@ -282,7 +283,7 @@ def run_tune(args: Namespace) -> None:
         metric = "dialogue"
     for name in names:
         logger.info(f"tuning {name} for the metric {metric}, with the tokeniser {tokenizer}")
-        tuned = tune(folder, name, parse_flags(args.flags), metric, args.lines, tokenizer)
+        tuned = tune(folder, name, flags, metric, args.lines, tokenizer)
         if not args.dry_run:
             store_tuned(folder, name, vars(tuned))
         change = f"{metric} {tuned.untuned_score:.2f} -> {tuned.score:.2f}"

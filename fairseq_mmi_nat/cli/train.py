@@ -146,11 +146,15 @@ def run_train(args: Namespace) -> None:
     from fairseq_mmi_nat.run.loading import import_plugins
 
     import_plugins(recipe.user_dir)
-    from fairseq_mmi_nat.run.train.machine import Machine
+    import torch
+
+    from fairseq_mmi_nat.run.train.machine import Machine, cpu_has_bf16
     from fairseq_mmi_nat.run.train.train import train
 
-    gpus = 0 if args.cpu else args.gpus
-    train(recipe, Machine.find(gpus, args.workers, args.batch_tokens, args.fp32, args.launcher))
+    gpus = 0 if args.cpu else torch.cuda.device_count() if args.gpus is None else args.gpus
+    half = not args.fp32 and (gpus > 0 or cpu_has_bf16())
+    workers = args.workers or max(gpus, 1)
+    train(recipe, Machine(gpus, workers, args.batch_tokens, half, args.launcher))
 
 
 def add_stage(parser: ArgumentParser) -> None:

@@ -49,7 +49,7 @@ class PairConfig(FairseqDataclass):
     scheduled_sampling: float = flag(
         0.0,
         "differentiable scheduled sampling: the share of positions that AR grows to feeding its "
-        "values predictions, or that NAT starts at feeding gold tokens into Eq. 9",
+        "own predictions, or that NAT starts at feeding gold tokens into Eq. 9",
     )
     scheduled_sampling_updates: int = flag(10000, "updates over which that share moves")
 

@@ -31,6 +31,10 @@ def digest(paths: Iterable[Path]) -> str:
     return hashed.hexdigest()[:16]
 
 
+def _inside(name: str) -> "cached_property[Path]":
+    return cached_property(lambda run: run.folder / name)
+
+
 @dataclass(frozen=True)
 class Run:
     """The paths in a run's folder, and readers of its data."""
@@ -48,37 +52,17 @@ class Run:
         run.facts  # noqa: B018 (refuses a damaged or newer run early)
         return run
 
+    distilled_bin = _inside("data-bin-distilled")
+    teacher = _inside("data-bin-distilled/teacher.json")
+    tuned = _inside("tuned.json")
+    defaults = _inside("defaults.json")
+    stages = _inside("stages")
+    superseded = _inside("superseded")
+    output = _inside("output")
+
     @property
     def data_bin(self) -> Path:
         return self.data_elsewhere or self.folder / "data-bin"
-
-    @property
-    def distilled_bin(self) -> Path:
-        return self.folder / "data-bin-distilled"
-
-    @property
-    def tuned(self) -> Path:
-        return self.folder / "tuned.json"
-
-    @property
-    def teacher(self) -> Path:
-        return self.distilled_bin / "teacher.json"
-
-    @property
-    def defaults(self) -> Path:
-        return self.folder / "defaults.json"
-
-    @property
-    def stages(self) -> Path:
-        return self.folder / "stages"
-
-    @property
-    def superseded(self) -> Path:
-        return self.folder / "superseded"
-
-    @property
-    def output(self) -> Path:
-        return self.folder / "output"
 
     def decoded(self, split: str, system: str) -> Path:
         return self.output / f"{split}.{system}.txt"
@@ -170,8 +154,10 @@ class Run:
         if path.exists():
             lines = path.read_bytes().decode(errors="replace").removesuffix("\n").split("\n")
             return [composed(line).rstrip("\r") for line in lines]  # early runs may hold a NUL
-        rows = self._token_ids(split, lang)
-        return [self.codec.decode([self.dictionary[token] for token in row]) for row in rows]
+        return list(map(self.text, self._token_ids(split, lang)))
+
+    def text(self, tokens: Iterable[int]) -> str:
+        return self.codec.decode([self.dictionary[token] for token in tokens])
 
     def tokenizer(self, asked: str) -> str:
         """Resolve `auto` by the whole valid set, so that a run's figures count alike."""

@@ -34,9 +34,9 @@ def import_plugins(user_dir: str | None) -> None:
             ) from error
 
 
-def chosen_systems(run: Run, names: Sequence[str] | None, words: Sequence[str]) -> list[str]:
-    """Those named, or all that the run has. A missing part is refused before any work is done."""
-    import_plugins(parse_flags(words).get("user_dir"))
+def chosen_systems(run: Run, names: Sequence[str] | None, flags: Flags) -> list[str]:
+    """Return the named systems, or all that the run has. A missing part is refused at once."""
+    import_plugins(flags.get("user_dir"))
     for name in names or ():
         systems.system_flags(run, systems.find_system(name))
     return list(dict.fromkeys(names or systems.available_systems(run)))

@@ -181,7 +181,7 @@ def test_rerank_names_what_it_cannot_read(text, cause):
 
 
 def test_chat_steers_and_goes_on_from_the_picked_reply():
-    chat = Conversation(PACK, None, ["--nbest", "3", "--varied"])
+    chat = Conversation(PACK, None, {"nbest": 3, "varied": True})
     first, second, _ = chat.answer("cat dog").splitlines()
     assert first == "1. cup drum" and f"2. {chat.answer('/pick 2')}" == second
     assert chat.turns == ["cat dog", second[3:]] and "specificity" in chat.answer("/why")

@@ -10,7 +10,7 @@ from bs4 import BeautifulSoup
 from sacrebleu.metrics import CHRF
 
 from fairseq_mmi_nat.common.locking import HELD, lock_run
-from fairseq_mmi_nat.run.steps import held_out
+from fairseq_mmi_nat.run.steps import report as report_step
 
 from commands import mmi_nat, refusal
 
@@ -48,7 +48,7 @@ def seeds(frozen_graph, tmp_path, monkeypatch):
 
 
 def test_stored_outputs_give_the_joint_table_and_no_run_changes(seeds, monkeypatch):
-    monkeypatch.setattr(held_out, "open_run", lambda *_: pytest.fail("a model was loaded"))
+    monkeypatch.setattr(report_step, "open_run", lambda *_: pytest.fail("a model was loaded"))
     before = contents()
     files = ["--markdown", "t.md", "--latex", "t.tex", "--csv", "t.csv", "--html", "t.html"]
     found = json.loads(mmi_nat("report", *SEEDS, *REUSING, "--baseline", "dag", "--json", *files))
@@ -105,7 +105,7 @@ def test_runs_with_other_test_sets_are_refused(seeds, side, last, cause):
         ("s1 s2 --html s2/report.html --overwrite", "that run's own report"),
         ("s1 s2 --csv s1/tuned.json", "--overwrite"),
         ("s1 s2 --baseline nat", "name one of ar, dag, dag-mmi"),
-        ("s1 s2 --markdwon t.md", "unrecognized arguments: --markdwon"),
+        ("s1 s2 --markdwon t.md", "--markdwon is no generation flag"),
     ],
 )
 def test_refusals_change_nothing(seeds, arguments, cause):

@@ -15,13 +15,14 @@ from fairseq_mmi_nat.common.writing import composed
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
-from fairseq_mmi_nat.run.steps.binarise import binarise, build_dictionary
 from fairseq_mmi_nat.run.steps.blocks import (
     Block,
     Contents,
     Encoder,
     Filter,
     Pair,
+    binarise,
+    build_dictionary,
     in_blocks,
     store_lines,
     store_units,

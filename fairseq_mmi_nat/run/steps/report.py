@@ -1,18 +1,44 @@
-"""A run's results.json and report.html: each system on a held-out set."""
+"""Decoding a held-out set with each system, and measuring it. Several runs count as seeds."""
 
+import logging
+import random
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
-from fairseq_mmi_nat.common.files import write_lines
-from fairseq_mmi_nat.evaluation import Explanation, Scorer, SweepPoint, write_report
+from fairseq_mmi_nat.common.files import read_lines, write_lines
+from fairseq_mmi_nat.common.flags import flag_name
+from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.decoding.candidate import Tokens
+from fairseq_mmi_nat.decoding.options import Flags
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.evaluation import (
+    AdversarialData,
+    Explanation,
+    Scorer,
+    ScoringOptions,
+    SweepPoint,
+    evaluate,
+    write_report,
+)
 from fairseq_mmi_nat.evaluation.compare import check_baseline
+from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS
 from fairseq_mmi_nat.evaluation.results import Evaluation
-from fairseq_mmi_nat.plugin.hub import MmiHub
+from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps.held_out import TRAINING_SAMPLE, HeldOut, Output, ReportSettings
-from fairseq_mmi_nat.run.steps.trials import Trials
+from fairseq_mmi_nat.run.loading import chosen_systems, open_run
+from fairseq_mmi_nat.run.steps.tune import Trials
+
+logger = logging.getLogger(__name__)
 
 RESULTS, PAGE = "results.json", "report.html"
+TRAINING_SAMPLE = "train-sample"
+BLOCK_LINES = 1000
+# They say how to run a system, and not what it should write.
+_MACHINE_FLAGS = {"cpu", "fp16", "batch_size", "max_tokens", "user_dir"}
 
 # The weight that the plot moves, for the systems where moving it is cheap.
 SWEEPS = {
@@ -24,53 +50,175 @@ SWEEP_LINES = 300
 EXPLAINED_LINES = 4
 
 
+@dataclass(frozen=True)
+class ReportSettings:
+    split: str
+    lines: int | None
+    baseline: str | None
+    adversarial_contexts: int
+    reuse: bool
+    title: str | None
+    scoring: ScoringOptions
+    flags: Flags  # generation flags, for every system
+    page: Path | None  # where to write the page, beside a single run's own
+
+
+@dataclass
+class Output:
+    """One system of one run. Its models are loaded only when they are needed."""
+
+    run: Run
+    system: str
+    settings: ReportSettings
+
+    @cached_property
+    def model(self) -> Model:
+        return open_run(self.run, self.system, self.settings.flags)
+
+    def text(self, part: str, sources: Sequence[Tokens]) -> list[str]:
+        """Decode the sources into the run's output/, or take the text that is there."""
+        path = self.run.decoded(part, self.system)
+        lines = list(read_lines(path)) if self.settings.reuse and path.exists() else []
+        if len(lines) < len(sources):
+            logger.info(f"decoding with {self.system}, into {path}")
+            lines = list(progress(self._decode(sources), "decoding", "lines", len(sources)))
+            write_lines(path, lines)
+        elif sources and (idle := self.settings.flags.keys() - _MACHINE_FLAGS):
+            name = flag_name(min(idle))
+            logger.warning(f"warning: {name} does not change {path}: leave out --reuse")
+        return lines[: len(sources)]
+
+    def _decode(self, sources: Sequence[Tokens]) -> Iterator[str]:
+        for start in range(0, len(sources), BLOCK_LINES):
+            replies = self.model.best_tokens(sources[start : start + BLOCK_LINES], start + 1)
+            yield from map(self.model.vocabulary.text, replies)
+
+
+class HeldOut(NamedTuple):
+    sources: list[list[int]]
+    contexts: list[str]  # the sources as text
+    references: list[str]
+
+    @classmethod
+    def of(cls, run: Run, split: str, count: int | None) -> "HeldOut":
+        contexts, references = (run.lines(split, lang)[:count] for lang in run.langs)
+        return cls(run.sources(split)[:count], contexts, references)
+
+
 def report(
-    run: Run,
-    names: Sequence[str],
-    flags: Sequence[str],
-    settings: ReportSettings,
-    page: Path | None = None,
+    runs: Sequence[Run], names: Sequence[str] | None, settings: ReportSettings
 ) -> Evaluation:
-    """`page` is where a second copy of report.html goes."""
+    """Measure the named systems, or all. A single run also gets its results.json and its page."""
+    names = _common_systems(runs, names, settings.flags)
     check_baseline(settings.baseline, names)
-    held_out = HeldOut.of(run, settings)
-    outputs, training_replies = {}, {}
+    sets = [HeldOut.of(run, settings.split, settings.lines) for run in runs]
+    for run, held_out in zip(runs, sets, strict=True):
+        if cause := _difference(sets[0], held_out):
+            raise UserError(
+                f"the {settings.split} sets of {runs[0].folder} and {run.folder} differ ({cause}): "
+                "give runs that were prepared from the same files"
+            )
+    scoring = replace(settings.scoring, tokenize=runs[0].tokenizer(settings.scoring.tokenize))
+    if settings.flags and len(runs) > 1:  # refuse a mistyped flag, even if nothing is decoded
+        open_run(runs[0], names[0], settings.flags)
+    # Seeds share an adversarial evaluator, which learns from the first run.
+    training = _training_sample(runs[0]) if settings.adversarial_contexts else []
+    judged = [source for source, _ in training[: settings.adversarial_contexts]]
+
+    outputs: dict[str, list[list[str]]] = {name: [] for name in names}
+    judged_replies = {}
     sweep: list[SweepPoint] = []
     explanations: list[Explanation] = []
-    for name in names:
-        output = Output(run, name, flags, settings.reuse)
-        hub = output.hub
-        outputs[name] = [output.text(settings.split, held_out.sources)]
-        training_replies[name] = output.text(TRAINING_SAMPLE, held_out.judged_sources)
-        if name in SWEEPS:
-            scorer = Scorer(held_out.references[:SWEEP_LINES], held_out.scoring)
-            sweep += _sweep(name, Trials(hub, held_out.sources[:SWEEP_LINES]), scorer)
-        if hub.options().eq7_lambda or hub.options().ngram_lm:
-            sources = held_out.sources[:EXPLAINED_LINES]
-            explanations += _explain(name, hub, sources, held_out.contexts)
+    for (run, held_out), name in product(zip(runs, sets, strict=True), names):
+        output = Output(run, name, settings)
+        outputs[name].append(output.text(settings.split, held_out.sources))
+        if run is runs[0]:
+            judged_replies[name] = output.text(TRAINING_SAMPLE, judged)
+        if len(runs) == 1:
+            sweep += _sweep(name, output.model, held_out, scoring)
+            explanations += _explain(name, output.model, held_out)
 
-    evaluation = held_out.evaluate(outputs, training_replies, output)
-    write_lines(run.folder / RESULTS, [evaluation.to_json()])
-    for path in filter(None, (run.folder / PAGE, page)):
-        write_report(path, evaluation, sweep, explanations, title=settings.title_of([run]))
+    evaluation = evaluate(
+        outputs,
+        sets[0].references,
+        sets[0].contexts,
+        baseline=settings.baseline or (names[0] if len(names) > 1 else None),
+        adversarial=_adversarial(runs[0], training, judged_replies) if training else None,
+        options=scoring,
+    )
+    pages = [settings.page] if settings.page else []
+    if len(runs) == 1:
+        write_lines(runs[0].folder / RESULTS, [evaluation.to_json()])
+        pages.append(runs[0].folder / PAGE)
+    folders = ", ".join(run.folder.resolve().name for run in runs)
+    title = settings.title or f"{folders}: {settings.split} set"
+    for path in pages:
+        write_report(path, evaluation, sweep, explanations, title=title)
     return evaluation
 
 
-def _sweep(name: str, trials: Trials, scorer: Scorer) -> Iterator[SweepPoint]:
+def _common_systems(runs: Sequence[Run], names: Sequence[str] | None, flags: Flags) -> list[str]:
+    each = [chosen_systems(run, names, flags) for run in runs]
+    common = [name for name in each[0] if all(name in held for held in each)]
+    if not common:
+        raise UserError("no system is in all of these runs: give seeds of one recipe")
+    if others := dict.fromkeys(name for held in each for name in held if name not in common):
+        logger.warning(f"warning: left out, since only some runs have them: {', '.join(others)}")
+    return common
+
+
+def _difference(first: HeldOut, other: HeldOut) -> str | None:
+    """Say where two sets differ, by their text, since each seed may have its own sub-words."""
+    if len(first.references) != len(other.references):
+        return f"{len(first.references)} lines against {len(other.references)}"
+    sides = {
+        "source": zip(first.contexts, other.contexts, strict=False),
+        "reference": zip(first.references, other.references, strict=True),
+    }
+    for side, pairs in sides.items():
+        for number, (one, another) in enumerate(pairs, 1):
+            if one != another:
+                return f"in the {side} of line {number}"
+    return None
+
+
+def _training_sample(run: Run) -> list[tuple[list[int], list[int]]]:
+    sources, targets = (run.binarised("train", lang) for lang in run.langs)
+    rows = random.Random(1).sample(range(len(sources)), min(len(sources), MAX_EXTRA_PAIRS))
+    return [(sources[row][:-1].tolist(), targets[row][:-1].tolist()) for row in rows]
+
+
+def _adversarial(
+    run: Run, training: Sequence[tuple[Tokens, Tokens]], replies: dict[str, list[str]]
+) -> AdversarialData:
+    """`replies` holds each system's replies to the first sources of the `training` pairs."""
+    pairs = [(run.text(source), run.text(target)) for source, target in training]
+    asked, answered = zip(*pairs[: max(map(len, replies.values()))], strict=True)
+    return AdversarialData(asked, answered, replies, pairs)
+
+
+def _sweep(
+    name: str, model: Model, held_out: HeldOut, scoring: ScoringOptions
+) -> Iterator[SweepPoint]:
+    if name not in SWEEPS:
+        return
     weight, values = SWEEPS[name]
-    tuned = getattr(trials.decoder.options, weight) or 0.0
+    trials = Trials(model, held_out.sources[:SWEEP_LINES])
+    scorer = Scorer(held_out.references[:SWEEP_LINES], scoring)
+    tuned = getattr(model.options(), weight)
     for value in sorted({*values, tuned}):
-        scores = scorer.score(trials.texts(**{weight: value}))
-        yield SweepPoint.of(name, value, scores, value == tuned)
+        texts = list(map(model.vocabulary.text, trials.tokens(**{weight: value})))
+        yield SweepPoint.of(name, value, scorer.score(texts), value == tuned)
 
 
-def _explain(
-    name: str, hub: MmiHub, sources: Sequence[Sequence[int]], contexts: Sequence[str]
-) -> Iterator[Explanation]:
-    nbest = hub.decoder.decode(sources, hub.options())
-    for context, (best, *_) in zip(contexts, nbest, strict=False):
+def _explain(name: str, model: Model, held_out: HeldOut) -> Iterator[Explanation]:
+    options = model.options()
+    if not (options.eq7_lambda or options.ngram_lm):
+        return
+    nbest = model.decoder.decode(held_out.sources[:EXPLAINED_LINES], options)
+    for context, (best, *_) in zip(held_out.contexts, nbest, strict=False):
         if (nat := best.nat) is not None:
-            pieces = [hub.vocabulary.symbols[token] for token in best.tokens]
+            pieces = [model.vocabulary.symbols[token] for token in best.tokens]
             gain = None if nat.gain is None else nat.gain.tolist()
             lm = None if nat.lm is None else nat.lm[:-1].tolist()
             yield Explanation(name, context, pieces, nat.forward.tolist(), gain, lm)

@@ -7,15 +7,37 @@ from typing import Any
 
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.tokenizers import AUTO
+from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, COUNTS, SPECS, checked_flags
 from fairseq_mmi_nat.decoding.resolve import served_flags
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
+from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import import_plugins, open_run, without_unread
 from fairseq_mmi_nat.run.steps.fluency import Fluency, find_judge
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER
-from fairseq_mmi_nat.run.steps.trials import Trials
 from fairseq_mmi_nat.run.systems import GRIDS, Flags, find_system
+
+
+class Trials:
+    """Decodes the same sources under many weights, running each network once where it can."""
+
+    def __init__(self, model: Model, sources: Sequence[Tokens]) -> None:
+        self.decoder = model.decoder
+        self.size = len(sources)
+        self.batches = list(self.decoder.batches(sources, self.decoder.options))
+        for batch in self.batches:
+            batch.memo = {}
+
+    def tokens(self, **flags: Any) -> list[tuple[int, ...]]:
+        """The best reply to each source."""
+        options = self.decoder.options_with(flags)
+        best: list[tuple[int, ...]] = [()] * self.size
+        for batch in self.batches:
+            for row, group in zip(batch.rows, self.decoder.search(batch, options), strict=True):
+                best[row] = group[0].tokens
+        return best
+
 
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up

@@ -170,10 +170,7 @@ class Survey:
     def of_data_bin(cls, run: Run, langs: Langs) -> "Survey":
         sides = [run.binarised("train", lang) for lang in langs]
         rows = range(min(len(sides[0]), JUDGED_PAIRS))
-        sources, targets = (
-            [run.codec.decode([run.dictionary[token] for token in side[row][:-1]]) for row in rows]
-            for side in sides
-        )
+        sources, targets = ([run.text(side[row][:-1]) for row in rows] for side in sides)
         tokens = max(int(side.sizes.sum()) for side in sides)
         has_test = any(run.data_bin.glob("test.*.idx"))
         tokenised = not run.codec.sentencepiece

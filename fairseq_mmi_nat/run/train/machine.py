@@ -24,19 +24,6 @@ class Machine:
     half: bool  # fp16 on a GPU, bfloat16 on a CPU
     launcher: str | None = None
 
-    @classmethod
-    def find(
-        cls,
-        gpus: int | None,
-        workers: int | None,
-        batch_tokens: int,
-        fp32: bool,
-        launcher: str | None,
-    ) -> "Machine":
-        gpus = torch.cuda.device_count() if gpus is None else gpus
-        half = not fp32 and (gpus > 0 or cpu_has_bf16())
-        return cls(gpus, workers or max(gpus, 1), batch_tokens, half, launcher)
-
     def prefix(self) -> list[str]:
         """Return the words before fairseq-train that start its workers."""
         local = f"torchrun --standalone --nproc-per-node {self.workers} --no-python"

@@ -16,12 +16,12 @@ from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.systems import BY_PREFERENCE
 from fairseq_mmi_nat.run.train.choices import Choices, choose_size
 from fairseq_mmi_nat.run.train.data import DataPlanner
-from fairseq_mmi_nat.run.train.fairseq_flags import present_architectures
 from fairseq_mmi_nat.run.train.launch import Command, Launcher
 from fairseq_mmi_nat.run.train.machine import Machine
 from fairseq_mmi_nat.run.train.plan import TABLE, WRITES, Planner
 from fairseq_mmi_nat.run.train.recipe import Recipe
 from fairseq_mmi_nat.run.train.stages import Stage, StageRunner
+from fairseq_mmi_nat.run.train.training import present_architectures
 
 logger = logging.getLogger(__name__)
 

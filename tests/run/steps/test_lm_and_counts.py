@@ -13,7 +13,7 @@ from fairseq.data.indexed_dataset import MMapIndexedDataset
 from fairseq_mmi_nat.cli.steps import byte_size
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps import lm_memory
+from fairseq_mmi_nat.run.steps import language_model
 from fairseq_mmi_nat.run.steps.stored_tokens import stored_side, stored_symbols
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.lm.arpa import read_counts
@@ -128,15 +128,15 @@ def test_damaged_data_get_one_sentence(run, command, name, damage, cause):
 
 
 def test_the_lowest_thresholds_that_fit_are_chosen_and_named(run, monkeypatch, caplog):
-    monkeypatch.setattr(lm_memory, "_resident", lambda: 0)
+    monkeypatch.setattr(language_model, "_resident", lambda: 0)
     for name in ("STARTED", "WORKING", "LEAST_ROOM", "SYMBOL_BYTES"):
-        monkeypatch.setattr(lm_memory, name, 0)
+        monkeypatch.setattr(language_model, name, 0)
     sizes = {}
     for given in ("0 0 1 1", "0 1 1 1", "0 1 1 2", "0 1 2 2"):
         mmi_nat("lm", run, "--out", run / given, "--prune", *given.split())
-        sizes[given] = lm_memory.model_bytes(read_counts(run / given))
+        sizes[given] = language_model.model_bytes(read_counts(run / given))
     assert "is used" not in caplog.text
-    memory = ["--memory", f"{sizes['0 1 1 2'] / lm_memory.CHOSEN_SHARE / 1024 + 0.1}K"]
+    memory = ["--memory", f"{sizes['0 1 1 2'] / language_model.CHOSEN_SHARE / 1024 + 0.1}K"]
     mmi_nat("lm", run, "--overwrite", *memory)
     assert "--prune 0 1 1 2 is used" in caplog.text
     assert (run / "lm.arpa").read_bytes() == (run / "0 1 1 2").read_bytes()

@@ -14,7 +14,7 @@ from sentencepiece import SentencePieceTrainer
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps import binarise, blocks
+from fairseq_mmi_nat.run.steps import blocks
 from fairseq_mmi_nat.run.steps.subwords import draw_lines, in_units
 from fairseq_mmi_nat.run.steps.workers import parallel_map
 
@@ -51,7 +51,7 @@ SPLITS = {
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 2000)
-    monkeypatch.setattr(binarise, "INDEX_ROWS", 64)
+    monkeypatch.setattr(blocks, "INDEX_ROWS", 64)
 
 
 def files(folder):

@@ -50,7 +50,7 @@ def test_the_judge_is_a_model_that_the_search_does_not_use(graph_run, caplog):
     lm = NgramModel.load(run.language_model, run.dictionary.symbols).score(y)
     ar, graph = (fairseq_mmi_nat.load(graph_run, name, cpu=True) for name in ("ar", "dag-mmi"))
     np.testing.assert_allclose(find_judge(run, ar)([x], [y]), [lm])
-    (given,) = ar.rerank(ar.text(x), [ar.text(y)])
+    (given,) = ar.rerank(ar.vocabulary.text(x), [ar.vocabulary.text(y)])
     assert find_judge(run, graph)([x], [y])[0].sum() == pytest.approx(given.parts["ar_forward"])
     assert "fairer judge" not in caplog.text
     shutil.rmtree(graph_run / "ar")
