@@ -17,7 +17,7 @@ $(VENV)/installed: setup.py requirements-runtime.txt
 # Many tests start a command, which would compile the source again wherever bytecode is not written.
 test: install
 	$(VENV)/bin/python -m compileall -q fairseq_mmi_nat
-	OMP_NUM_THREADS=1 $(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
+	$(VENV)/bin/python -m pytest --numprocesses 2 --dist worksteal $(PYTEST_FLAGS)
 
 lint: install
 	$(VENV)/bin/ruff check .

@@ -1,4 +1,5 @@
 import gc
+import os
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,13 @@ import pytest
 
 pytest.register_assert_rewrite("commands", "toys")
 FROZEN = Path(__file__).parent / "frozen"
+STARTUP = Path(__file__).parent / "startup"
+
+
+def pytest_configure():
+    os.environ["OMP_NUM_THREADS"] = "1"  # with more, the workers' threads wait for each other
+    paths = filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")])
+    os.environ["PYTHONPATH"] = os.pathsep.join(paths)
 
 
 def pytest_collection_modifyitems(items):

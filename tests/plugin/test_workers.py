@@ -76,7 +76,8 @@ def test_every_kind_of_model_trains_and_resumes_with_two_workers(tmp_path, caplo
     (tmp_path / "plan.json").write_text(json.dumps(plan, default=str))
     launch = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
     launch += ["--local-addr=127.0.0.1", "--nproc-per-node=2", HERE / "two_workers.py"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(HERE.parent)}
+    path = os.pathsep.join([str(HERE.parent), os.environ["PYTHONPATH"]])
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": path}
     done = subprocess.run(
         [*launch, tmp_path / "plan.json"], env=environment, capture_output=True, timeout=900
     )
