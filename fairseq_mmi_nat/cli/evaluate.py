@@ -3,7 +3,6 @@
 import logging
 import re
 from argparse import Action, ArgumentParser, Namespace
-from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
@@ -71,13 +70,16 @@ def add_evaluate(parser: ArgumentParser) -> None:
 def run_evaluate(args: Namespace) -> None:
     options = evaluate_flags.scoring_options(args)
     files = evaluate_flags.name_files(args.hypotheses)
-    training_files = _name_training_files(args.train_hyp, list(files))
+    if len(files) == len(args.train_hyp) == 1 and Path(args.train_hyp[0]).exists():
+        training_files = dict.fromkeys(files, Path(args.train_hyp[0]))  # one system needs no name
+    else:
+        remedy = "give --train-hyp one file for all its seeds"
+        training_files = evaluate_flags.name_single_files(args.train_hyp, remedy)
     refuse_repeats(args.ref, "give each reference once")
     paths = [*args.ref, args.src, *chain(*files.values())]
     training = [args.train_src, args.train_ref, *(args.extra_pairs or ()), *training_files.values()]
-    check_outputs(
-        evaluate_flags.table_files(args), [args.stopwords, *paths, *training], args.overwrite
-    )
+    outputs = evaluate_flags.table_files(args)
+    check_outputs(outputs, [args.stopwords, *paths, *training], args.overwrite)
     texts = evaluate_flags.read_columns(paths, args.encoding)
     first = next(iter(files)) if len(files) > 1 else None
     evaluation = evaluate(
@@ -100,25 +102,14 @@ def run_evaluate(args: Namespace) -> None:
     evaluate_flags.write_tables(args, evaluation)
 
 
-def _name_training_files(arguments: Sequence[str], systems: Sequence[str]) -> dict[str, Path]:
-    if len(systems) == len(arguments) == 1 and Path(arguments[0]).exists():
-        return {systems[0]: Path(arguments[0])}
-    files = evaluate_flags.name_files(arguments)
-    for name, paths in files.items():
-        if len(paths) > 1:
-            raise UserError(f"--train-hyp names {name} twice: give one file for all its seeds")
-    return {name: paths[0] for name, paths in files.items()}
-
-
 def _read_adversarial(args: Namespace, files: dict[str, Path]) -> AdversarialData | None:
     needed = {"--train-src": args.train_src, "--train-ref": args.train_ref, "--train-hyp": files}
     if not any(needed.values()) and not args.extra_pairs:
         return None
     if missing := [flag for flag, value in needed.items() if not value]:
         raise UserError(f"adversarial success needs {' and '.join(missing)} as well")
-    texts = evaluate_flags.read_columns(
-        [args.train_src, args.train_ref, *files.values()], args.encoding
-    )
+    paths = [args.train_src, args.train_ref, *files.values()]
+    texts = evaluate_flags.read_columns(paths, args.encoding)
     extra = read_parallel(*(args.extra_pairs or ()), encoding=args.encoding)
     return AdversarialData(
         texts[args.train_src],

@@ -128,6 +128,15 @@ def name_files(arguments: Sequence[str]) -> dict[str, list[Path]]:
     return files
 
 
+def name_single_files(arguments: Sequence[str], remedy: str) -> dict[str, Path]:
+    """Name files as `name_files` does, where a name may have only one."""
+    files = name_files(arguments)
+    for name, paths in files.items():
+        if len(paths) > 1:
+            raise UserError(f"{name} has {len(paths)} files: {remedy}")
+    return {name: path for name, [path] in files.items()}
+
+
 def read_columns(paths: Iterable[Path | None], encoding: str) -> dict[Path, list[str]]:
     """Read line-parallel files whole. Blank lines keep their place."""
     unique = [path for path in dict.fromkeys(paths) if path is not None]

@@ -5,8 +5,8 @@ import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from fairseq_mmi_nat.cli import evaluate_flags
 from fairseq_mmi_nat.cli.arguments import add_actions, add_file, check_outputs
-from fairseq_mmi_nat.cli.evaluate_flags import add_comparison_arguments, name_files, read_columns
 from fairseq_mmi_nat.common.files import staged
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.ratings import sheets
@@ -41,7 +41,7 @@ def add_ratings(parser: ArgumentParser) -> None:
         "sheets", nargs="+", type=Path, metavar="SHEET", help="a CSV file or a folder"
     )
     add_file(read, "--key", "the sheets' key", required=True)
-    add_comparison_arguments(read)
+    evaluate_flags.add_comparison_arguments(read)
 
 
 def run_ratings(args: Namespace) -> None:
@@ -49,16 +49,12 @@ def run_ratings(args: Namespace) -> None:
 
 
 def _write(args: Namespace) -> None:
-    files = {}
-    for name, paths in name_files(args.hypotheses).items():
-        if len(paths) > 1:
-            raise UserError(f"{name} has {len(paths)} files: judges rate one run of each system")
-        files[name] = paths[0]
+    files = evaluate_flags.name_single_files(args.hypotheses, "judges rate one run of each system")
     if args.ref is not None:
         files[HUMAN] = args.ref
     inputs = [args.src, *files.values()]
     _check_folder(args, inputs)
-    texts = read_columns(inputs, args.encoding)
+    texts = evaluate_flags.read_columns(inputs, args.encoding)
     systems = {name: texts[path] for name, path in files.items()}
     dealt, key = sheets.draw_sheets(systems, texts[args.src], args.items, args.judges, args.seed)
     with staged(args.out.resolve()) as folder:
@@ -85,15 +81,13 @@ def _read(args: Namespace) -> None:
     key = sheets.Key.load(args.key)
     # A sheet that is named twice, or also through its folder, counts once.
     paths = {sheet.resolve(): sheet for path in args.sheets for sheet in _sheets_at(path)}
-    answers = [a for path in paths.values() for a in sheets.read_answers(path, key, args.encoding)]
+    answers = [sheets.read_answers(path, key, args.encoding) for path in paths.values()]
     summary = summarise(answers, key, args.baseline or key.systems[0], args.resamples, args.seed)
     cells = len(key.rows) * len(sheets.QUESTIONS)
-    if missing := cells - len({(answer.row_id, answer.question) for answer in answers}):
+    if missing := cells - len(set().union(*answers)):
         logger.warning(
-            "warning: %d of %d ratings are missing; a context counts only where all its replies "
-            "are rated",
-            missing,
-            cells,
+            f"warning: {missing} of {cells} ratings are missing; a context counts only where all "
+            "its replies are rated"
         )
     print(summary.to_json() if args.json else summary.table())
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numba
 import numpy as np
 
+from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.syntax.binarize import Binarizer, Siblings, parallel_binarize
 from fairseq_mmi_nat.syntax.corpus import Pair
@@ -92,7 +92,7 @@ def maximize(corpus: PackedCorpus, counts: np.ndarray) -> np.ndarray:
     return np.log(counts) - np.log(np.bincount(groups, counts))[groups]
 
 
-@numba.njit
+@compiled()
 def expected_counts(graph: Hypergraph, log_probs: np.ndarray) -> tuple[np.ndarray, float]:
     """The E step: each rule's expected count, and the log-likelihood of the corpus."""
     inside, edge_scores = _inside(graph, log_probs, False)
@@ -128,7 +128,7 @@ def best_runs(corpus: PackedCorpus, log_probs: np.ndarray) -> list[Siblings]:
     return runs
 
 
-@numba.njit
+@compiled()
 def _inside(
     graph: Hypergraph, log_probs: np.ndarray, viterbi: bool
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -23,6 +23,9 @@ _COLUMNS = ("id", *QUESTIONS)
 _SEPARATORS = ",;\t|"
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
+Answers = dict[tuple[str, str], int]
+"""The points that one judge gave, by the row's id and the question."""
+
 INSTRUCTIONS = f"""\
 In each row, B replies to A. Say how far you agree with two statements.
 
@@ -115,16 +118,10 @@ def write_sheet(path: Path, rows: Sequence[Sequence[str]], separator: str) -> No
         writer.writerows([*row, *[""] * len(QUESTIONS)] for row in rows)
 
 
-@dataclass(frozen=True)
-class Answer:
-    row_id: str
-    question: str
-    points: int
-
-
-def read_answers(path: Path, key: Key, encoding: str) -> list[Answer]:
+def read_answers(path: Path, key: Key, encoding: str) -> Answers:
     """Return the ratings in one filled sheet. A cell that is left empty gives none."""
-    answers, seen = [], set()
+    answers = {}
+    seen = set()
     for number, (typed_id, *cells) in _rows(path, encoding):
         place = f"{path}, line {number}"
         row_id = _plain(typed_id)
@@ -140,7 +137,7 @@ def read_answers(path: Path, key: Key, encoding: str) -> list[Answer]:
         seen.add(row_id)
         for question, cell in zip(QUESTIONS, cells, strict=True):
             if cell.strip():
-                answers.append(Answer(row_id, question, _points(cell, f"{place}, {question},")))
+                answers[row_id, question] = _points(cell, f"{place}, {question},")
     if not seen:
         raise UserError(f"{path} has no id of this key: give the key that was written with it")
     return answers

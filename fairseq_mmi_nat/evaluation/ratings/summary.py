@@ -10,7 +10,7 @@ from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE, mean, resample
 from fairseq_mmi_nat.evaluation.compare import check_baseline
-from fairseq_mmi_nat.evaluation.ratings.sheets import QUESTIONS, Answer, Key
+from fairseq_mmi_nat.evaluation.ratings.sheets import QUESTIONS, Answers, Key
 from fairseq_mmi_nat.evaluation.results import format_p_value
 
 DISAGREE, UNSURE, AGREE = range(3)
@@ -52,23 +52,23 @@ class Summary:
                 interval = "-".join(f"{100 * end:.1f}" for end in s.interval)
                 rows.append([name, *shares, interval, format_p_value(s.p_value), str(s.contexts)])
             rows.append([""] * len(rows[0]))
-        return (
-            f"{align(rows)}\np: paired bootstrap of the share that agree, against {self.baseline}"
-        )
+        note = f"p: paired bootstrap of the share that agree, against {self.baseline}"
+        return f"{align(rows)}\n{note}"
 
 
 def summarise(
-    answers: Iterable[Answer], key: Key, baseline: str, resamples: int, seed: int
+    judges: Iterable[Answers], key: Key, baseline: str, resamples: int, seed: int
 ) -> Summary:
     """Compare the systems on each question, over the contexts whose replies are all rated."""
     check_baseline(baseline, key.systems)
     lines = sorted({origin.line for origin in key.rows.values()})
     position = {line: index for index, line in enumerate(lines)}
     votes = {q: {name: np.zeros((len(lines), 3)) for name in key.systems} for q in QUESTIONS}
-    for answer in answers:
-        origin = key.rows[answer.row_id]
-        for name in origin.systems:
-            votes[answer.question][name][position[origin.line], _COLLAPSED[answer.points]] += 1
+    for answers in judges:
+        for (row_id, question), points in answers.items():
+            origin = key.rows[row_id]
+            for name in origin.systems:
+                votes[question][name][position[origin.line], _COLLAPSED[points]] += 1
     questions = {}
     for question, by_system in votes.items():
         complete = np.all([counts.any(1) for counts in by_system.values()], 0)
@@ -83,7 +83,7 @@ def summarise(
 def _compare(
     votes: Mapping[str, np.ndarray], baseline: str, resamples: int, seed: int
 ) -> dict[str, Shares]:
-    """Votes are contexts × verdicts. Each context counts once, however many judges saw it."""
+    """Bootstrap votes of shape contexts × verdicts. Each context counts once, whoever saw it."""
     shares = {name: counts / counts.sum(1, keepdims=True) for name, counts in votes.items()}
     agree = resample({name: mean(rows[:, AGREE]) for name, rows in shares.items()}, resamples, seed)
     return {
