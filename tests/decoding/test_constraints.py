@@ -113,6 +113,10 @@ def test_a_line_that_cannot_be_met_leaves_the_others_their_places(model, caplog)
     assert "line 3 gets no reply" in caplog.text
 
 
+def test_a_prefix_that_is_banned_gets_no_reply(model):
+    assert model.generate("cat owl", prefix="cup", ban_words=["cup"], require_words=["yarn"]) == []
+
+
 def test_what_is_less_specific_than_asked_is_not_said(model, caplog):
     scores = [group[0].specificity for group in model.generate(SOURCES)]
     least = sum(sorted(scores)[6:8]) / 2

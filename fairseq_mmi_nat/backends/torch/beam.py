@@ -153,7 +153,7 @@ class Guidance:
                     ar_forward=scores.cpu().numpy() if is_pure else None,
                 )
                 for hypothesis in hypotheses
-                if (scores := hypothesis["positional_scores"])[-1] > GIVEN_UP / 2
+                if (scores := hypothesis["positional_scores"]).min() > GIVEN_UP / 2  # no dead end
             ]
             for hypotheses in groups
         ]
