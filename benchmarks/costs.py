@@ -18,7 +18,7 @@ from torch.nn.functional import linear
 import fairseq_mmi_nat
 from fairseq_mmi_nat.models.config import SIZES
 from fairseq_mmi_nat.models.nat_pair import NatPair
-from fairseq_mmi_nat.plugin.criterion import JointCriterion
+from fairseq_mmi_nat.plugin.criterion import JointCriterion, JointCriterionConfig
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.tensors import Sentences
@@ -85,7 +85,8 @@ def memory(run: Run, sources: list[list[int]]) -> None:
 
 def training_step(hub: MmiHub, run: Run) -> None:
     hub.task.load_dataset("valid")
-    data, criterion = hub.task.dataset("valid"), JointCriterion(hub.task, 0.1)
+    data = hub.task.dataset("valid")
+    criterion = JointCriterion(JointCriterionConfig(label_smoothing=0.1), hub.task)
     order = data.ordered_indices()
     starts = (len(order) * tenths // 10 for tenths in (2, 5, 8))
     batches = [data.collater([data[i] for i in order[at : at + 32]]) for at in starts]

@@ -4,8 +4,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from fairseq_mmi_nat.search.graph import GraphLattice
-from fairseq_mmi_nat.search.graph.hypotheses import lineage
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice, lineage
 
 SIZE, WIDTH = 8, 3
 

@@ -178,8 +178,7 @@ def run_counts(args: Namespace) -> None:
         stored_symbols,
         valid_side,
     )
-    from fairseq_mmi_nat.search.model1.estimation import estimate_table
-    from fairseq_mmi_nat.search.model1.mixture import mix_tables
+    from fairseq_mmi_nat.search.model1.estimation import estimate_table, mix_tables
     from fairseq_mmi_nat.search.model1.table import Model1Table
 
     symbols, old = stored_symbols(folder), None

@@ -21,7 +21,7 @@ from fairseq_mmi_nat.decoding.resolve import Capabilities
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.search.model1.table import Model1Table
 
 Result = TypeVar("Result")

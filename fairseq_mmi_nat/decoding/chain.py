@@ -13,8 +13,8 @@ from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NBest, Toke
 from fairseq_mmi_nat.decoding.chain_lattice import UNREACHED, ChainBuilder, ChainLattice
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search, lm_weight, memo_key
-from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, graph, search
-from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, search
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice, read_texts
 
 
 def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
@@ -153,7 +153,7 @@ def search_lattice(
         nodes = nodes[np.isfinite(tree["total"][nodes]) & (tree["length"][nodes] == length)]
         if not len(nodes):
             continue
-        texts, _, _, fluency = graph.read_texts(tree, route.tokens, nodes)
+        texts, _, _, fluency = read_texts(tree, route.tokens, nodes)
         totals = tree["total"][nodes] + search.forward_weight * setup.penalty(texts)
         order = np.argsort(-totals, kind="stable")
         found = slice(len(nodes))

@@ -24,7 +24,7 @@ from fairseq_mmi_nat.decoding.resolve import resolve_options, served_flags
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup, memo_key
 from fairseq_mmi_nat.decoding.source_orders import decode_orders
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.search.graph import Sampler
+from fairseq_mmi_nat.search.graph.sampling import Sampler
 from fairseq_mmi_nat.syntax.orders import read_orders
 from fairseq_mmi_nat.text.codec import warn_of_cuts
 

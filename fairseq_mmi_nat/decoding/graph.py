@@ -24,8 +24,9 @@ from fairseq_mmi_nat.decoding.candidate import (
 )
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search, memo_key
-from fairseq_mmi_nat.search import NgramModel, graph
-from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.search import NgramModel
+from fairseq_mmi_nat.search.graph import lattice as graph
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 
 
 class Hypotheses(NamedTuple):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from fairseq_mmi_nat.decoding.backend import Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, padded
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
-from fairseq_mmi_nat.search.graph import paid_gains
+from fairseq_mmi_nat.search.graph.lattice import paid_gains
 
 
 def reranked(batch: Batch, nbest: NBest, options: DecodingOptions) -> NBest:

@@ -9,7 +9,9 @@ import numpy as np
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.search.graph import GraphLattice, GraphSearch, Sampler, SearchModifiers
+from fairseq_mmi_nat.search.graph.beam_search import GraphSearch, SearchModifiers
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice
+from fairseq_mmi_nat.search.graph.sampling import Sampler
 
 
 class SearchSetup(NamedTuple):

@@ -67,10 +67,6 @@ class BackwardModel(nn.Module, BackwardScorer):
     def loss(self, source: Sentences, target: Sentences, smoothing: float) -> LossTerm:
         """Minus the log of Eq. 6, or an estimate of it, summed over the pairs."""
 
-    @abstractmethod
-    def score(self, source: Sentences, slots: Slots, tokens: Tensor, budget: int) -> Tensor:
-        """See `BackwardScorer`, which also has the optional methods."""
-
     def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
         tokens = torch.arange(self.embedding.num_embeddings, device=slots.sentence.device)
         return self.score(source, slots, tokens.expand(len(slots), -1), budget)

@@ -15,7 +15,7 @@ from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.models.backward import BackwardModel, register_backward_model
 from fairseq_mmi_nat.models.config import NatConfig
 from fairseq_mmi_nat.models.loss import LossTerm, padded_loss
-from fairseq_mmi_nat.models.nat import NatTransformer, vocabulary_attention_layers
+from fairseq_mmi_nat.models.nat import NatTransformer
 from fairseq_mmi_nat.tensors import PLACEHOLDER, Sentences, Slots, chunks, length_mask, longest
 
 ENTRY_OVERHEAD_BYTES = 800  # of the Python objects around a cached tensor
@@ -45,17 +45,7 @@ def among_placeholders(
 class BackwardTransformer(BackwardModel):
     def __init__(self, cfg: NatConfig, embedding: nn.Embedding, dictionary: Dictionary) -> None:
         super().__init__(cfg, embedding, dictionary)
-        depth = cfg.backward_layers or cfg.decoder_layers
-        chosen = vocabulary_attention_layers(
-            cfg.vocab_attention_layers, max(depth, cfg.decoder_layers)
-        )
-        self.network = NatTransformer(
-            cfg,
-            embedding,
-            cfg.backward_layers or cfg.encoder_layers,
-            depth,
-            [number for number in chosen if int(number) < depth],
-        )
+        self.network = NatTransformer(cfg, embedding, cfg.backward_layers)
 
     def states(
         self,

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from fairseq_mmi_nat.common.flags import flag
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.models import teacher_forcing
-from fairseq_mmi_nat.models.ar_pair import ArDirections
+from fairseq_mmi_nat.models import ar_pair
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.models.checkpoints import load_models
 from fairseq_mmi_nat.models.loss import LossTerm
@@ -44,7 +43,7 @@ class Critic(StampedModel):
             nn.LazyLinear(width), nn.Tanh(), nn.Linear(width, width), nn.Tanh(), nn.Linear(width, 1)
         )
         self.register_buffer("decoder_trace", torch.zeros(8))
-        self.pair = ArDirections([], [])
+        self.pair = ar_pair.ArDirections([], [])
 
     def load_frozen_parts(self, task: Any) -> None:
         self.read_pair(task)
@@ -53,7 +52,7 @@ class Critic(StampedModel):
         self.decoder_trace.copy_(_trace(decoder))
 
     def read_pair(self, task: Any) -> None:
-        self.pair = ArDirections.of(
+        self.pair = ar_pair.ArDirections.of(
             load_models(self.cfg.frozen_pair, task),
             load_models(task.cfg.backward_path, task, backward=True),
         )
@@ -90,9 +89,9 @@ class Critic(StampedModel):
         with torch.no_grad():
             model, ended = self.pair.forward[0], target.with_eos()
             inputs = nn.functional.pad(ended.tokens, (1, 0), value=EOS)
-            encoded = teacher_forcing.encode(model, source)
-            states = teacher_forcing.decoder_states(model.decoder, inputs, encoded)[:, 1:]
-            log_probs = teacher_forcing.token_log_probs(
+            encoded = ar_pair.encode(model, source)
+            states = ar_pair.decoder_states(model.decoder, inputs, encoded)[:, 1:]
+            log_probs = ar_pair.token_log_probs(
                 self.pair.backward, target, None, source, default_budget(like.device) // 2
             )
             goals = log_probs.sum(1) / source.with_eos().lengths

@@ -15,7 +15,7 @@ from fairseq_mmi_nat.models.config import DagConfig
 from fairseq_mmi_nat.models.datasets import flat_tokens
 from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm, log_normaliser
-from fairseq_mmi_nat.models.nat import Encoded, NatTransformer, vocabulary_attention_layers
+from fairseq_mmi_nat.models.nat import Encoded, NatTransformer
 from fairseq_mmi_nat.models.path_sum import path_sum, posteriors
 from fairseq_mmi_nat.tensors import Sentences, length_mask, pick, put_back
 
@@ -37,9 +37,7 @@ class DagForward(NatTransformer):
     in_targets: Tensor
 
     def __init__(self, cfg: DagConfig, embedding: nn.Embedding) -> None:
-        layers = vocabulary_attention_layers(cfg.vocab_attention_layers, cfg.decoder_layers)
-        most = cfg.graph_size(cfg.max_positions)
-        super().__init__(cfg, embedding, cfg.encoder_layers, cfg.decoder_layers, layers, most)
+        super().__init__(cfg, embedding, decoder_positions=cfg.graph_size(cfg.max_positions))
         self.link_ends = dense(2 * cfg.embed_dim, 2 * cfg.embed_dim, 0.5)
         jumps = torch.arange(LONGEST_JUMP + 1.0).clamp_min(1)
         self.jump_bias = nn.Parameter(-INITIAL_JUMP_DECAY * jumps.log())
@@ -78,17 +76,15 @@ class DagForward(NatTransformer):
         if self._in_data is not None:  # training goes on, perhaps with other data
             self.in_targets |= self._in_data.to(self.in_targets.device)
 
-    def sizes(self, source_lengths: Any) -> Any:
-        return self.cfg.graph_size(source_lengths)
-
     def decoder_input(self, encoded: Encoded, lengths: Tensor, width: int) -> Tensor:
         if self.cfg.vertices_per_token:
             return super().decoder_input(encoded, lengths, width)
         return encoded.states.new_zeros(lengths.size(0), width, self.cfg.embed_dim)
 
     def vertices(self, encoded: Encoded, revealed: Tensor | None = None) -> Vertices:
-        sizes = self.sizes(encoded.lengths)
-        states = self.decode(encoded, sizes, revealed, width=self.sizes(encoded.states.size(1)))
+        sizes = self.cfg.graph_size(encoded.lengths)
+        width = self.cfg.graph_size(encoded.states.size(1))
+        states = self.decode(encoded, sizes, revealed, width=width)
         places = self.decoder_positions[: states.size(1)].expand_as(states)
         queries, keys = self.link_ends(torch.cat([states, places], -1)).float().chunk(2, -1)
         order = torch.arange(states.size(1), device=states.device)

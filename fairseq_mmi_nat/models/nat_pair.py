@@ -15,7 +15,7 @@ from fairseq_mmi_nat.models.config import DagConfig, NatConfig, register_sizes
 from fairseq_mmi_nat.models.dag_forward import DagForward
 from fairseq_mmi_nat.models.layers import token_embedding
 from fairseq_mmi_nat.models.loss import LossTerm
-from fairseq_mmi_nat.models.nat_forward import NatForward
+from fairseq_mmi_nat.models.nat import NatForward
 from fairseq_mmi_nat.tensors import Sentences
 
 

@@ -41,17 +41,11 @@ class JointCriterion(FairseqCriterion):
     So the update is the same however --update-freq and workers cut it into batches.
     """
 
-    def __init__(
-        self,
-        task: Any,
-        label_smoothing: float = 0.0,
-        length_loss_weight: float = 1.0,
-        backward_loss_weight: float = 1.0,
-    ) -> None:
+    def __init__(self, cfg: JointCriterionConfig, task: Any) -> None:
         super().__init__(task)
-        self.label_smoothing = label_smoothing
+        self.label_smoothing = cfg.label_smoothing
         self.sources = getattr(task, "sources", Sentences.from_padded)
-        self.weights = {"length": length_loss_weight, "backward": backward_loss_weight}
+        self.weights = {"length": cfg.length_loss_weight, "backward": cfg.backward_loss_weight}
 
     def forward(
         self, model: Any, sample: dict[str, Any], reduce: bool = True

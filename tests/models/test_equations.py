@@ -11,9 +11,9 @@ from torch.nn.functional import cross_entropy
 
 from fairseq_mmi_nat.common.symbols import EOS, PAD
 from fairseq_mmi_nat.models import layers
+from fairseq_mmi_nat.models.ar_pair import token_log_probs
 from fairseq_mmi_nat.models.loss import padded_loss
 from fairseq_mmi_nat.models.nat import copy_index
-from fairseq_mmi_nat.models.teacher_forcing import token_log_probs
 from fairseq_mmi_nat.tensors import PLACEHOLDER, Sentences, Slots, length_mask, top_k
 
 from toys import ar_pair, nat_pair, sentences

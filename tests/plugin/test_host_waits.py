@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fairseq_mmi_nat.common.symbols import EOS, PAD
-from fairseq_mmi_nat.plugin.criterion import JointCriterion
+from fairseq_mmi_nat.plugin.criterion import JointCriterion, JointCriterionConfig
 from fairseq_mmi_nat.plugin.muon import Muon, mark_hidden_matrices
 
 from pretend_gpu import DEVICE, HOST, pretend_gpu
@@ -35,7 +35,7 @@ CASES = [
 
 def criterion(limit=32):
     task = Namespace(precision=contextlib.nullcontext, target_dictionary=dictionary(4), limit=limit)
-    return JointCriterion(task, 0.1)
+    return JointCriterion(JointCriterionConfig(label_smoothing=0.1), task)
 
 
 def batch(device, sources=SOURCES, targets=TARGETS):

@@ -15,7 +15,7 @@ from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.search.constraints import phrases
 from fairseq_mmi_nat.search.constraints.automata import NO_AUTOMATA, ConstraintAutomata, need_after
-from fairseq_mmi_nat.search.graph import GraphSearch
+from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
 from fairseq_mmi_nat.search.graph.sampling import Sampler
 from fairseq_mmi_nat.text.codec import TextCodec
 

@@ -12,8 +12,9 @@ from fairseq_mmi_nat.decoding import graph as decoding_graph
 from fairseq_mmi_nat.decoding.backend import BackwardScores
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
-from fairseq_mmi_nat.search import NgramModel, estimate_arpa, graph
-from fairseq_mmi_nat.search.graph import GraphSearch
+from fairseq_mmi_nat.search import NgramModel, estimate_arpa
+from fairseq_mmi_nat.search.graph import lattice as graph
+from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
 

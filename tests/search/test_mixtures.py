@@ -12,9 +12,8 @@ from fairseq_mmi_nat.common.symbols import BOS, EOS, UNK
 from fairseq_mmi_nat.search import estimate_arpa
 from fairseq_mmi_nat.search.lm import rows
 from fairseq_mmi_nat.search.lm.arpa import read_arpa
-from fairseq_mmi_nat.search.lm.mixture import mix_models
-from fairseq_mmi_nat.search.model1.estimation import estimate_table
-from fairseq_mmi_nat.search.model1.mixture import mix_tables
+from fairseq_mmi_nat.search.lm.backoff import mix_models
+from fairseq_mmi_nat.search.model1.estimation import estimate_table, mix_tables
 
 WORDS = range(2, len(VOCABULARY))
 

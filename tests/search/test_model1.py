@@ -10,8 +10,9 @@ from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.model1 import Model1Backward
 from fairseq_mmi_nat.search.model1 import estimation as model_one
-from fairseq_mmi_nat.search.model1.estimation import SMOOTHING, Side, estimate_table
+from fairseq_mmi_nat.search.model1.estimation import SMOOTHING, estimate_table
 from fairseq_mmi_nat.search.model1.table import Model1Table, even_gains, ratio
+from fairseq_mmi_nat.search.vocabulary import Side
 from fairseq_mmi_nat.tensors import Slots
 
 from toys import sentences

@@ -8,7 +8,7 @@ import pytest
 from fairseq_mmi_nat.common.symbols import BOS, EOS
 from fairseq_mmi_nat.search import NgramModel, estimate_arpa
 from fairseq_mmi_nat.search.lm.arpa import FOREIGN, Section, read_arpa
-from fairseq_mmi_nat.search.lm.pruning import Pruner
+from fairseq_mmi_nat.search.lm.backoff import Pruner
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcde"]
 WORDS = range(2, len(VOCABULARY))

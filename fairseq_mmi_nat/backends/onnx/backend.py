@@ -20,7 +20,7 @@ from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.search.model1.table import Model1Gains
 from fairseq_mmi_nat.text.codec import TextCodec
 

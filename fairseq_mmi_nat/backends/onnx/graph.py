@@ -8,7 +8,7 @@ from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.constraints import Constraints
 from fairseq_mmi_nat.decoding.graph import as_lattice, gain_weight
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 
 
 class GraphPass:

@@ -9,8 +9,7 @@ from fairseq import utils
 
 from fairseq_mmi_nat.common.symbols import EOS, PAD
 from fairseq_mmi_nat.decoding.candidate import NBest, NotFiniteError, Tokens
-from fairseq_mmi_nat.models.ar_pair import ArDirections
-from fairseq_mmi_nat.models.teacher_forcing import token_log_probs
+from fairseq_mmi_nat.models.ar_pair import ArDirections, token_log_probs
 from fairseq_mmi_nat.tensors import Sentences
 
 Key = tuple[int, tuple[int, ...]]  # a sentence's row, and a reply to it

@@ -23,7 +23,7 @@ from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.model1 import Model1Backward
-from fairseq_mmi_nat.search.graph import GraphLattice
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.tensors import PLACEHOLDER, Sentences, Slots, default_budget, mean, mean_if_all
 
 DEFAULT_BATCH_SIZE = 32

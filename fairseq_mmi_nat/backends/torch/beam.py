@@ -28,7 +28,7 @@ from fairseq_mmi_nat.decoding.fairseq_flags import FairseqGenerationFlags
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.models import teacher_forcing
+from fairseq_mmi_nat.models import ar_pair
 from fairseq_mmi_nat.models.critic import Critic
 from fairseq_mmi_nat.tensors import Sentences
 
@@ -44,7 +44,7 @@ class Lookahead:
 
     def __init__(self, critic: Critic, model: Any, source: Sentences, weight: float) -> None:
         self.critic, self.model, self.weight = critic, model, weight
-        self.encoded = teacher_forcing.encode(model, source)
+        self.encoded = ar_pair.encode(model, source)
 
     def values(self, rows: Tensor, prefixes: Tensor, following: Tensor) -> Tensor:
         """[N, K] for prefixes [N, T] of the sources `rows`, and next tokens [N, K].
@@ -55,7 +55,7 @@ class Lookahead:
         order = torch.arange(start + count, device=prefixes.device)
         hidden = (order > order[:, None]) | ((order >= start) & (order != order[:, None]))
         positions = decoder.embed_positions(prefixes.new_full((1, start + 1), EOS))
-        states = teacher_forcing.run_decoder(
+        states = ar_pair.run_decoder(
             decoder,
             decoder.embed_tokens(torch.cat([prefixes, following], 1)),
             positions[:, order.clamp_max(start)],

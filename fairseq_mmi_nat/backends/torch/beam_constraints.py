@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.constraints import Constraints
-from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, need_of, needs_after
+from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, needs_after
 
 Expansions = tuple[Tensor, Tensor, Tensor]  # carried scores, tokens, parents: each [B, count]
 Step = Callable[..., Expansions]
@@ -106,7 +106,7 @@ class ConstrainedStep:
             needs = np.where(needs == DEAD, DEAD, needs - self.bans * spelt)
             if self.bans and self.no_rivals:
                 needs[(spelt > 0) & ~np.isin(tokens, self.needed)] = DEAD
-            ready = position >= len(self.compiled.forced) and not need_of(self.compiled, states)
+            ready = position >= len(self.compiled.forced) and not self.compiled.need(states)
             needs[EOS] = 0 if ready else DEAD
             self.tables[key] = torch.from_numpy(needs.astype(np.int16)).to(like.device)
         return self.tables[key]

@@ -12,8 +12,7 @@ from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
 from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, Lengths
 from fairseq_mmi_nat.models.backward import BackwardScorer
-from fairseq_mmi_nat.models.nat import Encoded
-from fairseq_mmi_nat.models.nat_forward import NatForward
+from fairseq_mmi_nat.models.nat import Encoded, NatForward
 from fairseq_mmi_nat.tensors import (
     Sentences,
     Slots,

@@ -13,7 +13,7 @@ from fairseq_mmi_nat.decoding.constraints import Constraints
 from fairseq_mmi_nat.decoding.graph import as_lattice, gain_weight
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.models.dag_forward import DagForward, Vertices
-from fairseq_mmi_nat.search.graph import GraphLattice, mixture
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice, mixture
 from fairseq_mmi_nat.tensors import Sentences, chunks, top_k
 
 
@@ -74,7 +74,7 @@ class GraphPass(NamedTuple):
 
 def passes(models: Sequence[DagForward], source: Sentences, budget: int) -> Iterator[GraphPass]:
     longest = source.tokens.size(1)
-    cost = sum(model.working_bytes(longest, model.sizes(longest)) for model in models)
+    cost = sum(model.working_bytes(longest, model.cfg.graph_size(longest)) for model in models)
     # A part of the budget, since the allocator holds on to more than is in use.
     for rows in chunks(len(source), cost, budget // 4):
         part = source.select(rows)

@@ -24,9 +24,9 @@ from fairseq_mmi_nat.run.steps.stored_tokens import (
     valid_side,
 )
 from fairseq_mmi_nat.search.lm.arpa import read_arpa, read_counts
+from fairseq_mmi_nat.search.lm.backoff import mix_models
 from fairseq_mmi_nat.search.lm.counts import SORTED_AT_ONCE, TALLIED, NgramCounts, count_ngrams
 from fairseq_mmi_nat.search.lm.kneser_ney import estimate
-from fairseq_mmi_nat.search.lm.mixture import mix_models
 from fairseq_mmi_nat.search.lm.model import NgramModel
 from fairseq_mmi_nat.search.lm.rows import BLOCK_ROWS, blocks
 from fairseq_mmi_nat.search.vocabulary import check_ids

@@ -14,8 +14,7 @@ import numpy as np
 from fairseq_mmi_nat.common.symbols import SPECIAL_SYMBOLS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.search.model1.estimation import Side
-from fairseq_mmi_nat.search.vocabulary import check_ids
+from fairseq_mmi_nat.search.vocabulary import Side, check_ids
 from fairseq_mmi_nat.text.dictionaries import joint_symbols, renumbering
 
 logger = logging.getLogger(__name__)

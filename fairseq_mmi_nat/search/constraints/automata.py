@@ -46,6 +46,9 @@ class ConstraintAutomata(NamedTuple):
     """One more than the highest need. A search keeps a beam for each need, so that hypotheses that
     have paid for a required word do not compete with those that have yet to."""
 
+    def need(self, states: np.ndarray) -> int:
+        return sum(self.automata.needs[states].tolist())
+
 
 def int32(values: ArrayLike = ()) -> np.ndarray:
     return np.array(values, np.int32)
@@ -117,14 +120,6 @@ def follow(
 
 
 @compiled(nogil=True)
-def need_of(constraints: ConstraintAutomata, states: np.ndarray) -> int:
-    need = 0
-    for state in states:
-        need += constraints.automata.needs[state]
-    return need
-
-
-@compiled(nogil=True)
 def needs_after(
     constraints: ConstraintAutomata, states: np.ndarray, position: int, tokens: np.ndarray
 ) -> np.ndarray:
@@ -138,7 +133,7 @@ def needs_after(
 def need_after(constraints: ConstraintAutomata, tokens: Sequence[int]) -> int:
     """The need of a text that begins with `tokens`, or DEAD."""
     states = constraints.automata.starts.copy()
-    need = need_of(constraints, states)
+    need = constraints.need(states)
     for position, token in enumerate(tokens):
         if (need := follow(constraints, states, position, token, states)) == DEAD:
             break

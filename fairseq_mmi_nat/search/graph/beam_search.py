@@ -26,8 +26,7 @@ from fairseq_mmi_nat.search.constraints.automata import (
     ConstraintAutomata,
     follow,
 )
-from fairseq_mmi_nat.search.graph.hypotheses import empty_tree
-from fairseq_mmi_nat.search.graph.lattice import TINY, GraphLattice, spread
+from fairseq_mmi_nat.search.graph.lattice import TINY, GraphLattice, empty_tree, spread
 from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
 from fairseq_mmi_nat.search.lm.model import NgramModel, automaton_for
 

@@ -15,15 +15,14 @@ import numpy as np
 
 from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.symbols import EOS
-from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, need_of, needs_after
+from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, needs_after
 from fairseq_mmi_nat.search.graph.beam_search import (
     GraphSearch,
     Objective,
     SearchModifiers,
     mark_repeats,
 )
-from fairseq_mmi_nat.search.graph.hypotheses import empty_tree, lineage
-from fairseq_mmi_nat.search.graph.lattice import TINY, GraphLattice
+from fairseq_mmi_nat.search.graph.lattice import TINY, GraphLattice, empty_tree, lineage
 from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
 from fairseq_mmi_nat.search.lm.model import NgramModel
 
@@ -156,7 +155,7 @@ class _Walk:
         probs[-1] *= length >= self.shortest
         probs[:-1] *= length < self.longest
         needs = needs_after(constraints, text.states, length, self.tokens)
-        needs[-1] = DEAD if need_of(constraints, text.states) else 0
+        needs[-1] = DEAD if constraints.need(text.states) else 0
         possible = probs >= TINY
         needs[~possible] = DEAD
         if (needs == DEAD).all():

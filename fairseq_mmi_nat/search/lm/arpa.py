@@ -23,7 +23,6 @@ LOG10_ZERO = -99.0
 FOREIGN = -1
 """The id of a word that the vocabulary lacks."""
 
-_MARKERS = {SPECIAL_SYMBOLS[index].encode(): index for index in (BOS, EOS, UNK)}
 _LINE_END = -2
 _BLOCK_LINES = 20_000
 _COUNT = re.compile(rb"ngram\s+(\d+)\s*=\s*(\d+)", re.IGNORECASE)
@@ -37,14 +36,34 @@ class Section:
     logprobs: np.ndarray  # float32 [count]
     backoffs: np.ndarray  # float32 [count], 0 where there is none
 
+    def select(self, rows: np.ndarray) -> "Section":
+        return Section(self.words[rows], self.logprobs[rows], self.backoffs[rows])
+
+    def sorted(self) -> "Section":
+        """Sort the n-grams by their words, and drop those that the vocabulary cannot spell."""
+        narrow = np.min_scalar_type(self.words.max(initial=0))  # up to 16 bits sort by radix
+        rows = np.lexsort(self.words.T[::-1].astype(narrow, order="C"))
+        return self.select(rows[(self.words.min(1) != FOREIGN)[rows]])
+
 
 def read_arpa(path: Path, vocabulary: Sequence[str]) -> list[Section]:
     """Read every section of a plain or gzipped file, with words as indexes into `vocabulary`."""
+    ids = {symbol.encode(): index for index, symbol in enumerate(vocabulary)}
+    for marker in (BOS, EOS, UNK):
+        ids.setdefault(SPECIAL_SYMBOLS[marker].upper().encode(), marker)
+    ids[b"\n"] = _LINE_END
+    sections = []
     with _lines(path) as lines:
-        sections = _read_sections(lines, vocabulary)
+        counts, heading = _read_header(lines)
+        with _progress("reading n-grams", sum(counts)) as progress:
+            for order, count in enumerate(counts, 1):
+                _expect(heading, f"\\{order}-grams:")
+                sections.append(_read_section(lines, order, count, ids, progress))
+                heading = next(lines, b"")
+        _expect(heading, "\\end\\")
         for _ in lines:  # gzip checks its sum only at the end
             pass
-        return sections
+    return sections
 
 
 def read_counts(path: Path) -> list[int]:
@@ -75,22 +94,6 @@ def _read_header(lines: Iterator[bytes]) -> tuple[list[int], bytes]:
     if not counts:
         raise ValueError("it has no n-gram counts")
     return counts, heading
-
-
-def _read_sections(lines: Iterator[bytes], vocabulary: Sequence[str]) -> list[Section]:
-    counts, heading = _read_header(lines)
-    ids = {symbol.encode(): index for index, symbol in enumerate(vocabulary)}
-    for marker, index in _MARKERS.items():
-        ids.setdefault(marker.upper(), index)
-    ids[b"\n"] = _LINE_END
-    sections = []
-    with _progress("reading n-grams", sum(counts)) as progress:
-        for order, count in enumerate(counts, 1):
-            _expect(heading, f"\\{order}-grams:")
-            sections.append(_read_section(lines, order, count, ids, progress))
-            heading = next(lines, b"")
-    _expect(heading, "\\end\\")
-    return sections
 
 
 def _expect(line: bytes, heading: str) -> None:

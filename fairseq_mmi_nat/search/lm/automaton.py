@@ -13,13 +13,13 @@ import numpy as np
 from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.symbols import BOS, EOS, UNK
 from fairseq_mmi_nat.search.lm.arpa import FOREIGN, Section
+from fairseq_mmi_nat.search.lm.rows import blocks
 
 LN10 = math.log(10)
 ARC = np.dtype([("source", "i4"), ("word", "i4"), ("logprob", "f4"), ("target", "i4")])
 STATE = np.dtype([("backoff", "f4"), ("shorter", "i4")])
 _MISSING_UNK_LOGPROB = -100 * LN10  # as KenLM has it
 _SLOTS_PER_NGRAM = 1.7
-_BLOCK = 2**16
 
 
 class Automaton(NamedTuple):
@@ -155,9 +155,9 @@ def _link(lm: Automaton, depths: np.ndarray, order: int) -> None:
 def find_ceilings(lm: Automaton, order: int) -> np.ndarray:
     """For each token, a log-probability that no history lets it exceed."""
     ceilings = np.full(len(lm.words), -np.inf, np.float32)
-    for start in range(0, len(lm.arcs), _BLOCK):  # in blocks, as copies would be the peak of memory
-        arcs = lm.arcs[start : start + _BLOCK]
-        used = (arcs["source"] != 0) | (np.arange(start, start + len(arcs)) < len(lm.words))
+    for rows in blocks(len(lm.arcs)):  # or copies would be the peak of memory
+        arcs = lm.arcs[rows]
+        used = (arcs["source"] != 0) | (np.arange(rows.start, rows.stop) < len(lm.words))
         np.maximum.at(ceilings, arcs["word"][used], arcs["logprob"][used])
     # Back-off weights above 1, which Katz models have, can raise a score at each step down.
     return ceilings[lm.words] + (order - 1) * float(lm.states["backoff"].max())

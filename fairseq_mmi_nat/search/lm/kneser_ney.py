@@ -5,7 +5,7 @@ their history's total, and all their probability goes to the back-off, as in Ken
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,6 @@ from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.symbols import BOS, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.lm.arpa import LOG10_ZERO, Section, write_arpa
-from fairseq_mmi_nat.search.lm.backoff import sort
 from fairseq_mmi_nat.search.lm.counts import SORTED_AT_ONCE, NgramCounts, Ngrams, count_ngrams
 from fairseq_mmi_nat.search.lm.rows import blocks, find_rows
 
@@ -42,17 +41,12 @@ def estimate(counts: NgramCounts, thresholds: Sequence[int]) -> list[Section]:
     sections = []
     most = counts.above(thresholds)
     with progress(None, "estimating", "n-grams", sum(counts.above([0] * counts.order)[1:])) as bar:
-
-        def read(order: int) -> Iterator[Ngrams]:
-            for block in counts.read(order):
-                yield block
-                bar.update(len(block.words))
-
         for order in range(2, counts.order + 1):
             discounts = _discounts(counts, order)
             level = _Level(words, most[order - 1])
-            for block in read(order):
+            for block in counts.read(order):
                 level.add(block, block.counts > thresholds[order - 1], discounts)
+                bar.update(len(block.words))
             longer, longer_probs, backoffs = level.interpolate(probs)
             del level
             sections.append(_section(words, probs, backoffs))
@@ -60,7 +54,7 @@ def estimate(counts: NgramCounts, thresholds: Sequence[int]) -> list[Section]:
     sections.append(_section(words, probs, np.ones(1)))
     sections[0].logprobs[BOS] = LOG10_ZERO
     for order in range(counts.order):
-        sections[order] = sort(sections[order])
+        sections[order] = sections[order].sorted()
     return sections
 
 

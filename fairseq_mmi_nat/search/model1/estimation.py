@@ -1,36 +1,24 @@
-"""Estimating IBM model 1 by EM (Brown et al. 1993), in bounded memory.
+"""Estimating IBM model 1 by EM (Brown et al. 1993), in bounded memory, and mixing two tables.
 
 A source token comes from one of the reply's tokens, or from the unigram, which is the empty word.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import coo_array, csr_array
 
 from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.search.mixing_weight import Mixing, best_weight, perplexity
 from fairseq_mmi_nat.search.model1.table import Model1Table, ratio
-from fairseq_mmi_nat.search.vocabulary import check_ids
+from fairseq_mmi_nat.search.vocabulary import Side, check_ids
 
 SMOOTHING = 30.0  # counts of the unigram that every row gets
 BLOCK_LINKS = 2**22  # pairs of a source token and a reply's token that are held at a time
 SLACK = 4  # times the final entries are kept while counting, so that latecomers can catch up
-
-
-class Numbers(Protocol):
-    """An array, or a file that is read a slice at a time."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, rows: slice, /) -> np.ndarray: ...
-
-
-class Side(NamedTuple):
-    """One side of a corpus."""
-
-    tokens: Numbers  # all lines in a row, each ending in </s>
-    sizes: Numbers  # [lines], with </s>
 
 
 class _Block(NamedTuple):
@@ -49,8 +37,6 @@ def estimate_table(
     advance: Callable[[int], Any] = int,
 ) -> Model1Table:
     """Estimate a table of at most `entries` token pairs. `advance` counts the finished lines."""
-    from scipy.sparse import coo_array, csr_array  # slow to import, and `Side` needs none
-
     unigram = np.ones(size)
     for block in _blocks(source, target, size):
         unigram += np.bincount(np.delete(block.x, np.cumsum(block.x_sizes) - 1), minlength=size)
@@ -61,9 +47,11 @@ def estimate_table(
         for block in _blocks(source, target, size):
             x, y, shares, _ = _expected_links(table, block)
             totals += np.bincount(y, shares, size)
-            counts = _pruned(counts + coo_array((shares, (x, y)), counts.shape), SLACK * entries)
+            counts = (counts + coo_array((shares, (x, y)), counts.shape)).tocsr()
+            _prune(counts, counts.data, SLACK * entries)
             advance(len(block.x_sizes))
-        table = _normalised(_pruned(counts, entries), totals, unigram)
+        _prune(counts, counts.data, entries)
+        table = _normalised(counts, totals, unigram)
     return table
 
 
@@ -120,17 +108,56 @@ def _expected_links(table: Model1Table, block: _Block) -> tuple[np.ndarray, ...]
     return xs, ys, shares, sums
 
 
-def _pruned(counts: Any, most: int) -> Any:
-    counts = counts.tocsr()
-    if counts.nnz > most:
-        counts.data[counts.data <= np.partition(counts.data, -most - 1)[-most - 1]] = 0
-        counts.eliminate_zeros()
-    return counts
+def _prune(matrix: csr_array, worth: np.ndarray, most: int) -> None:
+    """Keep at most `most` entries, those of the highest `worth`."""
+    if matrix.nnz > most:
+        matrix.data[worth <= np.partition(worth, -most - 1)[-most - 1]] = 0
+        matrix.eliminate_zeros()
 
 
-def _normalised(counts: Any, totals: np.ndarray, unigram: np.ndarray) -> Model1Table:
+def _normalised(counts: csr_array, totals: np.ndarray, unigram: np.ndarray) -> Model1Table:
     """The M step. What pruning took from a row follows the unigram, as the smoothing does."""
     rows = totals + SMOOTHING
     kept = np.bincount(counts.indices, counts.data, len(totals))
     counts.data = counts.data / rows[counts.indices] / np.repeat(unigram, np.diff(counts.indptr))
     return Model1Table.of(counts, np.maximum(rows - kept, SMOOTHING) / rows, unigram)
+
+
+def mix_tables(
+    old: Model1Table, new: Model1Table, source: Side, target: Side, entries: int
+) -> tuple[Model1Table, Mixing]:
+    """Mix with the weights that make the held-out pairs of `source` and `target` likeliest.
+
+    A table holds ratios to its own unigram of sources. The unigrams are mixed first, and each
+    table's ratios are scaled so that its rows sum to 1 under that mixture. Then the rows are mixed.
+    """
+    tokens = source.tokens[:]
+    check_ids(tokens, len(old.floor))
+    unigrams = [np.exp(table.log_unigram.astype(float)) for table in (old, new)]
+    share = best_weight(*(unigram[tokens[tokens != EOS]] for unigram in unigrams))
+    unigram = (1 - share) * unigrams[0] + share * unigrams[1]
+    first, second = (_rescaled(_excess(table), table.floor, unigram) for table in (old, new))
+    weight = best_weight(*(source_probabilities(x, source, target) for x in (first, second)))
+    excess = (1 - weight) * _excess(first) + weight * _excess(second)
+    floor = (1 - weight) * first.floor + weight * second.floor
+    # A table does not record how frequent y was, but a frequent y has many entries.
+    worth = excess.data * np.repeat(unigram, np.diff(excess.indptr))
+    worth *= np.bincount(excess.indices)[excess.indices]
+    unpruned = unigram @ excess
+    _prune(excess, worth, entries)
+    floor = floor + (unpruned - unigram @ excess)  # it takes up what each y has lost
+    mixed = _rescaled(excess, floor, unigram)
+    probs = (source_probabilities(table, source, target) for table in (old, new, mixed))
+    return mixed, Mixing(weight, *map(perplexity, probs))
+
+
+def _excess(table: Model1Table) -> csr_array:
+    return csr_array((table.excess, table.words, table.starts), (len(table.floor),) * 2)
+
+
+def _rescaled(excess: csr_array, floor: np.ndarray, unigram: np.ndarray) -> Model1Table:
+    """Scale the ratios so that T(x | y) sums to 1 over x."""
+    totals = floor + unigram @ excess
+    scaled = excess.copy()
+    scaled.data = excess.data / totals[excess.indices]
+    return Model1Table.of(scaled, floor / totals, unigram)

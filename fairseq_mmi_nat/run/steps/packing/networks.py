@@ -20,8 +20,7 @@ from torch.nn.functional import linear
 from fairseq_mmi_nat.common.symbols import PAD, UNK
 from fairseq_mmi_nat.models.dag_forward import DagForward
 from fairseq_mmi_nat.models.lexical import LexicalModel
-from fairseq_mmi_nat.models.nat import Encoded, NatTransformer
-from fairseq_mmi_nat.models.nat_forward import NatForward
+from fairseq_mmi_nat.models.nat import Encoded, NatForward, NatTransformer
 from fairseq_mmi_nat.tensors import Sentences
 
 OPSET = 17

@@ -28,8 +28,7 @@ from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.opening import open_model
 from fairseq_mmi_nat.run.steps.packing.networks import Exporter
 from fairseq_mmi_nat.search.lm.arpa import Section, read_arpa
-from fairseq_mmi_nat.search.lm.backoff import sort
-from fairseq_mmi_nat.search.lm.pruning import Pruner
+from fairseq_mmi_nat.search.lm.backoff import Pruner
 
 logger = logging.getLogger(__name__)
 
@@ -170,7 +169,7 @@ def _language_model(path: Path, symbols: Sequence[str], wanted: PackOptions) -> 
             return sections
         return [Section(s.words, coarse(s.logprobs), coarse(s.backoffs)) for s in sections]
 
-    whole = [sort(section) for section in read_arpa(path, symbols)]
+    whole = [section.sorted() for section in read_arpa(path, symbols)]
     limit = wanted.lm_megabytes or (DEFAULT_LM_MEGABYTES if wanted.int8 else np.inf)
     kept = rounded(whole)
     if (size := _megabytes(kept)) <= limit:
