@@ -26,7 +26,7 @@ def command(*words: object) -> None:
 
 
 def prepare(folder: Path) -> None:
-    """Random text in which every word occurs, with its LM and counted table."""
+    """Random text in which every word occurs, with its LM and IBM model 1's table."""
     words, rng = [f"w{n}" for n in range(TOKENS - 4)], random.Random(1)
     write_lines(folder / "words", words)
     for split, count in LINES.items():

@@ -1,4 +1,4 @@
-"""Errors that the user can mend."""
+"""Errors that the user can put right."""
 
 import importlib
 import logging

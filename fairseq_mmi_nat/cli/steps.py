@@ -26,7 +26,7 @@ from fairseq_mmi_nat.plugin.registration import register
 from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import AVERAGE, Run
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER, is_dialogue
-from fairseq_mmi_nat.run.steps.prepare import SPLITS, Corpus, Vocabulary, adopt, prepare
+from fairseq_mmi_nat.run.steps.prepare import SPLITS, Corpus, VocabularyChoice, adopt, prepare
 from fairseq_mmi_nat.run.steps.workers import available_cores
 from fairseq_mmi_nat.run.systems import as_arguments, store_tuned
 
@@ -44,8 +44,14 @@ def add_prepare(parser: ArgumentParser) -> None:
     add("-s", "--source-lang", help="suffix of the source files (default: src)")
     add("-t", "--target-lang", help="suffix of the target files (default: tgt)")
     add("--out", type=Path, required=True, metavar="RUN", help="the run folder")
-    add("--vocab-size", type=int, help=f"most sub-words to learn (default: {Vocabulary.size})")
-    add("--sample", type=int, help=f"lines that SentencePiece sees (default: {Vocabulary.sample})")
+    add(
+        "--vocab-size", type=int, help=f"most sub-words to learn (default: {VocabularyChoice.size})"
+    )
+    add(
+        "--sample",
+        type=int,
+        help=f"lines that SentencePiece sees (default: {VocabularyChoice.sample})",
+    )
     add("--vocabulary", type=Path, help="a list of words, one a line, in place of SentencePiece")
     add(
         "--init",
@@ -88,9 +94,9 @@ def run_prepare(args: Namespace) -> None:
         return
     langs = (args.source_lang or "src", args.target_lang or "tgt")
     corpus = Corpus(prefixes, *langs, args.encoding or "utf-8", args.normalise)
-    size = Vocabulary.size if args.vocab_size is None else args.vocab_size
-    sample = Vocabulary.sample if args.sample is None else args.sample
-    vocabulary = Vocabulary(size, sample, args.vocabulary, args.init)
+    size = VocabularyChoice.size if args.vocab_size is None else args.vocab_size
+    sample = VocabularyChoice.sample if args.sample is None else args.sample
+    vocabulary = VocabularyChoice(size, sample, args.vocabulary, args.init)
     prepare(corpus, vocabulary, args.out, args.workers or available_cores())
 
 

@@ -156,11 +156,11 @@ def search_lattice(
         texts, _, _, fluency = read_texts(tree, route.tokens, nodes)
         totals = tree["total"][nodes] + search.forward_weight * setup.penalty(texts)
         order = np.argsort(-totals, kind="stable")
-        found = slice(len(nodes))
+        filled = slice(len(nodes))
         choices = columns[np.arange(length), route.tokens.searchsorted(texts)]
-        paths.choices[row, found, :length] = choices[order]
-        paths.scores[row, found] = totals[order] + options.eq7_lambda * neutral
-        paths.lm[row, found, : length + 1] = fluency[order]
+        paths.choices[row, filled, :length] = choices[order]
+        paths.scores[row, filled] = totals[order] + options.eq7_lambda * neutral
+        paths.lm[row, filled, : length + 1] = fluency[order]
     return paths
 
 
@@ -214,9 +214,9 @@ def best_paths(
     settings = SearchOptions(
         options.ngram_search, options.search_beam, count, lm_weight(options, lm), options.repeats
     )
-    found = search(tokens, scores, gains, lattice.lengths, settings, lm, threads)
-    choices = along(order, found.choices)
-    return replace(found, choices=choices)
+    paths = search(tokens, scores, gains, lattice.lengths, settings, lm, threads)
+    choices = along(order, paths.choices)
+    return replace(paths, choices=choices)
 
 
 def along(values: np.ndarray, choices: np.ndarray) -> np.ndarray:

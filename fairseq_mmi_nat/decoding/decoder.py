@@ -1,6 +1,7 @@
 """The one decoder. Runs and packed models, in Python and through fairseq, all go through it.
 
-sources -> batches -> search (+ constraints) -> AR reranking -> specificity -> N-best
+It splits the sources into batches, and has each searched under the constraints. An AR pair, if
+there is one, reranks the candidates, and those that are specific enough are the N-best list.
 """
 
 import logging
@@ -52,7 +53,7 @@ class Decoder:
     """
 
     def __init__(self, backend: Backend, flags: Flags, plain_text: bool = False) -> None:
-        """`flags` are checked ones, and hold for every call. For the rest see `served_flags`."""
+        """`flags` come from `checked_flags`. `plain_text` is false only in fairseq's commands."""
         self.backend = backend
         self.vocabulary = backend.vocabulary
         self.capabilities = backend.capabilities
@@ -99,25 +100,25 @@ class Decoder:
     ) -> NBest:
         """Score each source's given replies, in order: by Eq. 3 with an AR model, else by Eq. 7."""
         longest = self.capabilities.longest
-        parts = [
-            (row, source, [tuple(y[:longest]) for y in group[at : at + REPLIES_AT_ONCE]])
-            for row, (source, group) in enumerate(zip(sources, replies, strict=True))
-            for at in range(0, len(group), REPLIES_AT_ONCE)
-        ]
-        sizes = [
-            len(group) * (max(map(len, (self._fit(source), *group))) + 1)
-            for _, source, group in parts
-        ]
+        # A long list is cut into groups, each of which takes a row of a batch with its source.
+        owners: list[int] = []
+        groups: list[list[Tokens]] = []
+        sizes = {}
+        for owner, given in enumerate(replies):
+            for start in range(0, len(given), REPLIES_AT_ONCE):
+                group = [reply[:longest] for reply in given[start : start + REPLIES_AT_ONCE]]
+                width = max(map(len, (self._fit(sources[owner]), *group))) + 1
+                sizes[len(groups)] = width * len(group)
+                owners.append(owner)
+                groups.append(group)
 
         def score(batch: Batch) -> NBest:
-            return self._score(batch, [parts[row][2] for row in batch.rows], options, specificity)
+            return self._score(batch, [groups[row] for row in batch.rows], options, specificity)
 
-        scored = self._by_row(
-            score, self._batches([x[1] for x in parts], dict(enumerate(sizes)), options)
-        )
+        scored = self._by_row(score, self._batches([sources[x] for x in owners], sizes, options))
         nbest: NBest = [[] for _ in sources]
-        for place, (row, *_) in enumerate(parts):
-            nbest[row] += scored[place]
+        for row, owner in enumerate(owners):
+            nbest[owner] += scored[row]
         return nbest
 
     def batches(
@@ -160,9 +161,8 @@ class Decoder:
         if not constraints.problem:
             setups = [SearchSetup(constraints, _sampler(options, seed)) for seed in batch.seeds]
             with self.backend.running():
-                nbest = [
-                    group[: options.nbest] for group in self._candidates(batch, options, setups)
-                ]
+                candidates = self._candidates(batch, options, setups)
+                nbest = [group[: options.nbest] for group in candidates]
                 if specificity or options.min_specificity is not None:
                     nbest = with_specificity(batch, nbest, options)
         return [
@@ -172,12 +172,10 @@ class Decoder:
 
     def check_orders(self, options: DecodingOptions, lines: int) -> None:
         """Refuse a side file of source orders that was not made from a text of so many lines."""
-        if (
-            options.source_orders
-            and (known := len(self._read_orders(options.source_orders))) != lines
-        ):
+        path = options.source_orders
+        if path and (known := len(self._read_orders(path))) != lines:
             raise UserError(
-                f"{options.source_orders} has {known} sentences and the input {lines}: "
+                f"{path} has {known} sentences and the input {lines}: "
                 "make the side file from the same text"
             )
 

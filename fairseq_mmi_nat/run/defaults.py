@@ -5,9 +5,9 @@ then on. So a value in `DEFAULTS` may change between releases, and only new runs
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
-Flags = dict[str, Any]
+from fairseq_mmi_nat.decoding.options import Flags
+
 DIALOGUE, TRANSLATION = KINDS = ("dialogue", "translation")
 
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.records import from_record, write_record
-from fairseq_mmi_nat.decoding.options import COUNTS
+from fairseq_mmi_nat.decoding.options import COUNTS, Flags
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.run.defaults import Flags
 from fairseq_mmi_nat.run.folder import RUN_FORMAT, Run
 from fairseq_mmi_nat.run.migrate import tuned_systems
 
@@ -70,7 +69,7 @@ class System:
     refining: Flags = field(default_factory=dict)  # added where the checkpoint can refine
     dialogue: Flags = field(default_factory=dict)  # where tuning for dialogue starts
     graph: bool = False  # whether `nat` names graph models
-    counted: bool = False  # takes the counted table where the run has one, else a lexical model
+    counted: bool = False  # takes IBM model 1 where the run has its table, else a lexical model
 
     @property
     def grids(self) -> dict[str, tuple[float, ...]]:

@@ -86,6 +86,16 @@ def test_a_run_and_its_exact_pack_choose_alike(frozen_graph, tmp_path, flags):
     assert pack.texts(lines, **flags) == run.texts(lines, **flags) != run.texts(lines)
 
 
+@pytest.mark.parametrize("system", ["dag-mmi", "nat-fast", "ar-mmi"])
+def test_a_long_list_of_candidates_scores_as_each_does_alone(frozen_graph, system, monkeypatch):
+    monkeypatch.setattr("fairseq_mmi_nat.decoding.decoder.REPLIES_AT_ONCE", 2)
+    model = fairseq_mmi_nat.load(frozen_graph, system, cpu=True, batch_size=2)
+    asked = {"cat dog": ["hat", "cup drum", "", "oar arch rug", "cup"], "bee": [], "owl": ["oar"]}
+    for source, replies in zip(asked, model.rerank_all(list(asked), asked.values()), strict=True):
+        alone = {text: model.rerank(source, [text])[0].score for text in asked[source]}
+        assert {reply.text: reply.score for reply in replies} == pytest.approx(alone, abs=1e-3)
+
+
 def test_the_version_is_printed(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])

@@ -1,4 +1,4 @@
-"""The lexical backward model's gains for one source, from its table of ratios."""
+"""The lexical backward model's gains (PMI) for one source, from its table of ratios."""
 
 import numpy as np
 
@@ -21,8 +21,10 @@ class LexicalGains:
     def placed(self, tokens: np.ndarray, positions: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         gains = np.empty(len(tokens))
         for length in np.unique(lengths).tolist():
-            own = lengths == length
-            gains[own] = _gains(self.ratios, tokens[own], self._prior(length), positions[own], 0.0)
+            rows = lengths == length
+            gains[rows] = _gains(
+                self.ratios, tokens[rows], self._prior(length), positions[rows], 0.0
+            )
         return gains
 
     def bound(self, tokens: np.ndarray, length: int) -> np.ndarray:

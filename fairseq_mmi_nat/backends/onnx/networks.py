@@ -64,13 +64,13 @@ def best_columns(scores: np.ndarray, bias: np.ndarray, count: int) -> np.ndarray
     for row in range(rows):
         best[:] = -np.inf
         for start in range(0, width, _BLOCK):
-            own, added = scores[row, start : start + _BLOCK], bias[start : start + _BLOCK]
+            block, added = scores[row, start : start + _BLOCK], bias[start : start + _BLOCK]
             # Most blocks hold nothing good enough, which vector instructions find out at once.
             bar, above = best[count - 1], False
-            for offset in range(len(own)):
-                above |= own[offset] + added[offset] > bar
-            for offset in range(len(own) if above else 0):
-                value, place = own[offset] + added[offset], count - 1
+            for offset in range(len(block)):
+                above |= block[offset] + added[offset] > bar
+            for offset in range(len(block) if above else 0):
+                value, place = block[offset] + added[offset], count - 1
                 if value > best[place]:
                     while place and value > best[place - 1]:
                         best[place], columns[row, place] = best[place - 1], columns[row, place - 1]

@@ -40,8 +40,8 @@ class Fluency:
         """The mean over one reply for each source, from 0 to 1."""
         keys = list(enumerate(map(tuple, replies)))
         new = [key for key in keys if key not in self._seen]
-        found = self.judge([self.sources[row] for row, _ in new], [reply for _, reply in new])
-        for key, log_probs in zip(new, found, strict=True):
+        judged = self.judge([self.sources[row] for row, _ in new], [reply for _, reply in new])
+        for key, log_probs in zip(new, judged, strict=True):
             excess = np.maximum(-log_probs - self.usual, 0).sum()
             self._seen[key] = float(np.exp(-excess / max(TOLERANCE * self.usual, 1e-6)))
         return float(np.mean([self._seen[key] for key in keys]))

@@ -64,7 +64,7 @@ class Corpus:
 
 
 @dataclass(frozen=True)
-class Vocabulary:
+class VocabularyChoice:
     size: int = 8000
     sample: int = DEFAULTS.step_flags["prepare"]["sample"]
     words: Path | None = None
@@ -72,7 +72,9 @@ class Vocabulary:
     """A run whose sub-words, dictionary and normaliser are kept, in place of all the above."""
 
 
-def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: int = 1) -> None:
+def prepare(
+    corpus: Corpus, vocabulary: VocabularyChoice, run_folder: Path, workers: int = 1
+) -> None:
     """The result does not depend on `workers`, and memory does not grow with the training text."""
     if corpus.source_lang == corpus.target_lang:
         raise UserError("-s and -t name the same suffix: give the source's and the target's")
@@ -124,7 +126,7 @@ def prepare(corpus: Corpus, vocabulary: Vocabulary, run_folder: Path, workers: i
         scratch.rmdir()
 
 
-def _protect_checkpoints(run: Run, vocabulary: Vocabulary) -> None:
+def _protect_checkpoints(run: Run, vocabulary: VocabularyChoice) -> None:
     """Refuse to replace sub-words that checkpoints depend on, and that cannot be learned again."""
     trained = any(run.folder.glob("*/checkpoint*.pt"))
     learned = (run.data_bin / SENTENCEPIECE_MODEL).exists()
@@ -205,7 +207,7 @@ def _store_train(
 
 
 def _learn(
-    sizes: dict[Block, int], characters: set[str], vocabulary: Vocabulary, workers: int
+    sizes: dict[Block, int], characters: set[str], vocabulary: VocabularyChoice, workers: int
 ) -> bytes:
     jobs = zip(sizes, draw_lines(list(sizes.values()), vocabulary.sample), strict=True)
     list(progress(parallel_map(store_units, jobs, workers), "sampling", "blocks", len(sizes)))

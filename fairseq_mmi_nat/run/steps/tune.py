@@ -8,7 +8,7 @@ from typing import Any
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.decoding.candidate import Tokens
-from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, COUNTS, SPECS, checked_flags
+from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, COUNTS, SPECS, Flags, checked_flags
 from fairseq_mmi_nat.decoding.resolve import served_flags
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
 from fairseq_mmi_nat.replies import Model
@@ -16,7 +16,7 @@ from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import import_plugins, open_run, without_unread
 from fairseq_mmi_nat.run.steps.fluency import Fluency, find_judge
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER
-from fairseq_mmi_nat.run.systems import GRIDS, Flags, find_system
+from fairseq_mmi_nat.run.systems import GRIDS, find_system
 
 
 class Trials:

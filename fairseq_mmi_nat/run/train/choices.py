@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from fairseq_mmi_nat.decoding.options import COUNTS
+from fairseq_mmi_nat.decoding.options import COUNTS, Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import abilities, trained_with
 from fairseq_mmi_nat.plugin.registration import PACKAGE_FOLDER
-from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION, Defaults, Flags, Size
+from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION, Defaults, Size
 from fairseq_mmi_nat.run.folder import STUDENTS, Run
 from fairseq_mmi_nat.run.systems import System, find_system
 from fairseq_mmi_nat.run.train.data import Survey

@@ -11,8 +11,8 @@ from fairseq_mmi_nat.common.files import read_blocks, read_parallel
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.common.writing import lacks_spaces
+from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.run.defaults import Flags
 from fairseq_mmi_nat.run.folder import Run, digest
 from fairseq_mmi_nat.run.steps.objectives import is_dialogue
 from fairseq_mmi_nat.run.systems import as_arguments

@@ -10,9 +10,10 @@ from typing import Any
 
 from fairseq_mmi_nat.common.files import read_lines, staged, write_lines, write_text
 from fairseq_mmi_nat.common.progress import StageBar
+from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import abilities
-from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION, Flags
+from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION
 from fairseq_mmi_nat.run.folder import AVERAGE, STUDENTS, Run, digest
 from fairseq_mmi_nat.run.loading import generation_arguments
 from fairseq_mmi_nat.run.steps.checkpoints import numbered_checkpoints

@@ -18,10 +18,11 @@ from fairseq.models import ARCH_MODEL_NAME_REGISTRY, MODEL_DATACLASS_REGISTRY
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.progress import StageBar
 from fairseq_mmi_nat.common.records import read_record, write_record
+from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import plain_value, read_checkpoint
 from fairseq_mmi_nat.models.config import ARCHITECTURES, PairConfig
-from fairseq_mmi_nat.run.defaults import Flags, Size
+from fairseq_mmi_nat.run.defaults import Size
 from fairseq_mmi_nat.run.folder import digest
 from fairseq_mmi_nat.run.systems import as_arguments, flag_values
 from fairseq_mmi_nat.run.train.launch import Command, Launcher

@@ -24,7 +24,7 @@ from fairseq_mmi_nat.models.nat import Encoded, NatForward, NatTransformer
 from fairseq_mmi_nat.tensors import Sentences
 
 OPSET = 17
-SMALLEST_QUANTISED = 1024  # weights
+SMALLEST_QUANTIZED = 1024  # weights
 Inputs = dict[str, Tensor]
 
 
@@ -36,7 +36,7 @@ class ByteTable(nn.Module):
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        self.weight = weight  # for products with the whole table, which are quantised later
+        self.weight = weight  # for products with the whole table, which are quantized later
         self.register_buffer("scales", weight.abs().amax(1).clamp_min(1e-12) / 127)
         self.register_buffer("codes", (weight / self.scales[:, None]).round().to(torch.int8))
 
@@ -126,7 +126,7 @@ class Exporter:
                 input_names=list(inputs),
                 dynamic_axes={name: {0: f"{name}_length"} for name in inputs},
             )
-            return _quantised(stream.getvalue()) if self.int8 else stream.getvalue()
+            return _quantized(stream.getvalue()) if self.int8 else stream.getvalue()
 
 
 def _length(rows: Tensor) -> Tensor:
@@ -134,9 +134,9 @@ def _length(rows: Tensor) -> Tensor:
     return torch.zeros(1, dtype=torch.long) + rows.size(0)
 
 
-def _quantised(network: bytes) -> bytes:
+def _quantized(network: bytes) -> bytes:
     model = onnx.load_from_string(network)
-    large = {x.name for x in model.graph.initializer if math.prod(x.dims) >= SMALLEST_QUANTISED}
+    large = {x.name for x in model.graph.initializer if math.prod(x.dims) >= SMALLEST_QUANTIZED}
     exact = [node.name for node in model.graph.node if large.isdisjoint(node.input)]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
@@ -153,7 +153,7 @@ def _quantised(network: bytes) -> bytes:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporter and the quantiser give advice that is not for our users."""
+    """The exporter and the quantizer give advice that is not for our users."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
