@@ -274,7 +274,7 @@ def _offer(
         choices = _most_promising(probs[row], boosts) if only_best else range(len(tokens))
         threshold = 0.0  # the least boosted probability that can enter bank 0
         if bound.holds and not needs[node]:
-            threshold = np.exp((floors[0] - prefix.total) / objective.forward_weight - _ROUNDING)
+            threshold = _least_prob(floors[0] - prefix.total, objective.forward_weight)
         for choice in choices:
             prob = probs[row, choice]
             if prob * boosts[choice] < threshold or prob < TINY:
@@ -294,6 +294,14 @@ def _offer(
             precedence = -(node * len(tokens) + choice)
             extension = _Extension(total, precedence, node, choice, lm_state, forward, logprob)
             _deposit(banks, need, extension)
+            if bound.holds and not constrained:  # the floor may have risen
+                threshold = _least_prob(floors[0] - prefix.total, objective.forward_weight)
+
+
+@_step
+def _least_prob(score: float, forward_weight: float) -> float:
+    """The boosted probability below which a token cannot add `score` to a total."""
+    return np.exp(score / forward_weight - _ROUNDING)
 
 
 @_step
