@@ -207,11 +207,11 @@ class Model:
         for constraints, neighbours in groupby(requests, lambda request: request.constraints):
             options = common
             if constraints:
-                # A record's prefix replaces that of the call, but its words are added.
+                # A record's lists of words are added to the call's, and its other values replace.
                 added = {
                     name: [*(getattr(common, name) or ()), *words]
                     for name, words in constraints.items()
-                    if name != "prefix"
+                    if isinstance(words, tuple)
                 }
                 options = self.decoder.options_with({**flags, **constraints, **added})
             sources = list(map(self._source_ids, neighbours))

@@ -17,7 +17,7 @@ from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.replies import NoReplies, Reply
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.opening import is_pack, open_model
+from fairseq_mmi_nat.run.opening import open_model
 from fairseq_mmi_nat.run.systems import available_systems
 
 
@@ -83,7 +83,7 @@ class Conversation:
 
     def _open(self, system: str | None) -> None:
         self.model = open_model(self.path, system, self.flags)
-        self.system = self.model.system or "--path"
+        self.system = self.model.system or str(self.flags.get("path", self.path))
         self.kind = self.model.decoder.capabilities.kind
         self.weights: Flags = {}
 
@@ -146,8 +146,8 @@ class Conversation:
     def switch(self, name: str) -> str:
         if name:
             self._open(name.lower())
-        if self.path is None or is_pack(self.path):
-            return f"system {self.system}; a packed model has no other"
+        if self.path is None or not self.path.is_dir():
+            return f"system {self.system}; only a run's folder has others"
         held = available_systems(Run.open(self.path))
         return f"system {self.system}; the run has {', '.join(held)}"
 

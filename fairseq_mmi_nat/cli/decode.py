@@ -14,7 +14,7 @@ from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
 from fairseq_mmi_nat.decoding.requests import Request, as_request
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.opening import is_pack, open_model
+from fairseq_mmi_nat.run.opening import open_model
 
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
@@ -76,8 +76,8 @@ def run_decode(args: Namespace) -> None:
 
 
 def _print_flags(args: Namespace) -> None:
-    if args.run is None or is_pack(args.run):
-        raise UserError("fairseq-generate cannot read a packed model: give --print-flags a run")
+    if args.run is None or args.run.is_file():
+        raise UserError("these are the flags of a run's system: give --print-flags a run's folder")
     folder = Run.open(args.run)
     from fairseq_mmi_nat.run.loading import generation_arguments
 

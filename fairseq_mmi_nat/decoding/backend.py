@@ -47,7 +47,7 @@ class BackwardScores(NamedTuple):
 
 
 class Backend(ABC):
-    """A set of loaded models. It holds nothing of any one call, so threads may share it."""
+    """A set of loaded models. It holds nothing of any one call: that is in a `Batch`."""
 
     parallel_batches = 1
     """How many batches the decoder may work on at once, each in a thread."""
@@ -83,6 +83,10 @@ class Backend(ABC):
     def running(self) -> AbstractContextManager[Any]:
         """The context in which the methods of its batches are called."""
         return nullcontext()
+
+    @abstractmethod
+    def random(self) -> np.random.Generator:
+        """Where the samples of a call come from that has no seed of its own."""
 
     @abstractmethod
     def batched(self, sizes: dict[int, int], options: DecodingOptions) -> Iterable[list[int]]:

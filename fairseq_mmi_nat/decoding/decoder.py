@@ -61,7 +61,6 @@ class Decoder:
         self.plain_text = plain_text
         self.flags = served_flags(flags, self.capabilities, plain_text)
         self.options = self._resolved(self.flags)
-        self._random = np.random.default_rng(self.options.seed)
         self._read_orders = cache(lambda path: read_orders(Path(path)))
 
     def options_with(self, flags: Mapping[str, Any]) -> DecodingOptions:
@@ -128,7 +127,7 @@ class Decoder:
         first_line: int = 1,
         seed: int | None = None,
     ) -> Iterator[Batch]:
-        """Split sources into batches. Blank ones are left out, unless a side file has words."""
+        """Split sources into batches. Blank ones are left out, except under --source-orders."""
         sizes = [len(self.vocabulary.newest_turns(source)) + 1 for source in sources]
         if max(sizes, default=0) > (limit := self.vocabulary.longest_source + 1):
             warn_of_cuts(np.array(sizes), limit, "input", first_line)
@@ -139,7 +138,10 @@ class Decoder:
         }
         seeds = [0] * len(sources)
         if options.sampling:  # drawn ahead, so that neither batches nor threads change a sample
-            random = self._random if seed is None else np.random.default_rng([seed, first_line])
+            if seed is None:
+                random = self.backend.random()
+            else:
+                random = np.random.default_rng([seed, first_line])
             seeds = random.integers(2**62, size=len(sources)).tolist()
         for batch in self._batches(sources, wanted, options):
             batch.line_numbers = [first_line + row for row in batch.rows]

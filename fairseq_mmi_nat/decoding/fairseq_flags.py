@@ -26,7 +26,7 @@ class FairseqGenerationFlags:
     beam: int = option(5, limits=(1, MAX_HYPOTHESES), stands_for="search_beam")
     nbest: int = option(1, limits=(1, MAX_HYPOTHESES))
     lenpen: float = option(1.0, limits=(-10, 10), ranking=True)
-    unnormalized: bool = option(False)
+    unnormalized: bool = option(False, at_load=True)
     min_len: int = option(1)
     max_len_a: float = option(0.0)
     max_len_b: int | None = option(None)  # unset, it is 200, but a chain then has no limit
@@ -39,15 +39,17 @@ class FairseqGenerationFlags:
 
     # These read or print more than plain text.
     prefix_size: int = option(
-        0, text=warned("it reads the references, so use --prefix or fairseq-generate")
+        0, plain_text=warned("it reads the references, so use --prefix or fairseq-generate")
     )
-    constraints: Any = option(None, text=warned(_NO_READER))
+    constraints: Any = option(None, plain_text=warned(_NO_READER))
     score_reference: bool = option(
-        False, text=refused("use fairseq-generate, or rerank() in Python")
+        False, plain_text=refused("use fairseq-generate, or rerank() in Python")
     )
-    print_alignment: Any = option(None, text=refused("use fairseq-generate or fairseq-interactive"))
-    sacrebleu: bool = option(False, text=warned("use `mmi-nat evaluate`"))
-    print_step: bool = option(False)
+    print_alignment: Any = option(
+        None, plain_text=refused("use fairseq-generate or fairseq-interactive")
+    )
+    sacrebleu: bool = option(False, plain_text=warned("use `mmi-nat evaluate`"))
+    print_step: bool = option(False, at_load=True)
 
     retain_dropout: bool = option(False, packed=RUN_ONLY, at_load=True)
     retain_dropout_modules: Any = option(
@@ -67,7 +69,7 @@ class FairseqGenerationFlags:
     iter_decode_max_iter: int = option(
         10, limits=(0, 99), stands_for="refine_passes", graph=_ONE_PASS, beam=_ONE_PASS
     )
-    iter_decode_force_max_iter: bool = option(False, graph=_ONE_PASS, beam=_ONE_PASS)
+    iter_decode_force_max_iter: bool = option(False, graph=_ONE_PASS, beam=_ONE_PASS, at_load=True)
     iter_decode_with_external_reranker: bool = option(
         False,
         beam=warned("beam search has no lattice: add a NAT checkpoint to --path"),
@@ -116,7 +118,7 @@ class LoadingFlags:
 
     path: str | None = _of_a_run(None, is_path=True)
     user_dir: str | None = _of_a_run(None, is_path=True)
-    task: str = _of_a_run("mmi", choices=("mmi",))
+    task: str = _of_a_run("mmi")
     source_lang: str | None = _of_a_run(None)
     target_lang: str | None = _of_a_run(None)
     max_source_positions: int | None = _of_a_run(None, limits=(2, 1e6))

@@ -45,12 +45,12 @@ class FlagSpec:
     limits: tuple[float, float] = (-1e6, 1e6)
     convert: Callable[[str, Any], Any] | None = None  # checks a value in place of those three
 
-    # Where one of these five is None, that kind of system or input honours the flag.
+    # What each kind of system, or of input, says to the flag. Where it is None, it is honoured.
     graph: Unserved | None = None
     chain: Unserved | None = None
     beam: Unserved | None = None
     packed: Unserved | None = None
-    text: Unserved | None = None  # `mmi-nat` and Python, as opposed to fairseq's commands
+    plain_text: Unserved | None = None  # in `mmi-nat` and Python, unlike in fairseq's commands
 
     needs: str | None = None  # a flag without which this one does nothing
     stands_for: str | None = None  # our name for it, where a lattice is searched
@@ -63,7 +63,7 @@ class FlagSpec:
         """Whether a value asks for anything. 0 switches off a flag that is off by default."""
         if self.default in (None, -1) and isinstance(value, Real):
             return float(value) > 0
-        return bool(value != self.default)
+        return value not in (self.default, "")
 
     def checked(self, value: Any) -> Any:
         """Return the value in the flag's own type, or refuse it. Python callers give anything."""

@@ -27,6 +27,11 @@ COUNTS = "counts"
 """The backward model that is IBM model 1. Its table is a file of the run, not in a checkpoint."""
 CPU_MEMORY_BUDGET = 512  # megabytes
 CONSTRAINT_FLAGS = ("ban_words", "require_words", "prefix")
+MACHINE_FLAGS = (
+    *("cpu", "cpu_autocast", "fp16", "threads", "user_dir"),
+    *("batch_size", "max_tokens", "memory_budget"),
+)
+"""These say how to run a system, and not what it should write."""
 
 _SHARE = (0, 1)
 _WEIGHT = (0, 1000)

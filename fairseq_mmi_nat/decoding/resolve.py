@@ -6,7 +6,7 @@ from typing import Any
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.decoding.fairseq_flags import DEFAULT_MAX_LEN_B
 from fairseq_mmi_nat.decoding.flag_spec import Unserved, refused, warned
-from fairseq_mmi_nat.decoding.options import COUNTS, SPECS, DecodingOptions, Flags
+from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, COUNTS, SPECS, DecodingOptions, Flags
 from fairseq_mmi_nat.errors import UserError, warn_once
 
 DEFAULT_LAMBDA = 0.5
@@ -66,7 +66,7 @@ def _objection(name: str, value: Any, can: Capabilities, plain_text: bool) -> Un
     is_refinement = name in ("iter_decode_max_iter", "iter_decode_force_max_iter")
     if is_refinement and can.kind == "chain" and not can.refines:
         return warned(_CANNOT_REFINE)
-    unserved = getattr(spec, can.kind) or (spec.text if plain_text else None)
+    unserved = getattr(spec, can.kind) or (spec.plain_text if plain_text else None)
     if can.packed:  # it is deployed, where nobody reads warnings
         return spec.packed or (unserved and refused(unserved.remedy))
     return unserved
@@ -156,8 +156,8 @@ def _check_choosing(options: DecodingOptions, can: Capabilities) -> None:
         return
     if options.nbest > 1:
         raise UserError("--source-orders gives one output per line: drop --nbest")
-    for name in ("prefix", "prefix_size", "constraints", "require_words", "min_specificity"):
-        if getattr(options, name) not in (SPECS[name].default, "", ()):
+    for name in (*CONSTRAINT_FLAGS, "prefix_size", "constraints", "min_specificity"):
+        if name != "ban_words" and getattr(options, name) not in (SPECS[name].default, "", ()):
             raise UserError(
                 f"--source-orders decodes clauses apart, and so cannot serve {flag_name(name)}: "
                 "drop one of them"

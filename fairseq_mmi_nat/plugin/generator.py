@@ -61,7 +61,11 @@ def make_backend(
 
 
 def given_flags(task: Any, args: Any) -> Flags:
-    """The flags that someone set: those typed, in their order, after those that were changed."""
+    """Collect the flags that someone set, from the task's config and fairseq's generation settings.
+
+    A flag counts if it differs from its default, or if `typed_flags` saw it typed. The typed ones
+    come last and in their order, so that of two names for one thing the later wins.
+    """
     given = dict(vars(args) if isinstance(args, Namespace) else args)
     values = {
         field.name: getattr(task.cfg, field.name) for field in fields(GenerationFlags)
@@ -103,7 +107,7 @@ class MmiGenerator:
         sources = batch.cut(self.decoder.capabilities.longest).to_lists()
         for name, keyword in (("prefix_size", "prefix_tokens"), ("constraints", "constraints")):
             if getattr(self.options, name) and given.get(keyword) is None:
-                SPECS[name].text.report("this command", name)  # type: ignore[union-attr]
+                SPECS[name].plain_text.report("this command", name)  # type: ignore[union-attr]
         if self.options.score_reference:
             nbest = self._score_references(sources, sample.get("target"))
         else:
@@ -145,8 +149,8 @@ class MmiGenerator:
         batch = self.backend.batch(sources)
         batch.line_numbers = lines
         batch.prefix_tokens = openings
-        if self.options.sampling:  # from torch, which follows fairseq's --seed
-            batch.seeds = torch.randint(2**62, [len(sources)]).tolist()
+        if self.options.sampling:
+            batch.seeds = self.backend.random().integers(2**62, size=len(sources)).tolist()
         return batch
 
     def _required_words(self, packed: Tensor) -> list[str]:

@@ -5,7 +5,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from fairseq import options, tasks, utils
@@ -53,8 +53,9 @@ def generation_arguments(run: Run, system: str | None, words: Sequence[str] = ()
 
 
 def open_run(run: Run, system: str | None, flags: Mapping[str, Any], tuned: bool = True) -> MmiHub:
-    """Load a system, with these flags over its own. Unless `tuned`, its weights are the untuned."""
-    flags = checked_flags(without_unread(flags))
+    """Load a system, with these flags over its own. With `tuned` off, tuned.json is passed over."""
+    others = {name: value for name, value in flags.items() if name not in SPELLINGS}
+    flags = checked_flags({name: value for name, value in flags.items() if name in SPELLINGS})
     system, defaults = _system_flags(run, system, flags, tuned)
     flags = checked_flags(defaults, flags)
     systems.check_language_model(run, flags.get("ngram_lm"))
@@ -62,10 +63,10 @@ def open_run(run: Run, system: str | None, flags: Mapping[str, Any], tuned: bool
     if "threads" in flags:
         torch.set_num_threads(flags["threads"])
     if "seed" in flags:
-        torch.manual_seed(flags["seed"])  # for --retain-dropout
+        torch.manual_seed(flags["seed"])
 
     # fairseq's config gets only the flags that act while models load. The decoder gets all.
-    args = options.parse_args_and_arch(options.get_generation_parser(), [".", "--task", "mmi"])
+    args = _fairseq_arguments(flags["task"], others)
     loading = {name: value for name, value in flags.items() if SPECS[name].at_load}
     vars(args).update(loading, data=str(run.data_bin), user_dir=None)
     cfg = to_config(args)
@@ -83,14 +84,18 @@ def to_config(args: Namespace) -> Any:
         return convert_namespace_to_omegaconf(args)
 
 
-def without_unread(flags: Mapping[str, Any]) -> Flags:
-    """Leave out, with a warning, the flags that only fairseq's own commands read."""
-    unread = [name for name in flags if name not in SPELLINGS]
-    known = options.get_generation_parser(interactive=True)._option_string_actions if unread else {}
-    unread = [name for name in unread if flag_name(name) in known]
-    for name in unread:
+def _fairseq_arguments(task: str, others: Flags) -> Namespace:
+    """Return fairseq-generate's defaults. Its parser also judges the flags that are not ours."""
+
+    def refuse(message: str) -> NoReturn:
+        raise UserError(f"{message}; fairseq-generate --task mmi --help lists the flags")
+
+    parser = options.get_generation_parser()
+    parser.error = refuse
+    args = options.parse_args_and_arch(parser, [".", "--task", task, *systems.as_arguments(others)])
+    for name in others:
         warn_once(f"{flag_name(name)} is left out: it acts only in fairseq's own commands")
-    return {name: value for name, value in flags.items() if name not in unread}
+    return args
 
 
 def _system_flags(

@@ -39,7 +39,7 @@ def _open_pack(path: Path, system: str | None, flags: dict[str, Any]) -> Model:
     from fairseq_mmi_nat.backends.onnx.backend import OnnxBackend
 
     flags = checked_flags(flags)
-    backend = OnnxBackend(path, flags.get("threads", 1))
+    backend = OnnxBackend(path, flags.get("threads", 1), flags.get("seed"))
     about = backend.about
     if system not in (None, about.system):
         raise UserError(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import torch
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.cli.main import main
@@ -67,12 +68,10 @@ def test_a_call_cannot_change_what_was_loaded_or_misspell_a_flag(frozen):
     model = fairseq_mmi_nat.load(frozen, "ar")
     with pytest.raises(UserError, match="backward_path cannot be set for one call"):
         model.translate("cat", backward_path="other.pt")
-    for call in (
-        lambda **x: model.translate([], **x),
-        lambda **x: fairseq_mmi_nat.load(frozen, **x),
-    ):
-        with pytest.raises(UserError, match="--n-best is no generation flag"):
-            call(n_best=2)
+    with pytest.raises(UserError, match="--n-best is no generation flag"):
+        model.translate([], n_best=2)
+    with pytest.raises(UserError, match="unrecognized arguments: --n-best"):
+        fairseq_mmi_nat.load(frozen, n_best=2)
     assert "unrecognized arguments: stray" in refusal("decode", frozen, "--cpu", "stray")
 
 
@@ -94,6 +93,23 @@ def test_a_long_list_of_candidates_scores_as_each_does_alone(frozen_graph, syste
     for source, replies in zip(asked, model.rerank_all(list(asked), asked.values()), strict=True):
         alone = {text: model.rerank(source, [text])[0].score for text in asked[source]}
         assert {reply.text: reply.score for reply in replies} == pytest.approx(alone, abs=1e-3)
+
+
+@pytest.mark.parametrize("system", ["ar", "dag-mmi"])
+def test_a_runs_samples_follow_the_seed_of_torch(frozen_graph, system):
+    model = fairseq_mmi_nat.load(frozen_graph, system, cpu=True, sampling=True, temperature=6)
+
+    def drawn(seed):
+        torch.manual_seed(seed)
+        return model.translate(["cat dog"] * 5, sampling_topk=0, sampling_topp=0)
+
+    assert drawn(1) == drawn(1) != drawn(2)
+
+
+def test_a_cut_of_zero_is_off_and_another_commands_flag_is_left_out(frozen, caplog):
+    flags = ["--system", "ar", "--sampling-topk", 0, "--sampling-topp", 0, "--truncate-source"]
+    assert mmi_nat("decode", frozen, *flags, stdin="cat dog") == "cup drum\n"
+    assert "--truncate-source is left out" in caplog.text
 
 
 def test_the_version_is_printed(capsys):

@@ -105,7 +105,7 @@ def test_runs_with_other_test_sets_are_refused(seeds, side, last, cause):
         ("s1 s2 --html s2/report.html --overwrite", "that run's own report"),
         ("s1 s2 --csv s1/tuned.json", "--overwrite"),
         ("s1 s2 --baseline nat", "name one of ar, dag, dag-mmi"),
-        ("s1 s2 --markdwon t.md", "--markdwon is no generation flag"),
+        ("s1 s2 --markdwon t.md", "unrecognized arguments: --markdwon"),
     ],
 )
 def test_refusals_change_nothing(seeds, arguments, cause):

@@ -33,10 +33,11 @@ class OnnxBackend(Backend):
     In a larger batch, a reply would depend on the other lines.
     """
 
-    def __init__(self, path: Path, threads: int = 1) -> None:
+    def __init__(self, path: Path, threads: int = 1, seed: int | None = None) -> None:
         pack = Pack.read(path)
         self.about = about = pack.about
         self.parallel_batches = threads
+        self._random = np.random.default_rng(seed)
         self.lexical_unigram = pack.lexical_unigram
         with as_damage(path):
             if not pack.networks.keys() >= NETWORKS[about.kind]:
@@ -56,6 +57,9 @@ class OnnxBackend(Backend):
             pack = replace(pack, lm=[])
             self.networks = Networks(pack, vocabulary.writable, threads)
         super().__init__(vocabulary, about.capabilities, self.lm, pack.counts)
+
+    def random(self) -> np.random.Generator:
+        return self._random
 
     def batched(self, sizes: dict[int, int], options: DecodingOptions) -> list[list[int]]:
         return [[row] for row in sizes]

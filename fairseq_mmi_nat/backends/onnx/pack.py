@@ -53,7 +53,7 @@ def storable(flags: dict[str, Any], kind: str) -> dict[str, Any]:
     kept = {}
     for name, value in flags.items():
         spec = SPECS[name]
-        is_foreign = getattr(spec, kind) or spec.packed or spec.text or spec.stands_for
+        is_foreign = getattr(spec, kind) or spec.packed or spec.plain_text or spec.stands_for
         if not (is_foreign or spec.is_path or spec.at_load or name in ("seed", "memory_budget")):
             kept[name] = value
     kept["ban_words"] = as_phrases("ban_words", kept.get("ban_words") or (), from_file=False)

@@ -59,6 +59,10 @@ class TorchBackend(Backend):
         with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=self.cpu_autocast):
             yield
 
+    def random(self) -> np.random.Generator:
+        """It follows torch's seed, which fairseq's --seed sets too."""
+        return np.random.default_rng(int(torch.randint(2**62, ())))
+
     def batched(self, sizes: dict[int, int], options: DecodingOptions) -> Iterator[list[int]]:
         """Rows of like size go together, so that little is padding."""
         most_rows = options.batch_size or DEFAULT_BATCH_SIZE

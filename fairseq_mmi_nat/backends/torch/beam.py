@@ -93,7 +93,8 @@ def fairseq_settings(options: DecodingOptions, limit: int, vocabulary_size: int)
     settings = {x.name: getattr(options, x.name) for x in fields(FairseqGenerationFlags)}
     settings |= dict.fromkeys(_SERVED_BY_US, False) | {
         "beam": beam,
-        "sampling_topk": min(options.sampling_topk, vocabulary_size),
+        "sampling_topk": min(options.sampling_topk or -1, vocabulary_size),  # off is -1 to fairseq
+        "sampling_topp": options.sampling_topp or -1.0,
         "min_len": 0 if may_be_blank else options.shortest_within(limit),
         "max_len_a": 0,
         "max_len_b": limit,

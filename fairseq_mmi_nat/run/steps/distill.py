@@ -16,7 +16,7 @@ from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.records import read_record, write_record
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.decoder import Decoder
-from fairseq_mmi_nat.decoding.options import COUNTS, SPECS, Flags
+from fairseq_mmi_nat.decoding.options import COUNTS, MACHINE_FLAGS, SPECS, Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.folder import Run, digest
 from fairseq_mmi_nat.run.loading import open_run
@@ -30,7 +30,13 @@ def teacher_stamp(run: Run, teacher: Decoder) -> str:
 
     Flags that only say how to run it are left out, so that unlike machines can share the work.
     """
-    flags = teacher.flags | {"user_dir": None, "memory_budget": None}
+    flags = {
+        name: value
+        for name, value in teacher.flags.items()
+        if name not in MACHINE_FLAGS and value != SPECS[name].default
+    }
+    if not (teacher.options.sampling or teacher.options.retain_dropout):
+        flags.pop("seed", None)
     if teacher.options.backward_model == COUNTS:
         flags.setdefault("counts_path", str(run.counts))
     sources = run.data_bin / f"{run.binarised_prefix('train', run.langs[0])}.bin"
@@ -38,7 +44,7 @@ def teacher_stamp(run: Run, teacher: Decoder) -> str:
     for name, value in flags.items():
         if value and SPECS[name].is_path:
             described[name] = digest(map(Path, value.split(os.pathsep)))
-        elif value is not None and not SPECS[name].at_load:
+        else:
             described[name] = repr(float(value) if SPECS[name].kind is float else value)
     return hashlib.sha256(json.dumps(described, sort_keys=True).encode()).hexdigest()[:20]
 

@@ -13,7 +13,7 @@ from fairseq_mmi_nat.common.files import read_lines, write_lines
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.decoding.candidate import Tokens
-from fairseq_mmi_nat.decoding.options import Flags
+from fairseq_mmi_nat.decoding.options import MACHINE_FLAGS, Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import (
     AdversarialData,
@@ -37,8 +37,6 @@ logger = logging.getLogger(__name__)
 RESULTS, PAGE = "results.json", "report.html"
 TRAINING_SAMPLE = "train-sample"
 BLOCK_LINES = 1000
-# They say how to run a system, and not what it should write.
-_MACHINE_FLAGS = {"cpu", "fp16", "batch_size", "max_tokens", "user_dir"}
 
 # The weight that the plot moves, for the systems where moving it is cheap.
 SWEEPS = {
@@ -83,7 +81,7 @@ class Output:
             logger.info(f"decoding with {self.system}, into {path}")
             lines = list(progress(self._decode(sources), "decoding", "lines", len(sources)))
             write_lines(path, lines)
-        elif sources and (idle := self.settings.flags.keys() - _MACHINE_FLAGS):
+        elif sources and (idle := self.settings.flags.keys() - set(MACHINE_FLAGS)):
             name = flag_name(min(idle))
             logger.warning(f"warning: {name} does not change {path}: leave out --reuse")
         return lines[: len(sources)]

@@ -8,12 +8,19 @@ from typing import Any
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.decoding.candidate import Tokens
-from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, COUNTS, SPECS, Flags, checked_flags
+from fairseq_mmi_nat.decoding.options import (
+    CONSTRAINT_FLAGS,
+    COUNTS,
+    SPECS,
+    SPELLINGS,
+    Flags,
+    checked_flags,
+)
 from fairseq_mmi_nat.decoding.resolve import served_flags
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
 from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.loading import import_plugins, open_run, without_unread
+from fairseq_mmi_nat.run.loading import import_plugins, open_run
 from fairseq_mmi_nat.run.steps.fluency import Fluency, find_judge
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER
 from fairseq_mmi_nat.run.systems import GRIDS, find_system
@@ -42,7 +49,7 @@ class Trials:
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
 # These belong to one use of a system, so they are not stored with its weights. Nor are paths.
-NOT_STORED = (*CONSTRAINT_FLAGS, "seed", "print_score_parts", "lm_weight")
+NOT_STORED = (*CONSTRAINT_FLAGS, "seed", "print_score_parts", "lm_weight", "memory_budget")
 
 Trial = tuple[float, Flags]
 Replies = Sequence[Sequence[int]]
@@ -141,8 +148,8 @@ def tune(
     import_plugins(flags.get("user_dir"))
     system = find_system(name)
     start = system.dialogue if metric in ("dialogue", READER) else {}
-    flags = checked_flags(without_unread(flags))
-    hub = open_run(run, name, checked_flags(start, flags), tuned=False)
+    hub = open_run(run, name, {x: start[x] for x in start if x not in flags} | flags, tuned=False)
+    flags = checked_flags({x: flags[x] for x in flags if x in SPELLINGS})
     options = hub.options()
     fixed = {weight: value for weight, value in start.items() if weight not in GRIDS}
     for flag, value in served_flags(flags, hub.decoder.capabilities, plain_text=True).items():

@@ -103,6 +103,7 @@ def test_a_teachers_stamp_follows_its_flags_and_files_and_nothing_else(run, tmp_
     first = stamp()
     assert stamp("--fp16", "--cpu", "--memory-budget", "512", "--batch-size=3") == first
     assert stamp("--beam", "10", "--rerank-lambda=0.50") == first != stamp("--beam", "3")
+    assert stamp("--min-len", "1", "--seed", "2") == first != stamp("--retain-dropout")
     assert stamp(folder=shutil.copytree(run, tmp_path / "moved")) == first
     bans = tmp_path / "bans"
     bans.write_text("cup")
