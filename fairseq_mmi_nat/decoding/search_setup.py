@@ -1,7 +1,7 @@
 """What differs from one search of a line to another: constraints, sampling and penalties."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.search.graph.beam_search import GraphSearch, SearchModifiers
+from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.search.graph.sampling import Sampler
 
@@ -45,15 +45,12 @@ class SearchSetup(NamedTuple):
         penalties = self.penalties
         if penalties is not None:
             penalties = search.forward_weight * penalties[lattice.tokens]
-        modifiers = SearchModifiers(automata, penalties, position_gains)
-        given = (lattice, lm, max(shortest, len(automata.forced)), longest, modifiers)
-
-        def attempt(search: GraphSearch) -> np.ndarray:
-            return self.sampler.run(search, *given, count) if self.sampler else search.run(*given)
-
-        tree = attempt(search)
+        lengths = (max(shortest, len(automata.forced)), longest)
+        objective = search.objective(lattice, lm, lengths, automata, penalties, position_gains)
+        attempt = partial(self.sampler.run, count=count) if self.sampler else search.run
+        tree = attempt(objective)
         if search.block and not np.isfinite(tree["total"]).any():
-            return attempt(replace(search, block=False))  # too few tokens to avoid a repeat
+            return attempt(objective._replace(block=False))  # too few tokens to avoid a repeat
         return tree
 
     def penalty(self, texts: np.ndarray) -> np.ndarray | float:

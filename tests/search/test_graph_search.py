@@ -30,7 +30,7 @@ def lm(tmp_path_factory):
 @pytest.mark.parametrize(("once", "block"), list(product([False, True], repeat=2)))
 def test_a_wide_beam_scores_every_text_as_brute_force_does(lm, once, block):
     lattice, search = random_graph(once + 2 * block), GraphSearch(10**6, 0.7, 0.4, 0.3, once, block)
-    tree = search.run(lattice, lm, 2, 5)
+    tree = search.run(search.objective(lattice, lm, (2, 5)))
     found = {y: t for y, t in zip(texts(tree), tree["total"], strict=True) if t > -np.inf}
     every = (y for length in range(2, 6) for y in product(range(WIDTH), repeat=length))
     truth = {y: t for y in every if (t := total(lattice, y, search, lm)) > -np.inf}
@@ -48,13 +48,14 @@ def test_a_narrow_beam_keeps_what_a_plain_beam_search_keeps(lm, seed, forward_we
         scores = {y: total(lattice, y, search, lm, ended=False) for y in longer}
         beam = sorted((y for y in longer if scores[y] > -np.inf), key=scores.get, reverse=True)[:3]
         kept += beam
-    assert texts(search.run(lattice, lm, 1, 6)) == kept
+    assert texts(search.run(search.objective(lattice, lm, (1, 6)))) == kept
 
 
 def test_ties_go_to_the_earlier_parent_and_then_the_earlier_choice():
     lattice = random_graph(0)
     lattice = lattice._replace(emissions=np.full_like(lattice.emissions, 0.25))
-    tree = GraphSearch(4).run(lattice, None, 1, 2)
+    search = GraphSearch(4)
+    tree = search.run(search.objective(lattice, None, (1, 2)))
     assert texts(tree) == [(), (0,), (1,), (2,), (0, 0), (0, 1), (0, 2), (1, 0)]
 
 

@@ -13,10 +13,8 @@ import numpy as np
 from fairseq_mmi_nat.common.search_modes import BLOCKING, METHODS, PAYING_ONCE, REPEATS
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.search.chain.cube_growing import cube_growing
-from fairseq_mmi_nat.search.chain.cube_pruning import cube_pruning, two_pass
-from fairseq_mmi_nat.search.chain.lattice import Columns, Settings, rank_paths
-from fairseq_mmi_nat.search.lm.automaton import Automaton
+from fairseq_mmi_nat.search.chain.cubes import cube_growing, cube_pruning, two_pass
+from fairseq_mmi_nat.search.chain.lattice import Chain, Settings, rank_paths
 from fairseq_mmi_nat.search.lm.model import NgramModel, automaton_for
 
 _UNBOUNDED = 1 << 60
@@ -77,11 +75,11 @@ def search(
     if settings.history == 0:
         # Positions are independent, so the n best paths use only the n best tokens.
         tokens, scores, gains = (array[:, :, : options.nbest] for array in (tokens, scores, gains))
-    batch = _clean(tokens, scores, gains, lengths)
-    automaton = automaton_for(lm, batch.tokens)
-    find_paths = _method_for_batch(options.method, batch, lengths, settings, lm, automaton)
+    tokens, scores, gains = _clean(tokens, scores, gains, lengths)
+    batch = Chain(tokens, scores, gains, automaton_for(lm, tokens), settings)
+    find_paths = _method_for_batch(options.method, batch, lengths, lm)
 
-    count, width, _ = batch.tokens.shape
+    count, width, _ = tokens.shape
     paths = Paths(
         np.zeros((count, options.nbest, width), np.int64),
         np.full((count, options.nbest), -np.inf),
@@ -91,9 +89,9 @@ def search(
     def search_share(first: int) -> None:
         for index in range(first, count, threads):
             rows = (index, slice(lengths[index]))
-            lattice = Columns(batch.tokens[rows], batch.scores[rows], batch.gains[rows])
+            chain = Chain(tokens[rows], scores[rows], gains[rows], batch.lm, settings)
             results = (paths.choices[index], paths.scores[index], paths.lm[index])
-            rank_paths(lattice, settings, automaton, find_paths(lattice, rows), *results)
+            rank_paths(chain, find_paths(chain, rows), *results)
 
     threads = max(1, min(threads, count))
     if threads == 1:
@@ -121,7 +119,7 @@ def _settings(options: SearchOptions, lm: NgramModel | None) -> Settings:
 
 def _clean(
     tokens: np.ndarray, scores: np.ndarray, gains: np.ndarray, lengths: np.ndarray
-) -> Columns:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Copy the batch into the types that are compiled, with zeros wherever nothing is chosen."""
     if not (tokens.shape == scores.shape == gains.shape and tokens.shape[:1] == lengths.shape):
         raise ValueError("tokens, scores and gains must be [N, T, K], and lengths [N]")
@@ -133,33 +131,29 @@ def _clean(
     gains = np.ascontiguousarray(np.where(allowed, gains, 0), np.float64)
     if not (np.isfinite(scores[:, :, 0]).all() and (scores + gains < np.inf).all()):
         raise ValueError("the lattice holds NaN, +inf, or a position with no token to choose")
-    return Columns(np.ascontiguousarray(np.where(allowed, tokens, 0), np.int64), scores, gains)
+    return np.ascontiguousarray(np.where(allowed, tokens, 0), np.int64), scores, gains
 
 
 def _method_for_batch(
-    method: str,
-    batch: Columns,
-    lengths: np.ndarray,
-    settings: Settings,
-    lm: NgramModel | None,
-    automaton: Automaton,
-) -> Callable[[Columns, tuple[int, slice]], np.ndarray]:
+    method: str, batch: Chain, lengths: np.ndarray, lm: NgramModel | None
+) -> Callable[[Chain, tuple[int, slice]], np.ndarray]:
     """Return the method as a function of one lattice and of its rows in the batch."""
+    settings = batch.settings
     if settings.history == 0 or method == "rescore":
         # With nothing but the scores the cube is monotone, and pruning it is the exact k best.
         size = max(settings.beam, settings.nbest) if settings.history else settings.nbest
         plain = Settings(beam=1, nbest=size, lm_weight=0.0, history=0, once=False, block=False)
         given = np.tile(np.arange(min(size, batch.tokens.shape[2])), (batch.tokens.shape[1], 1))
-        return lambda lattice, rows: cube_pruning(lattice, plain, automaton, given[rows[1]])
+        return lambda chain, rows: cube_pruning(chain._replace(settings=plain), given[rows[1]])
     if method == "two-pass":
-        return lambda lattice, rows: two_pass(lattice, settings, automaton)
+        return lambda chain, rows: two_pass(chain)
 
     estimates = batch.scores
     if lm is not None:
         estimates = estimates + settings.lm_weight * lm.unigram_logprobs(batch.tokens)
     order = np.argsort(-estimates, kind="stable")
     if method == "cube-pruning":
-        return lambda lattice, rows: cube_pruning(lattice, settings, automaton, order[rows])
+        return lambda chain, rows: cube_pruning(chain, order[rows])
 
     highest = batch.scores
     if lm is not None:
@@ -167,6 +161,4 @@ def _method_for_batch(
         highest[np.arange(len(lengths)), lengths - 1] += settings.lm_weight * lm.ceilings[EOS]
     from_last = np.take_along_axis(highest, order, axis=2)[:, :, ::-1]
     bounds = np.maximum.accumulate(from_last, axis=2)[:, :, ::-1].copy()
-    return lambda lattice, rows: cube_growing(
-        lattice, settings, automaton, order[rows], bounds[rows]
-    )
+    return lambda chain, rows: cube_growing(chain, order[rows], bounds[rows])

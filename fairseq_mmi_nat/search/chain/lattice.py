@@ -17,14 +17,6 @@ BLOCK_PENALTY = 1e4
 _MIXER = 0x2545F4914F6CDD1D
 
 
-class Columns(NamedTuple):
-    """One chain lattice, weighted."""
-
-    tokens: np.ndarray  # int64 [T, K]
-    scores: np.ndarray  # float64 [T, K]
-    gains: np.ndarray  # float64 [T, K]
-
-
 class Settings(NamedTuple):
     beam: int
     nbest: int
@@ -32,6 +24,16 @@ class Settings(NamedTuple):
     history: int  # how many earlier tokens can change a token's score
     once: bool
     block: bool
+
+
+class Chain(NamedTuple):
+    """One weighted lattice, with all else that scores a path through it."""
+
+    tokens: np.ndarray  # int64 [T, K]
+    scores: np.ndarray  # float64 [T, K]
+    gains: np.ndarray  # float64 [T, K]
+    lm: Automaton
+    settings: Settings
 
 
 class Item(NamedTuple):
@@ -71,17 +73,10 @@ def _is_fixed(scores: np.ndarray, position: int) -> bool:
 
 @compiled(nogil=True, forceinline=True)
 def extend(
-    lattice: Columns,
-    settings: Settings,
-    lm: Automaton,
-    items: list[Item],
-    parent: int,
-    position: int,
-    rank: int,
-    choice: int,
+    chain: Chain, items: list[Item], parent: int, position: int, rank: int, choice: int
 ) -> Item:
     """The item that adds a choice to the prefix `items[parent]`, and </s> if it is the last."""
-    tokens, scores, gains = lattice
+    tokens, scores, gains, lm, settings = chain
     prefix = items[parent]
     token = tokens[position, choice]
     is_last = position == len(tokens) - 1
@@ -129,15 +124,10 @@ def trace(items: list[Item], ends: np.ndarray, length: int) -> np.ndarray:
 
 @compiled(nogil=True)
 def rank_paths(
-    lattice: Columns,
-    settings: Settings,
-    lm: Automaton,
-    paths: np.ndarray,
-    choices: np.ndarray,
-    totals: np.ndarray,
-    logprobs: np.ndarray,
+    chain: Chain, paths: np.ndarray, choices: np.ndarray, totals: np.ndarray, logprobs: np.ndarray
 ) -> None:
     """Score `paths` [R, T] in full, and put the best into the last three arguments."""
+    tokens, scores, gains, lm, settings = chain
     count, length = paths.shape
     sentence = np.empty(length, np.int64)
     path_logprobs = np.empty((count, length + 1))
@@ -146,13 +136,13 @@ def rank_paths(
         total, repeats = 0.0, 0
         for position in range(length):
             choice = paths[row, position]
-            sentence[position] = token = lattice.tokens[position, choice]
-            total += lattice.scores[position, choice]
+            sentence[position] = token = tokens[position, choice]
+            total += scores[position, choice]
             if settings.block and position and sentence[position - 1] == token:
                 repeats += 1
             for earlier in range(position if settings.once else 0):
                 if sentence[earlier] == token:
-                    total -= lattice.gains[position, choice]
+                    total -= gains[position, choice]
                     break
         score_sentence(lm, sentence, path_logprobs[row])
         for logprob in path_logprobs[row]:

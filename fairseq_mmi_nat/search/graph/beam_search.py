@@ -36,17 +36,6 @@ _MOST_NATS = 600.0  # whose exponential is still a finite double
 _step = register_jitable(forceinline=True)  # compiled only into `_search`, so calls cost nothing
 
 
-class SearchModifiers(NamedTuple):
-    """Constraints and changes to the score that a caller adds to the search of one lattice."""
-
-    constraints: ConstraintAutomata = NO_AUTOMATA
-    penalties: np.ndarray | None = None  # [C] taken from the total at every use of a candidate
-    position_gains: np.ndarray | None = None  # [T, C] in place of the lattice's gains
-
-
-NO_MODIFIERS = SearchModifiers()
-
-
 class Objective(NamedTuple):
     """All that scores a text in one search, as compiled code takes it. See `GraphSearch`."""
 
@@ -54,7 +43,10 @@ class Objective(NamedTuple):
     lm: Automaton
     constraints: ConstraintAutomata
     gains: np.ndarray  # [T, C] at each position; the last row serves all later ones
-    penalties: np.ndarray  # [C]
+    penalties: np.ndarray  # [C] taken from the total at every use of a candidate
+    lm_ceilings: np.ndarray  # [C] the most that the LM gives each candidate
+    shortest: int
+    longest: int
     forward_weight: float
     lm_weight: float
     gain_weight: float
@@ -76,15 +68,25 @@ class GraphSearch:
     """No token follows itself, and no trigram occurs twice."""
 
     def objective(
-        self, lattice: GraphLattice, lm: NgramModel | None, modifiers: SearchModifiers
+        self,
+        lattice: GraphLattice,
+        lm: NgramModel | None,
+        lengths: tuple[int, int],
+        constraints: ConstraintAutomata = NO_AUTOMATA,
+        penalties: np.ndarray | None = None,
+        position_gains: np.ndarray | None = None,
     ) -> Objective:
-        constraints, penalties, gains = modifiers
+        """`lengths` are the shortest and the longest. `position_gains` replace the lattice's."""
+        zeros = np.zeros(len(lattice.tokens))
         return Objective(
             lattice,
             automaton_for(lm, lattice.tokens),
             constraints,
-            lattice.gains[None] if gains is None else gains,
-            np.zeros(len(lattice.tokens)) if penalties is None else penalties,
+            lattice.gains[None] if position_gains is None else position_gains,
+            zeros if penalties is None else penalties,
+            zeros if lm is None else lm.ceilings[lattice.tokens].astype(float),
+            int(lengths[0]),
+            int(lengths[1]),
             float(self.forward_weight),
             float(self.lm_weight),
             float(self.gain_weight),
@@ -92,22 +94,13 @@ class GraphSearch:
             self.block,
         )
 
-    def run(
-        self,
-        lattice: GraphLattice,
-        lm: NgramModel | None,
-        shortest: int,
-        longest: int,
-        modifiers: SearchModifiers = NO_MODIFIERS,
-    ) -> np.ndarray:
+    def run(self, objective: Objective) -> np.ndarray:
         """Return the tree, PREFIX [H], of every hypothesis that was ever in the beam.
 
         Each is also a finished text, whose `total` is -inf where it may not or cannot end.
         """
-        objective = self.objective(lattice, lm, modifiers)
-        hypotheses = _Hypotheses.start(objective, self.beam, longest)
-        bound = _Bound.of(objective, 0.0 if lm is None else lm.ceilings[lattice.tokens])
-        used = _search(objective, hypotheses, bound, int(self.beam), int(shortest), int(longest))
+        hypotheses = _Hypotheses.start(objective, self.beam)
+        used = _search(objective, hypotheses, _Bound.of(objective), int(self.beam))
         return hypotheses.tree[:used]
 
 
@@ -121,12 +114,12 @@ class _Hypotheses(NamedTuple):
     reached: np.ndarray  # [B, G] that of the next vertex
 
     @classmethod
-    def start(cls, objective: Objective, beam_size: int, longest: int) -> "_Hypotheses":
+    def start(cls, objective: Objective, beam_size: int) -> "_Hypotheses":
         """Make room for all the hypotheses of a search, of which the first is the empty text."""
         automata, banks = objective.constraints.automata, objective.constraints.banks
         vertices, candidates = objective.lattice.emissions.shape
-        widest = min(beam_size * banks, candidates ** int(longest))
-        capacity = 1 + widest * longest
+        widest = min(beam_size * banks, candidates**objective.longest)
+        capacity = 1 + widest * objective.longest
         tree = empty_tree(capacity, objective.lm)
         states = np.full((capacity, len(automata.starts)), automata.starts)
         needs = np.full(capacity, automata.needs[automata.starts].sum())
@@ -142,9 +135,9 @@ class _Bound(NamedTuple):
     holds: bool  # false where doubles cannot hold those factors
 
     @classmethod
-    def of(cls, objective: Objective, lm_ceilings: np.ndarray | float) -> "_Bound":
+    def of(cls, objective: Objective) -> "_Bound":
         most = objective.gain_weight * objective.gains.max(0) - objective.penalties
-        most += objective.lm_weight * np.float64(lm_ceilings)
+        most += objective.lm_weight * objective.lm_ceilings
         if abs(most).max(initial=0) < _MOST_NATS * objective.forward_weight:
             return cls(np.exp(most / objective.forward_weight), True)
         return cls(np.ones(len(most)), False)
@@ -168,40 +161,29 @@ class _Banks(NamedTuple):
     heaps: list[list[_Extension]]  # one for each need, with the worst on top
     floors: np.ndarray  # the worst total in each heap that is full, and -inf for the others
     size: int  # the most that one holds
+    bound: _Bound  # rules out the tokens that cannot reach a floor
 
 
 @compiled(nogil=True)
-def _search(
-    objective: Objective,
-    hypotheses: _Hypotheses,
-    bound: _Bound,
-    beam_size: int,
-    shortest: int,
-    longest: int,
-) -> int:
+def _search(objective: Objective, hypotheses: _Hypotheses, bound: _Bound, beam_size: int) -> int:
     """Grow the tree of `hypotheses`, and return how many nodes it has."""
     example = _Extension(0.0, 0, 0, 0, 0, 0.0, 0.0)  # numba learns a list's type from one
     heaps = [[example for _ in range(0)] for _ in range(objective.constraints.banks)]
-    banks = _Banks(heaps, np.empty(len(heaps)), beam_size)
+    banks = _Banks(heaps, np.empty(len(heaps)), beam_size, bound)
     beam = range(1)
-    for length in range(longest + 1):
+    for length in range(objective.longest + 1):
         for row in range(len(beam)):
             spread(hypotheses.places[row], objective.lattice.links, length, hypotheses.reached[row])
-        if length < longest:
-            _expand(objective, hypotheses, beam, length, bound, banks)
-        _finish(objective, hypotheses, beam, length >= shortest)
+        if length < objective.longest:
+            _expand(objective, hypotheses, beam, length, banks)
+        _finish(objective, hypotheses, beam, length >= objective.shortest)
         beam = _advance(objective, hypotheses, beam, length, banks)
     return beam.stop
 
 
 @_step
 def _expand(
-    objective: Objective,
-    hypotheses: _Hypotheses,
-    beam: range,
-    length: int,
-    bound: _Bound,
-    banks: _Banks,
+    objective: Objective, hypotheses: _Hypotheses, beam: range, length: int, banks: _Banks
 ) -> None:
     """Fill the banks with the best extensions of the beam's hypotheses.
 
@@ -219,7 +201,7 @@ def _expand(
             spread(hypotheses.reached[node - beam.start], emissions, length + 1, probs[row])
             mark_repeats(hypotheses.tree, node, paid[row], probs[row], objective.once, block)
         for only_best in (True, False):
-            _offer(objective, hypotheses, group, length, probs, paid, only_best, bound, banks)
+            _offer(objective, hypotheses, group, length, probs, paid, only_best, banks)
 
 
 @compiled(nogil=True, forceinline=True)
@@ -258,14 +240,13 @@ def _offer(
     probs: np.ndarray,
     paid: np.ndarray,
     only_best: bool,
-    bound: _Bound,
     banks: _Banks,
 ) -> None:
     """Score the next tokens of a group of hypotheses, and keep in the banks what is good enough."""
     # Unpacked here, since numba would count a reference at every access inside the loops.
     lattice, lm, constraints, position_gains, penalties = objective[:5]
     tree, states, needs = hypotheses[:3]
-    tokens, boosts, floors = lattice.tokens, bound.boosts, banks.floors
+    tokens, boosts, floors = lattice.tokens, banks.bound.boosts, banks.floors
     constrained = len(constraints.automata.starts) + len(constraints.forced) > 0
     gains = position_gains[min(length, len(position_gains) - 1)]
     scratch = np.empty(states.shape[1], np.int32)
@@ -273,7 +254,7 @@ def _offer(
         prefix = tree[node]
         choices = _most_promising(probs[row], boosts) if only_best else range(len(tokens))
         threshold = 0.0  # the least boosted probability that can enter bank 0
-        if bound.holds and not needs[node]:
+        if banks.bound.holds and not needs[node]:
             threshold = _least_prob(floors[0] - prefix.total, objective.forward_weight)
         for choice in choices:
             prob = probs[row, choice]
@@ -294,7 +275,7 @@ def _offer(
             precedence = -(node * len(tokens) + choice)
             extension = _Extension(total, precedence, node, choice, lm_state, forward, logprob)
             _deposit(banks, need, extension)
-            if bound.holds and not constrained:  # the floor may have risen
+            if banks.bound.holds and not constrained:  # the floor may have risen
                 threshold = _least_prob(floors[0] - prefix.total, objective.forward_weight)
 
 

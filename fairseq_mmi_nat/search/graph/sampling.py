@@ -16,15 +16,9 @@ import numpy as np
 from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, needs_after
-from fairseq_mmi_nat.search.graph.beam_search import (
-    GraphSearch,
-    Objective,
-    SearchModifiers,
-    mark_repeats,
-)
-from fairseq_mmi_nat.search.graph.lattice import TINY, GraphLattice, empty_tree, lineage
+from fairseq_mmi_nat.search.graph.beam_search import Objective, mark_repeats
+from fairseq_mmi_nat.search.graph.lattice import TINY, empty_tree, lineage
 from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
-from fairseq_mmi_nat.search.lm.model import NgramModel
 
 DRAWS_PER_TEXT = 4  # the most, since a peaked model gives the same text again and again
 _NEGLIGIBLE = 14.0  # nats under the weight of what has ended
@@ -55,19 +49,10 @@ class Sampler:
         sums = np.exp(log_weights - log_weights.max()).cumsum()
         return int(sums.searchsorted(self.random.random() * sums[-1], "right"))
 
-    def run(
-        self,
-        search: GraphSearch,
-        lattice: GraphLattice,
-        lm: NgramModel | None,
-        shortest: int,
-        longest: int,
-        modifiers: SearchModifiers,
-        count: int,
-    ) -> np.ndarray:
+    def run(self, objective: Objective, count: int) -> np.ndarray:
         """Return a tree like `GraphSearch.run`'s, with up to `count` distinct finished texts."""
         draws = DRAWS_PER_TEXT * count
-        walk = _Walk(self, search.objective(lattice, lm, modifiers), shortest, longest, draws)
+        walk = _Walk(self, objective, draws)
         drawn: dict[bytes, tuple[int, float]] = {}
         for _ in range(draws):
             if len(drawn) < count and (ending := walk.draw()):
@@ -115,15 +100,13 @@ class _Offer(NamedTuple):
 class _Walk:
     """Draws from one lattice, all into one tree."""
 
-    def __init__(
-        self, sampler: Sampler, objective: Objective, shortest: int, longest: int, draws: int
-    ) -> None:
+    def __init__(self, sampler: Sampler, objective: Objective, draws: int) -> None:
         self.sampler = sampler
         self.objective = objective
-        self.shortest, self.longest = shortest, longest
         self.tokens = np.append(objective.lattice.tokens, EOS)
         self.emissions = np.column_stack([objective.lattice.emissions, objective.lattice.ends])
-        self.tree = empty_tree(1 + draws * objective.constraints.banks * longest, objective.lm)
+        capacity = 1 + draws * objective.constraints.banks * objective.longest
+        self.tree = empty_tree(capacity, objective.lm)
         self.used = 1
 
     def draw(self) -> tuple[int, float] | None:
@@ -131,7 +114,7 @@ class _Walk:
         start = np.eye(1, len(self.emissions))[0]
         texts = [_Text(0, start, self.objective.constraints.automata.starts, 0.0)]
         ends: list[_Offer] = []
-        for length in range(self.longest + 1):
+        for length in range(self.objective.longest + 1):
             offers = [offer for text in texts if (offer := self._offer(text, length))]
             ends += [offer for offer in offers if offer.log_weights[-1] > -np.inf]
             texts = self._extended(offers, length) if offers else []
@@ -152,8 +135,8 @@ class _Walk:
         paid = np.zeros(len(self.tokens) - 1, bool)
         blocks = objective.block and length >= len(constraints.forced)
         mark_repeats(self.tree, text.node, paid, probs[:-1], objective.once, blocks)
-        probs[-1] *= length >= self.shortest
-        probs[:-1] *= length < self.longest
+        probs[-1] *= length >= objective.shortest
+        probs[:-1] *= length < objective.longest
         needs = needs_after(constraints, text.states, length, self.tokens)
         needs[-1] = DEAD if constraints.need(text.states) else 0
         possible = probs >= TINY

@@ -1,4 +1,4 @@
-"""Cube pruning (Chiang 2007; Huang and Chiang 2007), and the two-pass search that builds on it.
+"""Cube pruning (Chiang 2007), cube growing (Huang and Chiang 2007), and two-pass search.
 
 There is one cell for each position. Two-pass search (Venugopal, Zollmann and Vogel 2007) finds one
 sentence greedily, and then prunes cubes from right to left. An item of that second pass is a
@@ -13,9 +13,8 @@ from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.search.chain.lattice import (
     BLOCK_PENALTY,
-    Columns,
+    Chain,
     Item,
-    Settings,
     empty_counter,
     extend,
     is_blocked,
@@ -23,27 +22,23 @@ from fairseq_mmi_nat.search.chain.lattice import (
     root_item,
     trace,
 )
-from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
+from fairseq_mmi_nat.search.lm.automaton import advance
 
 
 @compiled(nogil=True)
-def cube_pruning(
-    lattice: Columns, settings: Settings, lm: Automaton, order: np.ndarray
-) -> np.ndarray:
+def cube_pruning(chain: Chain, order: np.ndarray) -> np.ndarray:
     """The best paths [R, T]. `order` [T, K] has each position's choices, likeliest first."""
-    items = [root_item(lm)]
+    items = [root_item(chain.lm)]
     start = len(items) - 1
     for position in range(len(order)):
-        start = _fill_cell(lattice, settings, lm, items, start, position, order[position], None)
-    ends = np.arange(start, min(len(items), start + settings.nbest))
+        start = _fill_cell(chain, items, start, position, order[position], None)
+    ends = np.arange(start, min(len(items), start + chain.settings.nbest))
     return trace(items, ends, len(order))[:, ::-1].copy()
 
 
 @compiled(nogil=True)
 def _fill_cell(
-    lattice: Columns,
-    settings: Settings,
-    lm: Automaton,
+    chain: Chain,
     items: list[Item],
     start: int,
     position: int,
@@ -55,8 +50,9 @@ def _fill_cell(
     The cube's rows are those items, and its columns the choices in `order`. Items grow rightwards,
     or leftwards if the second pass gives its `replaced_scores`, one per row.
     """
+    settings = chain.settings
     rows, columns = len(items) - start, len(order)
-    while lattice.scores[position, order[columns - 1]] == -np.inf:
+    while chain.scores[position, order[columns - 1]] == -np.inf:
         columns -= 1
     # The language model bends the cube, so a good item may lie behind a bad one. So the frontier
     # starts not as one corner, but as every place that could be among the best `reach` items if
@@ -79,12 +75,10 @@ def _fill_cell(
             row, rank = divmod(corner, columns)
             parent, choice = start + row, order[rank]
             if replaced_scores is None:
-                item = extend(lattice, settings, lm, items, parent, position, rank, choice)
+                item = extend(chain, items, parent, position, rank, choice)
             else:
                 replaced = replaced_scores[row]
-                item = _substitute(
-                    lattice, settings, lm, items, parent, position, rank, choice, replaced
-                )
+                item = _substitute(chain, items, parent, position, rank, choice, replaced)
             heapq.heappush(frontier, item)
             if is_blocked(item, items[parent]):
                 _add_neighbours(corners, row, rank, rows, columns)
@@ -113,16 +107,16 @@ def _add_neighbours(corners: list[int], row: int, column: int, rows: int, column
 
 
 @compiled(nogil=True)
-def two_pass(lattice: Columns, settings: Settings, lm: Automaton) -> np.ndarray:
+def two_pass(chain: Chain) -> np.ndarray:
     """The best paths [R, T], by two-pass search."""
-    length, columns = lattice.tokens.shape
+    length, columns = chain.tokens.shape
     # First pass: one item per cell, and the alternatives to it in the order of their scores.
-    items = [root_item(lm)]
+    items = [root_item(chain.lm)]
     alternatives = np.empty((length, columns), np.int64)
     for position in range(length):
         cell = items[:0]
         for choice in range(columns):
-            item = extend(lattice, settings, lm, items, position, position, choice, choice)
+            item = extend(chain, items, position, position, choice, choice)
             heapq.heappush(cell, item)
         items.append(cell[0])
         for rank in range(columns):
@@ -135,16 +129,14 @@ def two_pass(lattice: Columns, settings: Settings, lm: Automaton) -> np.ndarray:
         replaced = np.empty(len(items) - start)
         for row in range(len(replaced)):
             parent = start + row
-            replaced[row] = _local_score(lattice, settings, lm, items, parent, position, order[0])
-        start = _fill_cell(lattice, settings, lm, items, start, position, order, replaced)
-    return trace(items, np.arange(start, min(len(items), start + settings.nbest)), length)
+            replaced[row] = _local_score(chain, items, parent, position, order[0])
+        start = _fill_cell(chain, items, start, position, order, replaced)
+    return trace(items, np.arange(start, min(len(items), start + chain.settings.nbest)), length)
 
 
 @compiled(nogil=True, forceinline=True)
 def _substitute(
-    lattice: Columns,
-    settings: Settings,
-    lm: Automaton,
+    chain: Chain,
     items: list[Item],
     parent: int,
     position: int,
@@ -156,34 +148,27 @@ def _substitute(
 
     `replaced_score` is the local score there of the first pass's choice.
     """
+    settings = chain.settings
     suffix = items[parent]
-    change = _local_score(lattice, settings, lm, items, parent, position, choice) - replaced_score
-    token = lattice.tokens[position, choice]
+    change = _local_score(chain, items, parent, position, choice) - replaced_score
+    token = chain.tokens[position, choice]
     paid = suffix.paid
     if settings.once and settings.lm_weight == 0:
         paid += mix(0, token)
     # Seen from the left, a suffix's state is its first tokens.
     key, item = mix(paid, token), suffix
-    for later in range(position + 1, min(position + settings.history, len(lattice.tokens))):
-        key, item = mix(key, lattice.tokens[later, item.choice]), items[item.parent]
+    for later in range(position + 1, min(position + settings.history, len(chain.tokens))):
+        key, item = mix(key, chain.tokens[later, item.choice]), items[item.parent]
     return Item(suffix.cost - change, parent, rank, choice, 0, paid, key)
 
 
 @compiled(nogil=True, forceinline=True)
-def _local_score(
-    lattice: Columns,
-    settings: Settings,
-    lm: Automaton,
-    items: list[Item],
-    parent: int,
-    position: int,
-    choice: int,
-) -> float:
+def _local_score(chain: Chain, items: list[Item], parent: int, position: int, choice: int) -> float:
     """All the terms of a sentence's score that depend on the choice at one position.
 
     The first pass's items stand first in `items`: item t is its prefix of t tokens.
     """
-    tokens, scores, gains = lattice
+    tokens, scores, gains, lm, settings = chain
     length, token = len(tokens), tokens[position, choice]
     score = scores[position, choice]
     if settings.lm_weight > 0:
@@ -198,17 +183,15 @@ def _local_score(
             score -= BLOCK_PENALTY
         if position + 1 < length and tokens[position + 1, items[parent].choice] == token:
             score -= BLOCK_PENALTY
-    return (
-        score - _unpaid_gain(lattice, items, parent, position, choice) if settings.once else score
-    )
+    if settings.once:
+        score -= _unpaid_gain(chain, items, parent, position, choice)
+    return score
 
 
 @compiled(nogil=True, forceinline=True)
-def _unpaid_gain(
-    lattice: Columns, items: list[Item], parent: int, position: int, choice: int
-) -> float:
+def _unpaid_gain(chain: Chain, items: list[Item], parent: int, position: int, choice: int) -> float:
     """The gain that a sentence loses if the chosen token also stands elsewhere in it."""
-    tokens, _, gains = lattice
+    tokens, _, gains, _, _ = chain
     token = tokens[position, choice]
     for earlier in range(position):
         if tokens[earlier, items[earlier + 1].choice] == token:
@@ -219,3 +202,83 @@ def _unpaid_gain(
             return gains[later, item.choice]
         item = items[item.parent]
     return 0.0
+
+
+@compiled(nogil=True)
+def cube_growing(chain: Chain, order: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """Like `cube_pruning`, but a cell yields its next item only when it is asked for it.
+
+    No choice of rank k or later at position t adds more than `bounds[t, k]` to a score.
+    The paper's recursion, LazyJthBest, is a loop here: `position` is the cell being asked.
+    """
+    settings = chain.settings
+    length = len(order)
+    items = [root_item(chain.lm)]
+    # The rows of a position's cube are the items that the cell before it has yielded so far.
+    rows = [[0 for _ in range(position == 0)] for position in range(length + 1)]
+    has_all_rows = np.arange(length + 1) == 0
+    rows_fired = np.zeros(length, np.int64)
+    wants_row = np.ones(length, np.bool_)
+    candidates = [[(0.0, 0, 0) for _ in range(0)] for _ in range(length)]  # bound, parent, rank
+    buffers = [items[:0] for _ in range(length)]
+    pops, distinct = np.zeros(length, np.int64), np.zeros(length, np.int64)
+    copies = empty_counter()  # of the items yielded with each key and position
+
+    position = length - 1
+    while position < length or (len(rows[length]) < settings.nbest and not has_all_rows[length]):
+        position = min(position, length - 1)
+        waiting, buffer = candidates[position], buffers[position]
+        if wants_row[position]:
+            if rows_fired[position] < len(rows[position]):
+                parent = rows[position][rows_fired[position]]
+                _enqueue(waiting, bounds, position, items[parent].cost, parent, 0)
+                rows_fired[position] += 1
+            elif not has_all_rows[position]:
+                position -= 1
+                continue
+            wants_row[position] = False
+
+        if buffer and (not waiting or buffer[0].cost <= waiting[0][0]):
+            # No candidate can beat this item any more, so it is the cell's next.
+            item = heapq.heappop(buffer)
+            key = mix(item.key, position << 40)
+            yielded = copies.get(key, 0)
+            if yielded < settings.nbest:
+                copies[key] = yielded + 1
+                position += 1
+                rows[position].append(len(items))
+                items.append(item)
+        elif waiting:
+            _, parent, rank = heapq.heappop(waiting)
+            choice = order[position, rank]
+            item = extend(chain, items, parent, position, rank, choice)
+            heapq.heappush(buffer, item)
+            wants_row[position] = rank == 0
+            _enqueue(waiting, bounds, position, items[parent].cost, parent, rank + 1)
+            if not is_blocked(item, items[parent]):
+                pops[position] += 1
+                distinct[position] += _add_if_new(copies, mix(item.key, position << 40))
+            if distinct[position] >= settings.beam and pops[position] >= settings.nbest:
+                waiting.clear()
+                wants_row[position] = False
+        else:
+            position += 1
+            has_all_rows[position] = True
+    return trace(items, np.array(rows[length]), length)[:, ::-1].copy()
+
+
+@compiled(forceinline=True)
+def _add_if_new(copies: dict[int, int], key: int) -> bool:
+    if key in copies:
+        return False
+    copies[key] = 0
+    return True
+
+
+@compiled(forceinline=True)
+def _enqueue(
+    waiting: list, bounds: np.ndarray, position: int, cost: float, parent: int, rank: int
+) -> None:
+    """Make a parent's choice of this rank a candidate, if there is one, at its least cost."""
+    if rank < bounds.shape[1] and bounds[position, rank] > -np.inf:
+        heapq.heappush(waiting, (cost - bounds[position, rank], parent, rank))
