@@ -34,8 +34,7 @@ def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """
     size = values.size(1)
     if not values.is_cpu or size % TOP_K_BLOCKS or 4 * TOP_K_BLOCKS * k > size:
-        best, columns = values.topk(k)
-        return best, columns
+        return values.topk(k)
     stride = size // TOP_K_BLOCKS
     groups = values.view(-1, TOP_K_BLOCKS, stride).amax(1).topk(k, sorted=False).indices
     columns = (groups[:, None] + torch.arange(0, size, stride)[:, None]).flatten(1)

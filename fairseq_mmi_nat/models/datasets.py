@@ -28,36 +28,24 @@ def cut(tokens: Tensor, limit: int) -> Tensor:
     return tokens if len(tokens) <= limit else torch.cat([tokens[: limit - 1], tokens[-1:]])
 
 
-class NewestTurnsDataset(BaseWrapperDataset):
-    """Overlong sources without their oldest turns. `marks` stand between turns."""
+class CutDataset(BaseWrapperDataset):
+    """Lines of at most `limit` tokens. Where `marks` stand between turns, the oldest go first."""
 
     def __init__(self, dataset: Any, limit: int, marks: Collection[int]) -> None:
         super().__init__(dataset)
-        self._sizes = np.array(dataset.sizes)
-        for index in np.flatnonzero(self._sizes > limit).tolist():
-            self._sizes[index] = (
-                len(newest_turns(dataset[index][:-1].tolist(), limit - 1, marks)) + 1
-            )
-
-    def __getitem__(self, index: int) -> Tensor:
-        return self.dataset[index][-self._sizes[index] :]
-
-    @property
-    def sizes(self) -> np.ndarray:
-        return self._sizes
-
-
-class CutDataset(BaseWrapperDataset):
-    def __init__(self, dataset: Any, limit: int) -> None:
-        super().__init__(dataset)
         self.limit = limit
+        self.newest_sizes = np.array(dataset.sizes)  # without the turns that go
+        if marks:
+            for index in np.flatnonzero(self.newest_sizes > limit).tolist():
+                turns = newest_turns(dataset[index][:-1].tolist(), limit - 1, marks)
+                self.newest_sizes[index] = len(turns) + 1
 
     def __getitem__(self, index: int) -> Tensor:
-        return cut(self.dataset[index], self.limit)
+        return cut(self.dataset[index][-self.newest_sizes[index] :], self.limit)
 
     @property
     def sizes(self) -> np.ndarray:
-        return np.minimum(self.dataset.sizes, self.limit)
+        return np.minimum(self.newest_sizes, self.limit)
 
 
 class RenumberedDataset(BaseWrapperDataset):
@@ -83,22 +71,20 @@ class ThinnedDataset(BaseWrapperDataset):
 
 
 def cut_pairs(
-    pairs: LanguagePairDataset, limit: int, split: str, marks: Collection[int] = ()
+    pairs: LanguagePairDataset, limit: int, split: str, marks: Collection[int]
 ) -> LanguagePairDataset:
-    sides = {"source": pairs.src, "target": pairs.tgt}
-    if all(side is None or side.sizes.max(initial=0) <= limit for side in sides.values()):
+    if all(side is None or side.sizes.max(initial=0) <= limit for side in (pairs.src, pairs.tgt)):
         return pairs
-    if marks:
-        sides["source"] = shorter = NewestTurnsDataset(pairs.src, limit, marks)
-        if count := (shorter.sizes < pairs.src.sizes).sum():
-            logger.warning(
-                f"{split}: {count} histories lose their oldest turns, to fit {limit - 1} tokens"
-            )
-    for name, side in sides.items():
-        if side is not None:
-            warn_of_cuts(side.sizes, limit, f"{split} {name}")
-            sides[name] = CutDataset(side, limit)
-    source, target = sides.values()
+    source = CutDataset(pairs.src, limit, marks)
+    if count := (source.newest_sizes < pairs.src.sizes).sum():
+        logger.warning(
+            f"{split}: {count} histories lose their oldest turns, to fit {limit - 1} tokens"
+        )
+    warn_of_cuts(source.newest_sizes, limit, f"{split} source")
+    target = None
+    if pairs.tgt is not None:
+        target = CutDataset(pairs.tgt, limit, ())
+        warn_of_cuts(pairs.tgt.sizes, limit, f"{split} target")
     return LanguagePairDataset(
         source,
         source.sizes,

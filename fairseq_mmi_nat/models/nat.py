@@ -11,15 +11,9 @@ from torch.nn.functional import cross_entropy, linear
 
 from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.models import layers
 from fairseq_mmi_nat.models.config import NatConfig
-from fairseq_mmi_nat.models.layers import (
-    DecoderLayer,
-    EncoderLayer,
-    VocabularyAttention,
-    dense,
-    learned_positions,
-    padding_bias,
-)
+from fairseq_mmi_nat.models.layers import dense, learned_positions, padding_bias
 from fairseq_mmi_nat.models.loss import LossTerm, padded_loss
 from fairseq_mmi_nat.tensors import Sentences, length_mask, longest, pick, put_back
 
@@ -42,8 +36,8 @@ class Encoded:
             return parts[0]
         states = torch.cat([part.states for part in parts])
         lengths = torch.cat([part.lengths for part in parts])
-        layers = zip(*(part.memories for part in parts), strict=True)
-        return cls(states, lengths, [torch.cat(layer) for layer in layers])
+        by_layer = zip(*(part.memories for part in parts), strict=True)
+        return cls(states, lengths, [torch.cat(memories) for memories in by_layer])
 
 
 def copy_index(source_lengths: Tensor, target_lengths: Tensor, width: int) -> Tensor:
@@ -55,37 +49,38 @@ def copy_index(source_lengths: Tensor, target_lengths: Tensor, width: int) -> Te
 
 def _vocabulary_attention_layers(cfg: NatConfig, depth: int) -> list[str]:
     """The numbers of the layers that Eq. 9 follows. It stands between layers, never last."""
-    spec, layers = cfg.vocab_attention_layers, max(depth, cfg.decoder_layers)
-    possible = [str(number) for number in range(1, layers)]
+    spec = cfg.vocab_attention_layers
+    most = max(depth, cfg.decoder_layers)
+    possible = [str(number) for number in range(1, most)]
     chosen = {"all": possible, "none": []}.get(spec, spec.split(","))
     if not set(chosen) <= set(possible):
         raise UserError(
-            f"--vocab-attention-layers {spec}: give all, none, or layer numbers below {layers}"
+            f"--vocab-attention-layers {spec}: give all, none, or layer numbers below {most}"
         )
     return [number for number in chosen if int(number) < depth]
 
 
 class NatTransformer(nn.Module):
     def __init__(
-        self, cfg: NatConfig, embedding: nn.Embedding, layers: int = 0, decoder_positions: int = 0
+        self, cfg: NatConfig, embedding: nn.Embedding, depth: int = 0, decoder_positions: int = 0
     ) -> None:
-        """Where `layers` (of each side) or `decoder_positions` is 0, the config decides."""
+        """`depth` is the layers of each side. A 0 here, or in the positions, leaves it to `cfg`."""
         super().__init__()
         width = cfg.embed_dim
-        encoder_layers = layers or cfg.encoder_layers
-        decoder_layers = layers or cfg.decoder_layers
-        vocabulary_layers = _vocabulary_attention_layers(cfg, decoder_layers)
+        encoder_layers = depth or cfg.encoder_layers
+        decoder_layers = depth or cfg.decoder_layers
+        followed = _vocabulary_attention_layers(cfg, decoder_layers)
         self.cfg = cfg
         self.embedding = embedding
         self.dropout = FairseqDropout(cfg.dropout)
         self.encoder_positions = learned_positions(cfg.max_positions, width)
-        self.encoder: Any = nn.ModuleList(EncoderLayer(cfg) for _ in range(encoder_layers))
+        self.encoder: Any = nn.ModuleList(layers.EncoderLayer(cfg) for _ in range(encoder_layers))
         self.encoder_norm = nn.LayerNorm(width)
         self.decoder_positions = learned_positions(decoder_positions or cfg.max_positions, width)
-        self.decoder: Any = nn.ModuleList(DecoderLayer(cfg) for _ in range(decoder_layers))
+        self.decoder: Any = nn.ModuleList(layers.DecoderLayer(cfg) for _ in range(decoder_layers))
         self.decoder_norm = nn.LayerNorm(width)
         self.vocabulary_attention = nn.ModuleDict(
-            {number: VocabularyAttention(width) for number in vocabulary_layers}
+            {number: layers.VocabularyAttention(width) for number in followed}
         )
 
     def embed(self, tokens: Tensor) -> Tensor:

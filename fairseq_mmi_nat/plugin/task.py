@@ -119,9 +119,8 @@ class MmiTask(TranslationTask):
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """fairseq-generate has --num-shards and --shard-id, but does not pass them on."""
         cfg = self.cfg
-        generating = cfg.generation_path and isinstance(
-            cfg.generation_shards, int
-        )  # else unresolved
+        # The number of shards is no int where its interpolation is left unresolved.
+        generating = cfg.generation_path and isinstance(cfg.generation_shards, int)
         if generating and (cfg.generation_shards, cfg.generation_shard) != (1, 0):
             check_shard(cfg.generation_shard, cfg.generation_shards)
             if dataset is not self.datasets.get(cfg.generation_subset):
@@ -142,15 +141,11 @@ class MmiTask(TranslationTask):
     def training_shards(self) -> list[tuple[Any, Any]]:
         """The binarised sources and targets of every part that training will read."""
         langs, shards = (self.cfg.source_lang, self.cfg.target_lang), []
+        load = partial(data_utils.load_indexed_dataset, dataset_impl=self.cfg.dataset_impl)
         for folder, pair in itertools.product(utils.split_paths(self.cfg.data), (1, -1)):
             for number in itertools.count():
                 name = f"{folder}/{self.cfg.train_subset}{number or ''}.{'-'.join(langs[::pair])}"
-                source, target = (
-                    data_utils.load_indexed_dataset(
-                        f"{name}.{x}", self.tgt_dict, self.cfg.dataset_impl
-                    )
-                    for x in langs
-                )
+                source, target = (load(f"{name}.{lang}", self.tgt_dict) for lang in langs)
                 if source is None or target is None:
                     break
                 shards.append((source, target))
@@ -164,12 +159,15 @@ class MmiTask(TranslationTask):
         # fairseq would also split at no-break spaces, which SentencePiece's pieces may hold.
         split = _at_plain_spaces if self.codec.keeps_text else str.split
         encode = self.source_dictionary.encode_line
-        newest = (" ".join(self.newest_pieces(split(encode_fn(line)))) for line in lines)
-        tokens = [encode(line, split, add_if_not_exist=False).long() for line in newest]
+        tokens = []
+        for line in lines:
+            pieces = split(encode_fn(line))
+            newest = newest_pieces(pieces, self.limit - 1) if self.context_turns else pieces
+            ids = encode(" ".join(newest), split, add_if_not_exist=False).long()
+            ids[:-1].masked_fill_(ids[:-1] < UNK, UNK)  # text that spells a special symbol
+            tokens.append(ids)
         warn_of_cuts(np.array(list(map(len, tokens))), self.limit, "input", self._lines_read + 1)
         self._lines_read += len(lines)
-        for line in tokens:
-            line[:-1].masked_fill_(line[:-1] < UNK, UNK)  # text that spells a special symbol
         tokens = [cut(line, self.limit) for line in tokens]
         return tokens, [len(line) for line in tokens]
 
@@ -195,9 +193,6 @@ class MmiTask(TranslationTask):
             self.target_size,
             None if self.source_ids is None else self.source_ids.tolist(),
         )
-
-    def newest_pieces(self, pieces: Sequence[str]) -> Sequence[str]:
-        return newest_pieces(pieces, self.limit - 1) if self.context_turns else pieces
 
     @cached_property
     def context_turns(self) -> int:

@@ -88,7 +88,7 @@ def search(
 
     def search_share(first: int) -> None:
         for index in range(first, count, threads):
-            rows = (index, slice(lengths[index]))
+            rows = (index, slice(lengths.item(index)))
             chain = Chain(tokens[rows], scores[rows], gains[rows], batch.lm, settings)
             results = (paths.choices[index], paths.scores[index], paths.lm[index])
             rank_paths(chain, find_paths(chain, rows), *results)
@@ -144,7 +144,7 @@ def _method_for_batch(
         size = max(settings.beam, settings.nbest) if settings.history else settings.nbest
         plain = Settings(beam=1, nbest=size, lm_weight=0.0, history=0, once=False, block=False)
         given = np.tile(np.arange(min(size, batch.tokens.shape[2])), (batch.tokens.shape[1], 1))
-        return lambda chain, rows: cube_pruning(chain._replace(settings=plain), given[rows[1]])
+        return lambda chain, rows: cube_pruning(Chain(*chain[:-1], plain), given[rows[1]])
     if method == "two-pass":
         return lambda chain, rows: two_pass(chain)
 

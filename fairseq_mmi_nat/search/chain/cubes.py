@@ -11,29 +11,20 @@ import numpy as np
 
 from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.symbols import EOS
-from fairseq_mmi_nat.search.chain.lattice import (
-    BLOCK_PENALTY,
-    Chain,
-    Item,
-    empty_counter,
-    extend,
-    is_blocked,
-    mix,
-    root_item,
-    trace,
-)
+from fairseq_mmi_nat.search.chain import lattice
+from fairseq_mmi_nat.search.chain.lattice import BLOCK_PENALTY, Chain, Item, extend, mix
 from fairseq_mmi_nat.search.lm.automaton import advance
 
 
 @compiled(nogil=True)
 def cube_pruning(chain: Chain, order: np.ndarray) -> np.ndarray:
     """The best paths [R, T]. `order` [T, K] has each position's choices, likeliest first."""
-    items = [root_item(chain.lm)]
+    items = [lattice.root_item(chain.lm)]
     start = len(items) - 1
     for position in range(len(order)):
         start = _fill_cell(chain, items, start, position, order[position], None)
     ends = np.arange(start, min(len(items), start + chain.settings.nbest))
-    return trace(items, ends, len(order))[:, ::-1].copy()
+    return lattice.trace(items, ends, len(order))[:, ::-1].copy()
 
 
 @compiled(nogil=True)
@@ -65,7 +56,7 @@ def _fill_cell(
     ]
     scored = np.zeros(rows * columns, np.bool_)
     frontier, popped = items[:0], items[:0]
-    copies = empty_counter()  # of the items with each key
+    copies = lattice.empty_counter()  # of the items with each key
     while len(copies) < settings.beam or len(popped) < settings.nbest:
         while corners:
             corner = corners.pop()
@@ -80,7 +71,7 @@ def _fill_cell(
                 replaced = replaced_scores[row]
                 item = _substitute(chain, items, parent, position, rank, choice, replaced)
             heapq.heappush(frontier, item)
-            if is_blocked(item, items[parent]):
+            if lattice.is_blocked(item, items[parent]):
                 _add_neighbours(corners, row, rank, rows, columns)
         if not frontier:
             break
@@ -111,7 +102,7 @@ def two_pass(chain: Chain) -> np.ndarray:
     """The best paths [R, T], by two-pass search."""
     length, columns = chain.tokens.shape
     # First pass: one item per cell, and the alternatives to it in the order of their scores.
-    items = [root_item(chain.lm)]
+    items = [lattice.root_item(chain.lm)]
     alternatives = np.empty((length, columns), np.int64)
     for position in range(length):
         cell = items[:0]
@@ -131,7 +122,8 @@ def two_pass(chain: Chain) -> np.ndarray:
             parent = start + row
             replaced[row] = _local_score(chain, items, parent, position, order[0])
         start = _fill_cell(chain, items, start, position, order, replaced)
-    return trace(items, np.arange(start, min(len(items), start + chain.settings.nbest)), length)
+    ends = np.arange(start, min(len(items), start + chain.settings.nbest))
+    return lattice.trace(items, ends, length)
 
 
 @compiled(nogil=True, forceinline=True)
@@ -168,7 +160,7 @@ def _local_score(chain: Chain, items: list[Item], parent: int, position: int, ch
 
     The first pass's items stand first in `items`: item t is its prefix of t tokens.
     """
-    tokens, scores, gains, lm, settings = chain
+    tokens, scores, _, lm, settings = chain
     length, token = len(tokens), tokens[position, choice]
     score = scores[position, choice]
     if settings.lm_weight > 0:
@@ -191,15 +183,15 @@ def _local_score(chain: Chain, items: list[Item], parent: int, position: int, ch
 @compiled(nogil=True, forceinline=True)
 def _unpaid_gain(chain: Chain, items: list[Item], parent: int, position: int, choice: int) -> float:
     """The gain that a sentence loses if the chosen token also stands elsewhere in it."""
-    tokens, _, gains, _, _ = chain
+    tokens = chain.tokens
     token = tokens[position, choice]
     for earlier in range(position):
         if tokens[earlier, items[earlier + 1].choice] == token:
-            return gains[position, choice]
+            return chain.gains[position, choice]
     item = items[parent]
     for later in range(position + 1, len(tokens)):
         if tokens[later, item.choice] == token:
-            return gains[later, item.choice]
+            return chain.gains[later, item.choice]
         item = items[item.parent]
     return 0.0
 
@@ -213,7 +205,7 @@ def cube_growing(chain: Chain, order: np.ndarray, bounds: np.ndarray) -> np.ndar
     """
     settings = chain.settings
     length = len(order)
-    items = [root_item(chain.lm)]
+    items = [lattice.root_item(chain.lm)]
     # The rows of a position's cube are the items that the cell before it has yielded so far.
     rows = [[0 for _ in range(position == 0)] for position in range(length + 1)]
     has_all_rows = np.arange(length + 1) == 0
@@ -222,7 +214,7 @@ def cube_growing(chain: Chain, order: np.ndarray, bounds: np.ndarray) -> np.ndar
     candidates = [[(0.0, 0, 0) for _ in range(0)] for _ in range(length)]  # bound, parent, rank
     buffers = [items[:0] for _ in range(length)]
     pops, distinct = np.zeros(length, np.int64), np.zeros(length, np.int64)
-    copies = empty_counter()  # of the items yielded with each key and position
+    copies = lattice.empty_counter()  # of the items yielded with each key and position
 
     position = length - 1
     while position < length or (len(rows[length]) < settings.nbest and not has_all_rows[length]):
@@ -255,7 +247,7 @@ def cube_growing(chain: Chain, order: np.ndarray, bounds: np.ndarray) -> np.ndar
             heapq.heappush(buffer, item)
             wants_row[position] = rank == 0
             _enqueue(waiting, bounds, position, items[parent].cost, parent, rank + 1)
-            if not is_blocked(item, items[parent]):
+            if not lattice.is_blocked(item, items[parent]):
                 pops[position] += 1
                 distinct[position] += _add_if_new(copies, mix(item.key, position << 40))
             if distinct[position] >= settings.beam and pops[position] >= settings.nbest:
@@ -264,7 +256,7 @@ def cube_growing(chain: Chain, order: np.ndarray, bounds: np.ndarray) -> np.ndar
         else:
             position += 1
             has_all_rows[position] = True
-    return trace(items, np.array(rows[length]), length)[:, ::-1].copy()
+    return lattice.trace(items, np.array(rows[length]), length)[:, ::-1].copy()
 
 
 @compiled(forceinline=True)

@@ -27,6 +27,21 @@ class Automaton(NamedTuple):
     states: np.ndarray  # STATE
     words: np.ndarray  # int32 [vocabulary]: a token's own id, or <unk>'s if the model lacks it
 
+    @classmethod
+    def flat(cls, size: int) -> "Automaton":
+        """One state, in which each of `size` tokens scores 0."""
+        return cls(np.zeros(1, ARC), np.zeros(1, STATE), np.zeros(size, np.int32))
+
+    def ceilings(self, order: int) -> np.ndarray:
+        """For each token, a log-probability that no history lets it exceed."""
+        ceilings = np.full(len(self.words), -np.inf, np.float32)
+        for rows in blocks(len(self.arcs)):  # or copies would be the peak of memory
+            arcs = self.arcs[rows]
+            used = (arcs["source"] != 0) | (np.arange(rows.start, rows.stop) < len(self.words))
+            np.maximum.at(ceilings, arcs["word"][used], arcs["logprob"][used])
+        # Back-off weights above 1, which Katz models have, can raise a score at each step down.
+        return ceilings[self.words] + (order - 1) * float(self.states["backoff"].max())
+
 
 @compiled(inline="always")
 def _find_slot(arcs: np.ndarray, reserved: int, state: int, word: int) -> int:
@@ -150,14 +165,3 @@ def _link(lm: Automaton, depths: np.ndarray, order: int) -> None:
                 arc.target = suffix
             else:
                 states[arc.target].shorter = suffix
-
-
-def find_ceilings(lm: Automaton, order: int) -> np.ndarray:
-    """For each token, a log-probability that no history lets it exceed."""
-    ceilings = np.full(len(lm.words), -np.inf, np.float32)
-    for rows in blocks(len(lm.arcs)):  # or copies would be the peak of memory
-        arcs = lm.arcs[rows]
-        used = (arcs["source"] != 0) | (np.arange(rows.start, rows.stop) < len(lm.words))
-        np.maximum.at(ceilings, arcs["word"][used], arcs["logprob"][used])
-    # Back-off weights above 1, which Katz models have, can raise a score at each step down.
-    return ceilings[lm.words] + (order - 1) * float(lm.states["backoff"].max())

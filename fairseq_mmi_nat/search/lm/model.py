@@ -12,14 +12,7 @@ from fairseq_mmi_nat.common.files import staged
 from fairseq_mmi_nat.common.symbols import BOS, EOS, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.lm.arpa import FOREIGN, Section, read_arpa, round_as_written, write_arpa
-from fairseq_mmi_nat.search.lm.automaton import (
-    ARC,
-    STATE,
-    Automaton,
-    build_automaton,
-    find_ceilings,
-    score_sentence,
-)
+from fairseq_mmi_nat.search.lm.automaton import Automaton, build_automaton, score_sentence
 from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
 
 logger = logging.getLogger(__name__)
@@ -65,7 +58,7 @@ class NgramModel:
         """Build a model from the n-grams of each order, over a vocabulary of `size` tokens."""
         automaton = build_automaton(sections, size)
         order, foreign_words = len(sections), int((sections[0].words == FOREIGN).sum())
-        return cls(order, automaton, find_ceilings(automaton, order), foreign_words)
+        return cls(order, automaton, automaton.ceilings(order), foreign_words)
 
     def score(self, tokens: Sequence[int]) -> np.ndarray:
         """The natural-log probability of each token after <s>, then of </s>."""
@@ -85,10 +78,9 @@ class NgramModel:
 
 
 def automaton_for(lm: NgramModel | None, tokens: np.ndarray) -> Automaton:
-    """The automaton that scores `tokens`. Without a model it has one state, and scores all 0."""
+    """The automaton that scores `tokens`. Without a model it scores them all 0."""
     if lm is None:
-        words = np.zeros(tokens.max(initial=EOS) + 1, np.int32)
-        return Automaton(np.zeros(1, ARC), np.zeros(1, STATE), words)
+        return Automaton.flat(tokens.max(initial=EOS) + 1)
     lm.check_tokens(tokens)
     return lm.automaton
 
