@@ -160,7 +160,7 @@ def _local_score(chain: Chain, items: list[Item], parent: int, position: int, ch
 
     The first pass's items stand first in `items`: item t is its prefix of t tokens.
     """
-    tokens, scores, _, lm, settings = chain
+    tokens, scores, gains, lm, settings = chain
     length, token = len(tokens), tokens[position, choice]
     score = scores[position, choice]
     if settings.lm_weight > 0:
@@ -176,22 +176,28 @@ def _local_score(chain: Chain, items: list[Item], parent: int, position: int, ch
         if position + 1 < length and tokens[position + 1, items[parent].choice] == token:
             score -= BLOCK_PENALTY
     if settings.once:
-        score -= _unpaid_gain(chain, items, parent, position, choice)
+        score -= _unpaid_gain(tokens, gains, items, parent, position, choice)
     return score
 
 
 @compiled(nogil=True, forceinline=True)
-def _unpaid_gain(chain: Chain, items: list[Item], parent: int, position: int, choice: int) -> float:
+def _unpaid_gain(
+    tokens: np.ndarray,
+    gains: np.ndarray,
+    items: list[Item],
+    parent: int,
+    position: int,
+    choice: int,
+) -> float:
     """The gain that a sentence loses if the chosen token also stands elsewhere in it."""
-    tokens = chain.tokens
     token = tokens[position, choice]
     for earlier in range(position):
         if tokens[earlier, items[earlier + 1].choice] == token:
-            return chain.gains[position, choice]
+            return gains[position, choice]
     item = items[parent]
     for later in range(position + 1, len(tokens)):
         if tokens[later, item.choice] == token:
-            return chain.gains[later, item.choice]
+            return gains[later, item.choice]
         item = items[item.parent]
     return 0.0
 
