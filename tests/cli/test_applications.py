@@ -194,4 +194,4 @@ def test_chat_steers_and_goes_on_from_the_picked_reply():
     for command in ("/ban", "/require", "/prefix"):
         chat.answer(command)
     assert chat.answer("cat dog").startswith(first)
-    assert Conversation(PACK, None, ["--min-specificity", "99"]).answer("cat") == "(no reply)"
+    assert Conversation(PACK, None, {"min_specificity": 99}).answer("cat") == "(no reply)"
