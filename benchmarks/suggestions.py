@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import regex
-from fairseq_mmi_nat.decoding.varied import OPENING_WORDS, words
 from sacrebleu import CHRF
 from timing import in_turns
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.common.tables import align
+from fairseq_mmi_nat.decoding.diverse import OPENING_WORDS, words
 from fairseq_mmi_nat.evaluation import evaluate
 
 SUGGESTIONS, TIMED_LINES, LINES_A_TURN = 3, 300, 10

@@ -120,14 +120,22 @@ class Batch(ABC):
     def cached(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """Compute a step only once, if there is a memo. `key` holds all that the step depends on.
 
-        Without a memo or a key, an iterator stays lazy, so only a part of the batch is in memory.
+        Without a memo an iterator stays lazy, so only a part of the batch is in memory.
         """
-        if self.memo is None or key is None:
+        if self.memo is None:
             return compute()
         if key not in self.memo:
             result = compute()
             self.memo[key] = list(result) if isinstance(result, Iterator) else result
         return self.memo[key]
+
+    def cached_search(
+        self, setups: Sequence[SearchSetup], options: DecodingOptions, search: Callable[[], Result]
+    ) -> Result:
+        """`cached` for a search. One that samples or has penalties will not come again."""
+        if self.memo is None or any(x.sampler or x.penalties is not None for x in setups):
+            return search()
+        return self.cached(("search", setups[0].constraints, options.search_key), search)
 
     @abstractmethod
     def backward_scores(

@@ -12,7 +12,7 @@ from fairseq_mmi_nat.decoding.backend import Backend, Batch
 from fairseq_mmi_nat.decoding.candidate import Candidate, NatScores, NBest, Tokens, best_first
 from fairseq_mmi_nat.decoding.chain_lattice import UNREACHED, ChainBuilder, ChainLattice
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search, lm_weight, memo_key
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search, lm_weight
 from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, search
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice, read_texts
 
@@ -28,7 +28,7 @@ def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup
         paths = search_lattice(lattice, options, lm, count, builder.threads, setups)
         return read_paths(lattice, paths, lm is not None)
 
-    groups = batch.cached(memo_key(setups, options), search)
+    groups = batch.cached_search(setups, options, search)
     kept = max(options.global_candidates, options.nbest) if options.global_candidates else None
     return [compare_lengths(group, options)[:kept] for group in groups]
 

@@ -22,7 +22,7 @@ from fairseq_mmi_nat.decoding.diverse import diverse_nbest
 from fairseq_mmi_nat.decoding.options import SPECS, DecodingOptions, Flags, checked_flags
 from fairseq_mmi_nat.decoding.reranking import reranked, specific_enough, with_specificity
 from fairseq_mmi_nat.decoding.resolve import resolve_options, served_flags
-from fairseq_mmi_nat.decoding.search_setup import SearchSetup, memo_key
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.source_orders import decode_orders
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.graph.sampling import Sampler
@@ -38,7 +38,7 @@ REPLIES_AT_ONCE = 128  # of one source, when given replies are scored
 def _propose_by_beam(
     batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]
 ) -> NBest:
-    return batch.cached(memo_key(setups, options), lambda: batch.beam_search(options, setups))
+    return batch.cached_search(setups, options, lambda: batch.beam_search(options, setups))
 
 
 # By the kind of system. Beam search scores no given replies, since reranking does that.

@@ -23,7 +23,7 @@ from fairseq_mmi_nat.decoding.candidate import (
     padded,
 )
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search, memo_key
+from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph import lattice as graph
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
@@ -66,7 +66,7 @@ def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup
             limit = options.length_limit(length, backend.capabilities.longest)
             yield search_lattice(lattice, options, lm, limit, setup)
 
-    searched = batch.cached(memo_key(setups, options), search)
+    searched = batch.cached_search(setups, options, search)
     best = [finalists(hypotheses, options, backend.vocabulary.text) for hypotheses in searched]
     keeps_all = backend.capabilities.ar_forward or options.varied
     return _with_backward(batch, best, options, slice(None if keeps_all else options.nbest))

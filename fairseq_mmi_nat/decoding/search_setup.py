@@ -1,6 +1,5 @@
 """What differs from one search of a line to another: constraints, sampling and penalties."""
 
-from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -56,13 +55,6 @@ class SearchSetup(NamedTuple):
     def penalty(self, texts: np.ndarray) -> np.ndarray | float:
         """[N] what the penalties took from each of these texts [N, T], which are padded with 0."""
         return 0.0 if self.penalties is None else self.penalties[texts].sum(1)
-
-
-def memo_key(setups: Sequence[SearchSetup], options: DecodingOptions) -> Hashable:
-    """All that a search's result depends on, or None if the same search will not come again."""
-    if any(setup.sampler or setup.penalties is not None for setup in setups):
-        return None
-    return "search", setups[0].constraints, options.search_key
 
 
 def lm_weight(options: DecodingOptions, lm: NgramModel | None) -> float:

@@ -158,5 +158,7 @@ class TextCodec:
         return f"{word} ".removesuffix(f"{BPE_JOINT} ")
 
     def decode(self, pieces: list[str]) -> str:
-        text = "".join(map(self.spaced, pieces))
-        return composed(single_spaced(text)) if self.sentencepiece else text.removesuffix(" ")
+        if self.sentencepiece:  # as with `spaced`, but quicker: a search spells many texts
+            unknown = f" {UNKNOWN_WORD}"
+            return join_pieces("".join(unknown if x == UNKNOWN_SYMBOL else x for x in pieces))
+        return "".join(map(self.spaced, pieces)).removesuffix(" ")
