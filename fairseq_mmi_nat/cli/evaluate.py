@@ -163,19 +163,14 @@ def run_report(args: Namespace) -> None:
     refuse_repeats(args.runs, "give each seed's run once")
     runs = [Run.open(folder) for folder in args.runs]
     scoring = evaluate_flags.scoring_options(args)
-    from fairseq_mmi_nat.run.steps.report import (
-        PAGE,
-        RESULTS,
-        ReportSettings,
-        report,
-    )
+    from fairseq_mmi_nat.run.steps.report import ReportSettings, report
 
     outputs = evaluate_flags.table_files(args)
-    reports = [(folder / name).resolve() for folder in args.runs for name in (RESULTS, PAGE)]
+    reports = [path.resolve() for run in runs for path in (run.results, run.report_page)]
     if taken := [path for path in outputs if path.resolve() in reports]:
         raise UserError(f"{taken[0]} is that run's own report: choose another name to write to")
     check_outputs(outputs, [args.stopwords], args.overwrite)
-    has_test = any(any(run.data_bin.glob("test.*.idx")) for run in runs)
+    has_test = any(run.has_split("test") for run in runs)
     split = args.split or ("test" if has_test else "valid")
     asked = (split, args.lines, args.baseline, args.adversarial, args.reuse, args.title)
     settings = ReportSettings(*asked, scoring, parse_flags(args.flags), args.html)
@@ -184,4 +179,4 @@ def run_report(args: Namespace) -> None:
             locks.enter_context(lock_run(folder, shared=True))
         evaluate_flags.write_tables(args, report(runs, args.systems, settings))
     if len(runs) == 1:
-        logger.info(f"wrote {args.run / RESULTS} and {args.run / PAGE}")
+        logger.info(f"wrote {runs[0].results} and {runs[0].report_page}")

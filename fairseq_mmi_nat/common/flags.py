@@ -20,8 +20,14 @@ def flag(default: Any, text: str, choices: Sequence[str] = ()) -> Any:
     return field(default=default, metadata={"help": text, "allowed": tuple(choices)})
 
 
-def flag_name(field_name: str) -> str:
-    return "--" + field_name.replace("_", "-")
+def flag_name(name: str) -> str:
+    """`mmi_lambda` becomes `--mmi-lambda`."""
+    return "--" + name.replace("_", "-")
+
+
+def field_name(flag: str) -> str:
+    """`--mmi-lambda` becomes `mmi_lambda`."""
+    return flag.removeprefix("--").replace("-", "_")
 
 
 def check_shard(shard: int, shards: int) -> None:

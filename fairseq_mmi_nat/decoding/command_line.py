@@ -4,7 +4,7 @@ from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from fairseq_mmi_nat.common.flags import flag_name
+from fairseq_mmi_nat.common.flags import field_name, flag_name
 from fairseq_mmi_nat.decoding.options import SPELLINGS, Flags
 from fairseq_mmi_nat.errors import UserError
 
@@ -14,9 +14,13 @@ WITH_VALUES = {
 }
 
 
+def refuse_flags(message: str) -> NoReturn:
+    """Stands in for a parser's `error`, which would print its usage and exit."""
+    raise UserError(f"{message}; fairseq-generate --task mmi --help lists the flags")
+
+
 class _Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}; fairseq-generate --task mmi --help lists the flags")
+    error = staticmethod(refuse_flags)
 
 
 class _InOrder(Namespace):
@@ -31,7 +35,7 @@ def parse_flags(words: Sequence[str]) -> Flags:
     """Return the flags by name, still unchecked. Unknown ones are among them, as strings."""
     parser = _Parser(add_help=False, allow_abbrev=False, argument_default=SUPPRESS)
     typed = {word.partition("=")[0] for word in words if word.startswith("--")} - {"--"}
-    for name in {flag[2:].replace("-", "_") for flag in typed} | _LETTERS.keys():
+    for name in set(map(field_name, typed)) | _LETTERS.keys():
         spec = SPELLINGS.get(name)
         reading: dict[str, Any] = {"nargs": "?", "const": True}
         if spec and spec.kind is bool:

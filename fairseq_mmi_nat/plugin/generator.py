@@ -74,9 +74,8 @@ def given_flags(task: Any, args: Any) -> Flags:
     first = task.loaded_flags
     if task.cfg.eval_bleu:  # validation watches the forward model, unless told otherwise
         first = {"mmi_lambda": 0.0, "rerank_lambda": 0.0}
-        typed += (
-            given if isinstance(args, Namespace) else []
-        )  # then it holds --eval-bleu-args alone
+        if isinstance(args, Namespace):  # then it holds --eval-bleu-args alone
+            typed += given
     changed = {name: values[name] for name, x in _DEFAULTS.items() if values.get(name, x) != x}
     return checked_flags(first, changed, *({x: values[x]} for x in typed if x in SPECS))
 

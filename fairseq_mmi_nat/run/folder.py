@@ -59,10 +59,15 @@ class Run:
     stages = _inside("stages")
     superseded = _inside("superseded")
     output = _inside("output")
+    results = _inside("results.json")
+    report_page = _inside("report.html")
 
     @property
     def data_bin(self) -> Path:
         return self.data_elsewhere or self.folder / "data-bin"
+
+    def has_split(self, split: str) -> bool:
+        return any(self.data_bin.glob(f"{split}.*.idx"))
 
     def decoded(self, split: str, system: str) -> Path:
         return self.output / f"{split}.{system}.txt"
@@ -161,5 +166,5 @@ class Run:
 
     def tokenizer(self, asked: str) -> str:
         """Resolve `auto` by the whole valid set, so that a run's figures count alike."""
-        has_valid = asked == AUTO and any(self.data_bin.glob("valid.*.idx"))
+        has_valid = asked == AUTO and self.has_split("valid")
         return choose_tokenizer(asked, self.lines("valid", self.langs[1])) if has_valid else asked

@@ -5,14 +5,14 @@ import warnings
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from fairseq import options, tasks, utils
 from fairseq.dataclass.utils import convert_namespace_to_omegaconf
 
 from fairseq_mmi_nat.common.flags import flag_name
-from fairseq_mmi_nat.decoding.command_line import parse_flags
+from fairseq_mmi_nat.decoding.command_line import parse_flags, refuse_flags
 from fairseq_mmi_nat.decoding.options import SPECS, SPELLINGS, Flags, checked_flags
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.models.checkpoints import load_models
@@ -86,12 +86,8 @@ def to_config(args: Namespace) -> Any:
 
 def _fairseq_arguments(task: str, others: Flags) -> Namespace:
     """Return fairseq-generate's defaults. Its parser also judges the flags that are not ours."""
-
-    def refuse(message: str) -> NoReturn:
-        raise UserError(f"{message}; fairseq-generate --task mmi --help lists the flags")
-
     parser = options.get_generation_parser()
-    parser.error = refuse
+    parser.error = refuse_flags
     args = options.parse_args_and_arch(parser, [".", "--task", task, *systems.as_arguments(others)])
     for name in others:
         warn_once(f"{flag_name(name)} is left out: it acts only in fairseq's own commands")

@@ -11,6 +11,7 @@ It describes stored runs, and so must never change.
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,9 @@ Record = dict[str, Any]
 OLD_STAMP_LENGTH = 16
 
 
+@cache
 def _first_defaults() -> Record:
+    """Read once, since it is asked for each tuned system. Callers must not change it."""
     return json.loads(Path(__file__).with_name("first_defaults.json").read_bytes())
 
 
@@ -45,7 +48,8 @@ def _add_system_flags(name: str, entry: Record) -> None:
     systems = _first_defaults()["systems"]
     entry.update(systems.get(name, systems["nat-fast"]))
     if name not in systems:  # nat-NAME, for a registered backward model
-        entry["system_flags"]["backward_model"] = name.removeprefix("nat-")
+        model = name.removeprefix("nat-")
+        entry["system_flags"] = entry["system_flags"] | {"backward_model": model}
     if name in ("ar-token-mmi", "dag-mmi", "dag-best") and entry.get("flags"):
         entry["flags"].setdefault("backward_model", "lexical")  # it was once the only one
 
@@ -85,7 +89,7 @@ def _shell_began(run: Run, *stages: str) -> bool:
 def _defaults(run: Run) -> Record:
     """Return the defaults of the run's time, with the teacher that a shell recipe gave it."""
     first = _first_defaults()
-    defaults = first["defaults"]
+    defaults = dict(first["defaults"])
     if _shell_began(run, "prepare") and not (run.stages / "edition").exists():
         defaults |= first["before_the_graph"]
     if _shell_began(run, *STUDENTS) and not _shell_began(run, "distill"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from fairseq_mmi_nat.common.flags import flag_name
+from fairseq_mmi_nat.common.flags import field_name, flag_name
 from fairseq_mmi_nat.common.records import from_record, write_record
 from fairseq_mmi_nat.decoding.options import COUNTS, Flags
 from fairseq_mmi_nat.errors import UserError
@@ -348,7 +348,7 @@ def flag_values(words: Sequence[str]) -> dict[str, list[str]]:
     latest: list[str] = []
     for word in split_values(words):
         if word.startswith("--"):
-            latest = values[word[2:].replace("-", "_")] = []
+            latest = values[field_name(word)] = []
         else:
             latest.append(word)
     return values

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fairseq_mmi_nat.common.files import read_lines
+from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.corpora.chats.fields import (
     ONE_CONVERSATION,
     FieldFinder,
@@ -213,7 +214,7 @@ class _Reader:
     def no_field(self, record: Record, name: str) -> UserError:
         return self.refusal(
             f"has no field {getattr(self.reading, name)!r}, only {listed(record)}: "
-            f"name the right one with --{name.replace('_', '-')}"
+            f"name the right one with {flag_name(name)}"
         )
 
     def pair(self, record: Record, keys: Sequence[str]) -> tuple[Turn, Turn]:

@@ -34,7 +34,6 @@ from fairseq_mmi_nat.run.steps.tune import Trials
 
 logger = logging.getLogger(__name__)
 
-RESULTS, PAGE = "results.json", "report.html"
 TRAINING_SAMPLE = "train-sample"
 BLOCK_LINES = 1000
 
@@ -146,8 +145,8 @@ def report(
     )
     pages = [settings.page] if settings.page else []
     if len(runs) == 1:
-        write_lines(runs[0].folder / RESULTS, [evaluation.to_json()])
-        pages.append(runs[0].folder / PAGE)
+        write_lines(runs[0].results, [evaluation.to_json()])
+        pages.append(runs[0].report_page)
     folders = ", ".join(run.folder.resolve().name for run in runs)
     title = settings.title or f"{folders}: {settings.split} set"
     for path in pages:

@@ -172,7 +172,7 @@ class Survey:
         rows = range(min(len(sides[0]), JUDGED_PAIRS))
         sources, targets = ([run.text(side[row][:-1]) for row in rows] for side in sides)
         tokens = max(int(side.sizes.sum()) for side in sides)
-        has_test = any(run.data_bin.glob("test.*.idx"))
+        has_test = run.has_split("test")
         tokenised = not run.codec.sentencepiece
         dialogue, unspaced = is_dialogue(sources, targets), lacks_spaces(targets)
         return cls(dialogue, len(sides[0]), tokens, langs[1], has_test, tokenised, unspaced)

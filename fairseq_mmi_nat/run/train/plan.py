@@ -287,7 +287,7 @@ class Planner:
             work=work,
             settings={"the report's flags": words},
             reads=("decode",),
-            writes=("results.json", "report.html", TABLE),
-            product=self.run.folder / "results.json",
+            writes=(self.run.results.name, self.run.report_page.name, TABLE),
+            product=self.run.results,
             protects_files=False,
         )

@@ -128,7 +128,7 @@ def _conclude(choices: Choices) -> None:
     system = min(names, key=(*BY_PREFERENCE, *names).index)
     flags = [] if system == BY_PREFERENCE[0] else ["--system", system]
     flags += ["--user-dir", choices.recipe.user_dir] if choices.recipe.user_dir else []
-    print(f"The report is {run / 'report.html'}. Try the model with:\n")
+    print(f"The report is {Run(run).report_page}. Try the model with:\n")
     if choices.kind == DIALOGUE:
         print(f"    {Command(['mmi-nat', 'chat', run, *flags])}")
     else:

@@ -15,7 +15,7 @@ from typing import NoReturn
 from fairseq import options
 from fairseq.models import ARCH_MODEL_NAME_REGISTRY, MODEL_DATACLASS_REGISTRY
 
-from fairseq_mmi_nat.common.flags import flag_name
+from fairseq_mmi_nat.common.flags import field_name, flag_name
 from fairseq_mmi_nat.common.progress import StageBar
 from fairseq_mmi_nat.common.records import read_record, write_record
 from fairseq_mmi_nat.decoding.options import Flags
@@ -181,7 +181,8 @@ class Training:
 
     def command(self, *more: str) -> Command:
         flags = {"user_dir": self.plugin} | self._housekeeping() | self._flags.ours
-        ours = {x: value for x, value in flags.items() if x not in flag_values(self.given)}
+        given = flag_values(self.given)
+        ours = {name: value for name, value in flags.items() if name not in given}
         words = ["fairseq-train", self.data, *as_arguments(ours), *self.given, *more]
         return Command([*self.machine.prefix(), *words])
 
@@ -189,7 +190,7 @@ class Training:
         """Start or resume. An incomplete record has the flags that the model began with."""
         if not record.complete and "--arch" in record.settings:
             flags = (flag for flag in record.settings if flag.startswith("--"))
-            begun = {flag[2:].replace("-", "_"): record.settings[flag] for flag in flags}
+            begun = {field_name(flag): record.settings[flag] for flag in flags}
             training = replace(self, ours=self.ours | begun)
         else:
             training = self._timed(launcher) if self.seconds else self
