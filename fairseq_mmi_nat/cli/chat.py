@@ -71,6 +71,8 @@ HELP = """\
 
 
 class Conversation:
+    """The state of a chat: its model, its turns, and what the commands have set."""
+
     def __init__(self, path: Path | None, system: str | None, flags: Flags) -> None:
         """The arguments are those of `fairseq_mmi_nat.load`."""
         self.path = path

@@ -30,6 +30,8 @@ def _text_of(candidate: Any) -> str:
 
 
 class CandidateList(NamedTuple):
+    """One record of the input: a source, and the replies to rank for it."""
+
     record: dict[str, Any]
     key: str  # of the candidates in it
     request: Request
@@ -64,7 +66,10 @@ class CandidateList(NamedTuple):
 
 
 class FairseqOutput:
-    """Its sentences come in the order of their lengths, among lines of logs."""
+    """Collects the sources and candidates that fairseq-generate printed.
+
+    Its sentences come in the order of their lengths, among lines of logs.
+    """
 
     def __init__(self, name: str, join: bool) -> None:
         """`join` turns sub-words back into text, for a model that splits it by itself."""

@@ -32,6 +32,8 @@ class NatScores:
 
 @dataclass(frozen=True)
 class Candidate:
+    """One reply in token ids, with its score and each model's part in it."""
+
     tokens: tuple[int, ...]
     score: float = 0.0
     nat: NatScores | None = None

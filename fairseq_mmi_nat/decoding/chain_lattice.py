@@ -23,7 +23,10 @@ class Lengths(NamedTuple):
 
 @dataclass(frozen=True)
 class ChainLattice:
-    """Scores are unweighted, so that they serve many weights. Unused entries' `forward` is -inf."""
+    """N lattices of a fixed length each, with K tokens to choose from at each of T positions.
+
+    Scores are unweighted, so that they serve many weights. Unused entries' `forward` is -inf.
+    """
 
     sentence: np.ndarray  # [N] these three are the `Lengths`
     lengths: np.ndarray  # [N]

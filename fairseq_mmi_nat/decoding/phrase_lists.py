@@ -18,7 +18,10 @@ _CELLS = re.compile(r"(?<!\d)[,;]|[,;](?!\d)|[\t\u3001\uff0c]")
 
 
 class Phrases(tuple[str, ...]):
-    """Checked already: options are copied at every call, and a list may be long."""
+    """Banned or required phrases that have been checked.
+
+    They need no second check: options are copied at every call, and a list may be long.
+    """
 
 
 def as_phrases(name: str, value: Any, from_file: bool = True) -> Phrases:

@@ -35,7 +35,10 @@ def _sized(name: str, default: Any, text: str) -> Any:
 
 @dataclass
 class PairConfig(FairseqDataclass):
-    """Flat on purpose: subclasses of fairseq's nested TransformerConfig lose their flags."""
+    """The flags that every pair of a forward and a backward model has.
+
+    It is flat on purpose: subclasses of fairseq's nested TransformerConfig lose their flags.
+    """
 
     embed_dim: int = _sized("embed_dim", 1024, "model width")
     ffn_dim: int = _sized("ffn_dim", 4096, "inner width of the feed-forward layers")

@@ -36,9 +36,10 @@ def _numbers(values: list[Any]) -> list[float]:
 
 @register_criterion("mmi_joint", dataclass=JointCriterionConfig)
 class JointCriterion(FairseqCriterion):
-    """Every loss is a sum, and fairseq divides the gradient by the target tokens of the update.
+    """`--criterion mmi_joint`: the weighted losses of a pair's forward and backward models.
 
-    So the update is the same however --update-freq and workers cut it into batches.
+    Every loss is a sum, and fairseq divides the gradient by the target tokens of the update. So the
+    update is the same however --update-freq and workers cut it into batches.
     """
 
     def __init__(self, cfg: JointCriterionConfig, task: Any) -> None:

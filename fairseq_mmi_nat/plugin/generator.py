@@ -81,6 +81,8 @@ def given_flags(task: Any, args: Any) -> Flags:
 
 
 class MmiGenerator:
+    """The `Decoder`, behind the interface of fairseq's `SequenceGenerator`."""
+
     eos = EOS
 
     def __init__(self, task: Any, models: Sequence[nn.Module], args: Any, **given: Any) -> None:

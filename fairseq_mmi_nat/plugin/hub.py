@@ -15,7 +15,10 @@ from fairseq_mmi_nat.replies import Model
 
 
 class MmiHub(Model, GeneratorHubInterface):
-    """Text goes to `Model`. The hub's methods on tensors of token ids work as in fairseq."""
+    """What `fairseq_mmi_nat.load` returns for a run.
+
+    Text goes to `Model`. The hub's methods on tensors of token ids work as in fairseq.
+    """
 
     def __init__(self, cfg: Any, task: Any, models: list[nn.Module], system: str | None) -> None:
         self.backend: TorchBackend = make_backend(task, models, task.loaded_flags)

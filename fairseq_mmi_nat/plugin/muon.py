@@ -45,7 +45,10 @@ def _wide(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """Parameters that `mark_hidden_matrices` has marked get Muon, and the others AdamW."""
+    """An optimiser that orthogonalises the updates of hidden matrices.
+
+    Parameters that `mark_hidden_matrices` has marked get Muon, and the others AdamW.
+    """
 
     def __init__(self, params: Iterable[Tensor], **settings: Any) -> None:
         super().__init__(params, settings)

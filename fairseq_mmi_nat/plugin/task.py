@@ -59,6 +59,8 @@ class MmiTaskConfig(TranslationConfig, GenerationFlags):
 
 @register_task("mmi", dataclass=MmiTaskConfig)
 class MmiTask(TranslationTask):
+    """`--task mmi`: fairseq's translation task, with our text handling and our decoder."""
+
     def __init__(self, cfg: MmiTaskConfig, src_dict: Dictionary, tgt_dict: Dictionary) -> None:
         super().__init__(cfg, src_dict, tgt_dict)
         self.limit = min(cfg.max_source_positions, cfg.max_target_positions)

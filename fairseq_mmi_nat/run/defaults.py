@@ -28,9 +28,10 @@ class Size:
 
 @dataclass(frozen=True)
 class Defaults:
-    """To add a field, give it the earlier behaviour as its default, and the new one in `DEFAULTS`.
+    """The choices that `train` makes when no flag does, as one run stores them.
 
-    The runs that were stored without the field then go on as they began.
+    To add a field, give it the earlier behaviour as its default, and the new one in `DEFAULTS`. The
+    runs that were stored without the field then go on as they began.
     """
 
     size: str

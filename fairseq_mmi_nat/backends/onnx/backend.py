@@ -28,9 +28,10 @@ NETWORKS = {"graph": {"graph"}, "chain": {"encoder", "decoder"}}
 
 
 class OnnxBackend(Backend):
-    """Each line is a batch of its own, since int8 quantization scales its inputs by their range.
+    """The networks, language model and backward model of one `.mmi` file, ready to run.
 
-    In a larger batch, a reply would depend on the other lines.
+    Each line is a batch of its own, since int8 quantization scales its inputs by their range. In a
+    larger batch, a reply would depend on the other lines.
     """
 
     def __init__(self, path: Path, threads: int = 1, seed: int | None = None) -> None:

@@ -9,7 +9,10 @@ _FACTORS = 8  # multiplied before a log is taken; more could overflow
 
 
 class LexicalGains:
-    """Has the methods of `Model1Gains`. `models/lexical.py` defines R and the prior a."""
+    """The gains of reply tokens for one source, by the lexical backward model.
+
+    It has the methods of `Model1Gains`. `models/lexical.py` defines R and the prior a.
+    """
 
     def __init__(self, ratios: np.ndarray, neutral: float, tension: float) -> None:
         """`ratios` [V, S] is R of each source token, given each token of a reply."""

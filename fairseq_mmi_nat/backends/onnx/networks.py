@@ -19,7 +19,7 @@ def open_network(onnx: bytes, threads: int) -> onnxruntime.InferenceSession:
 
 
 class Networks:
-    """They never change, so threads share them."""
+    """The ONNX Runtime sessions of a pack. They never change, so threads share them."""
 
     def __init__(self, pack: Pack, writable: np.ndarray, threads: int) -> None:
         """`writable` [V] says which tokens a reply may hold."""

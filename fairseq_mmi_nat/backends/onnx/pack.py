@@ -74,6 +74,8 @@ def _upgraded(manifest: dict[str, Any], symbols: list[str], members: Members) ->
 
 @dataclass(frozen=True)
 class Pack:
+    """The content of a `.mmi` file, in memory."""
+
     about: About
     symbols: list[str]
     sentencepiece: bytes | None

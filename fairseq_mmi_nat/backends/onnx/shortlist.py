@@ -11,6 +11,8 @@ COMMON_PER_RELATED = 10
 
 
 class Shortlist(NamedTuple):
+    """The part of the vocabulary that is worth scoring for a source, which saves time."""
+
     common: np.ndarray  # int32 [N] the tokens that every source gets
     related: np.ndarray  # int32 [V, K] those that a token of the source adds, padded with </s>
 

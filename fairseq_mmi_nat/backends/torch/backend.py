@@ -31,6 +31,8 @@ DEFAULT_BATCH_TOKENS = 4096
 
 
 class TorchBackend(Backend):
+    """The checkpoints of one system, with their vocabulary, ready to run."""
+
     def __init__(
         self,
         ensemble: Ensemble,
@@ -79,6 +81,8 @@ class TorchBackend(Backend):
 
 
 class TorchBatch(Batch):
+    """Sources as padded tensors on the models' device."""
+
     backend: TorchBackend
 
     def __init__(self, backend: TorchBackend, sources: Sequence[Tokens]) -> None:

@@ -20,6 +20,8 @@ from fairseq_mmi_nat.models.stock import StockNat
 
 
 class Ensemble:
+    """The loaded models of a system: graphs or chains, the AR pair and the critic."""
+
     def __init__(
         self,
         in_path: Sequence[nn.Module],

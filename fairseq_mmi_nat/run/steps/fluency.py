@@ -24,9 +24,10 @@ TOLERANCE = 2.0  # an excess of this many human tokens' surprise leaves a fluenc
 
 
 class Fluency:
-    """Only surprise counts that exceeds the judge's mean surprise at a human token.
+    """Measures how fluent replies are, by how much their tokens surprise a judge model.
 
-    So one broken joint costs much, and a reply gains nothing by being more predictable.
+    Only surprise counts that exceeds the judge's mean surprise at a human token. So one broken
+    joint costs much, and a reply gains nothing by being more predictable.
     """
 
     def __init__(

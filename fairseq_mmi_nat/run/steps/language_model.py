@@ -56,6 +56,8 @@ def _resident() -> int:
 
 @dataclass(frozen=True)
 class Budget:
+    """The bytes of memory that estimation may use, and how many are taken already."""
+
     limit: int
     taken: int
 

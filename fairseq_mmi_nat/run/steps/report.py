@@ -92,6 +92,8 @@ class Output:
 
 
 class HeldOut(NamedTuple):
+    """The lines of a valid or test set that a report decodes."""
+
     sources: list[list[int]]
     contexts: list[str]  # the sources as text
     references: list[str]

@@ -46,6 +46,8 @@ def _shape(checkpoint: Path) -> Flags:
 
 @dataclass(frozen=True)
 class Choices:
+    """What one call of `train` will make, where the user's flags and the defaults meet."""
+
     recipe: Recipe
     defaults: Defaults
     size_name: str

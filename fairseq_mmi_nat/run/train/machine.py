@@ -18,6 +18,8 @@ def cpu_has_bf16() -> bool:
 
 @dataclass(frozen=True)
 class Machine:
+    """The devices, workers and precision that training runs with."""
+
     gpus: int  # of this node
     workers: int  # on all nodes together
     batch_tokens: int  # the most that one worker holds at once

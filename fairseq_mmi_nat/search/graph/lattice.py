@@ -29,7 +29,10 @@ PREFIX = np.dtype(
 
 
 class GraphLattice(NamedTuple):
-    """Probabilities, as contiguous doubles. Vertex 0 emits nothing."""
+    """One source's graph: the links between its vertices, and the tokens that each emits.
+
+    Probabilities, as contiguous doubles. Vertex 0 emits nothing.
+    """
 
     links: np.ndarray  # [G, G] from a vertex to each later one
     emissions: np.ndarray  # [G, C]

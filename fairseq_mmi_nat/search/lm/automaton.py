@@ -23,6 +23,8 @@ _SLOTS_PER_NGRAM = 1.7
 
 
 class Automaton(NamedTuple):
+    """An n-gram model as states and arcs, which compiled code steps through a token at a time."""
+
     arcs: np.ndarray  # ARC; state 0's arcs stand first, by word; elsewhere source 0 means free
     states: np.ndarray  # STATE
     words: np.ndarray  # int32 [vocabulary]: a token's own id, or <unk>'s if the model lacks it

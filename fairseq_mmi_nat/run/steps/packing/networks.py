@@ -45,6 +45,8 @@ class ByteTable(nn.Module):
 
 
 class Exporter:
+    """Turns a forward model into ONNX networks, quantized or not."""
+
     def __init__(self, model: NatTransformer, outputs: Tensor, int8: bool, shortlist: bool) -> None:
         """With a `shortlist`, the output layer's tokens are an input and not all of `outputs`."""
         self.model = cast(Any, copy.deepcopy(model).cpu().float().requires_grad_(False))
