@@ -114,3 +114,11 @@ def lacks_spaces(lines: Sequence[str]) -> bool:
 def characters_and_words(text: str) -> list[str]:
     """Split at spaces, and around each character of a script without them."""
     return _UNSPACED.sub(r" \g<0> ", text).split()
+
+
+_SIGNS = regex.compile(rf"(?V1)[^\s{WORD_CHARACTER}]+")
+
+
+def plain_words(text: str) -> list[str]:
+    """The words of a text, without its case and punctuation."""
+    return characters_and_words(_SIGNS.sub("", composed(text).casefold()))

@@ -61,6 +61,14 @@ class GenerationFlags:
         "the table of `mmi-nat counts` (default: counts.npz beside the data's folder)",
         is_path=True,
     )
+    counts_score: str = option(
+        "tokens",
+        "graph: what --backward-model counts scores; tokens is Eq. 7's sum, and sentence is IBM "
+        "model 1 itself, which explains each source token once",
+        choices=("tokens", "sentence"),
+        chain=refused("a chain sums over its tokens: drop the flag"),
+        beam=_NO_LATTICE,
+    )
     echo_discount: float = option(
         0.0, "share of its IBM model 1 gain that a token of the source loses", limits=_SHARE
     )
