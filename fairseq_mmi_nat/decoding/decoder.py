@@ -218,7 +218,8 @@ class Decoder:
         if not options.varied:
             return self._propose(batch, options, setups)
         batch.memo = batch.memo or {}  # the networks run once for all the searches
-        return diverse_nbest(partial(self._propose, batch), options, setups, self.vocabulary)
+        search = partial(self._propose, batch)
+        return diverse_nbest(search, options, setups, self.vocabulary, batch.sources)
 
     def _propose(
         self, batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]

@@ -7,7 +7,7 @@ import numpy as np
 import regex
 
 from fairseq_mmi_nat.common.writing import WORD_CHARACTER, characters_and_words
-from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, best_first
+from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens, best_first
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
@@ -64,7 +64,11 @@ class _Suggestions:
 
 
 def diverse_nbest(
-    search: Search, options: DecodingOptions, setups: Sequence[SearchSetup], vocabulary: Vocabulary
+    search: Search,
+    options: DecodingOptions,
+    setups: Sequence[SearchSetup],
+    vocabulary: Vocabulary,
+    sources: Sequence[Tokens],
 ) -> NBest:
     """Call `search` once for each reply. The first call is the plain one, so its best is kept."""
     if options.nbest == 1:
