@@ -27,6 +27,7 @@ from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph import lattice as graph
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
+from fairseq_mmi_nat.search.lm.model import automaton_for
 
 
 class Hypotheses(NamedTuple):
@@ -75,7 +76,7 @@ def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup
 def score(batch: Batch, replies: Sequence[Sequence[Tokens]], options: DecodingOptions) -> NBest:
     """Score each source's given replies as if the search had found them, in their order."""
     lm = batch.backend.language_model(options)
-    token_sets = [[np.unique(np.array(reply, np.int64)) for reply in group] for group in replies]
+    token_sets = [[np.array(sorted({*reply}), np.int64) for reply in group] for group in replies]
     graphs = zip(batch.graph_lattices_for(token_sets, options), replies, strict=True)
     texts = [given_texts(lattices, group, options, lm) for lattices, group in graphs]
     return _with_backward(batch, texts, options, ranks=None)
@@ -161,17 +162,23 @@ def given_texts(
     options: DecodingOptions,
     lm: NgramModel | None,
 ) -> Texts:
-    """Score replies from elsewhere, each in a lattice of its tokens, but for the backward term."""
+    """Score replies from elsewhere, but for the backward term.
+
+    Each has a lattice that holds its tokens. Those that share one are scored together.
+    """
     tokens, lengths = padded(replies)
-    forward, fluency = np.zeros((2, len(replies), tokens.shape[1] + 1))
-    length_probs = np.zeros(len(replies))
-    for row, (lattice, reply) in enumerate(zip(lattices, replies, strict=True)):
-        choices = lattice.tokens.searchsorted(reply).tolist()
-        forward[row, : len(reply) + 1] = graph.text_log_probs(lattice, choices)
-        fluency[row, : len(reply) + 1] = lm.score(reply) if lm else 0
-        length_probs[row] = graph.length_probs(lattice)[len(reply) :][:1].sum()
+    shared: dict[int, tuple[GraphLattice, list[int]]] = {}
+    for row, lattice in zip(range(len(replies)), lattices, strict=True):
+        shared.setdefault(id(lattice), (lattice, []))[1].append(row)
+    forward, length_probs = np.zeros((len(replies), tokens.shape[1] + 1)), np.zeros(len(replies))
+    for lattice, rows in shared.values():
+        choices = lattice.tokens.searchsorted(tokens[rows])
+        forward[rows] = graph.text_log_probs(lattice, choices, lengths[rows])
+        probs = np.append(graph.length_probs(lattice), 0)  # of every length that it cannot write
+        length_probs[rows] = probs.take(lengths[rows], mode="clip")
+    fluency = graph.text_lm_scores(automaton_for(lm, tokens), tokens, lengths) if lm else None
     priors = np.log(length_probs.clip(graph.TINY))
-    texts = Texts(tokens, lengths, forward, fluency if lm else None, priors, np.zeros(0))
+    texts = Texts(tokens, lengths, forward, fluency, priors, np.zeros(0))
     return texts._replace(totals=_forward_terms(texts, options))
 
 

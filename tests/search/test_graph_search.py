@@ -10,6 +10,7 @@ from graphs import WIDTH, probability, random_graph, texts, total
 
 from fairseq_mmi_nat.decoding import graph as decoding_graph
 from fairseq_mmi_nat.decoding.backend import BackwardScores
+from fairseq_mmi_nat.decoding.candidate import padded
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.search import NgramModel, estimate_arpa
@@ -83,9 +84,25 @@ def test_lengths_and_given_texts_have_their_exact_probabilities():
     truth = [sum(probability(lattice, y) for y in product(range(3), repeat=n)) for n in range(5)]
     np.testing.assert_allclose(graph.length_probs(lattice), truth)
     prefixes = [probability(lattice, y, False) for y in ((2,), (2, 0))]
-    found = np.exp(graph.text_log_probs(lattice, (2, 0)).cumsum())
-    np.testing.assert_allclose(found, [*prefixes, probability(lattice, (2, 0))])
-    assert -np.inf < graph.text_log_probs(lattice, (1,) * 9).sum() < -600
+    short, too_long = graph.text_log_probs(lattice, *padded([(2, 0), (1,) * 9]))
+    np.testing.assert_allclose(
+        np.exp(short[:3].cumsum()), [*prefixes, probability(lattice, (2, 0))]
+    )
+    assert not short[3:].any() and -np.inf < too_long.sum() < -600
+
+
+def test_given_texts_may_share_their_lattices(lm):
+    first, second = random_graph(0), random_graph(1)
+    lattices, replies = [first, second, first, first], [(4, 7), (6,), (), (4, 6) * 5]
+    options = DecodingOptions(ngram_weight=0.5)
+    together = decoding_graph.given_texts(lattices, replies, options, lm)
+    for row, (lattice, reply) in enumerate(zip(lattices[:3], replies, strict=False)):
+        choices = lattice.tokens.searchsorted(reply)
+        expected = total(lattice, choices, GraphSearch(lm_weight=0.5), lm)
+        assert together.totals[row] == pytest.approx(expected)
+        prior = np.log(graph.length_probs(lattice)[len(reply)])
+        assert together.length_log_probs[row] == pytest.approx(prior)
+    assert together.length_log_probs[3] == np.log(graph.TINY)
 
 
 def test_the_search_stops_where_longer_texts_are_negligible():

@@ -14,7 +14,7 @@ import numpy as np
 
 from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.symbols import BOS
-from fairseq_mmi_nat.search.lm.automaton import Automaton
+from fairseq_mmi_nat.search.lm.automaton import Automaton, score_sentence
 
 TINY = 1e-300
 """The probability of a text that a graph cannot spell. It is above 0 so that logs stay finite."""
@@ -88,15 +88,34 @@ def longest_likely(probs: np.ndarray, shortest: int) -> int:
     return shortest + int((longer > UNLIKELY_TAIL * probs[shortest:].sum()).sum())
 
 
-def text_log_probs(lattice: GraphLattice, choices: Sequence[int]) -> np.ndarray:
-    """[T + 1] log p of each of these candidates after those before it, then of </s>."""
-    place = np.eye(1, len(lattice.ends))[0]
-    probs = []
-    for column in (*lattice.emissions.T[list(choices)], lattice.ends):
-        place = place @ lattice.links * column
-        probs.append(max(place.sum(), TINY))
-        place /= probs[-1]
-    return np.log(probs)
+@compiled(nogil=True)
+def text_log_probs(lattice: GraphLattice, choices: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """[N, T + 1] log p of each of the `choices` [N, T] after those before it, then of </s>."""
+    links, emissions, ends = lattice[:3]
+    log_probs = np.zeros((len(choices), choices.shape[1] + 1))
+    place, reached = np.empty(len(ends)), np.empty(len(ends))
+    for row, length in enumerate(lengths):
+        place[:] = 0
+        place[0] = prob = 1.0
+        for step in range(length + 1):
+            spread(place, links, step, reached)
+            scale, prob = 1 / prob, 0.0
+            for vertex in range(len(ends)):
+                emitted = emissions[vertex, choices[row, step]] if step < length else ends[vertex]
+                place[vertex] = reached[vertex] * scale * emitted
+                prob += place[vertex]
+            prob = max(prob, TINY)
+            log_probs[row, step] = np.log(prob)
+    return log_probs
+
+
+@compiled(nogil=True)
+def text_lm_scores(lm: Automaton, texts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """[N, T + 1] the LM's log-probability of each token of the `texts` [N, T], then of </s>."""
+    log_probs = np.zeros((len(texts), texts.shape[1] + 1))
+    for row, length in enumerate(lengths):
+        score_sentence(lm, texts[row, :length], log_probs[row])
+    return log_probs
 
 
 def empty_tree(capacity: int, lm: Automaton) -> np.ndarray:
