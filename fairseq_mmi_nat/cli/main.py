@@ -29,6 +29,7 @@ COMMANDS = {  # each with its module and its summary
     "distill": ("steps", "rewrite the training targets with an autoregressive teacher"),
     "average": ("steps", "average a model's last checkpoints"),
     "tune": ("steps", "tune each system's weights on the valid set"),
+    "replies": ("replies", "list the replies that recur in the training set, to choose from"),
     "pack": ("export", "write a system as one small file that answers without torch"),
     "decode": ("decode", "text in, text out, in order"),
     "rerank": ("rerank", "rank candidates from anywhere, with the parts of their scores"),

@@ -122,3 +122,25 @@ _SIGNS = regex.compile(rf"(?V1)[^\s{WORD_CHARACTER}]+")
 def plain_words(text: str) -> list[str]:
     """The words of a text, without its case and punctuation."""
     return characters_and_words(_SIGNS.sub("", composed(text).casefold()))
+
+
+# Unicode calls these letters or marks: an apostrophe, the joiners, and the selectors of emoji.
+_SILENT = regex.compile(r"[\u02bc\u200c\u200d\ufe00-\ufe0f]")
+_OF_NUMBERS = regex.compile(
+    rf"(?V1)((?<=\d)[^{WORD_CHARACTER}]+(?=\d)|(?<!\S)[\-\u2212.](?=\d)|[\p{{Sc}}%])"
+)
+
+
+def reply_key(text: str) -> str:
+    """What two spellings of one reply have in common. Every part that compares replies uses it.
+
+    Case, spacing and punctuation do not count, except for the signs that belong to a number.
+    A text without words is known by its signs, so that one emoji is not another.
+    """
+    text = _SILENT.sub("", composed(text))
+    parts = _OF_NUMBERS.split(text)
+    words = ["".join(plain_words(part)) for part in parts[::2]]
+    if not any(words):
+        return "".join(text.split())
+    signs = ["".join(part.split()) or " " for part in parts[1::2]]
+    return "".join(map(str.__add__, words, [*signs, ""]))
