@@ -128,6 +128,7 @@ class Sentences:
 
     tokens: Tensor  # [B, S]
     lengths: Tensor  # [B]
+    lists: Sequence[Sequence[int]] | None = None  # what it was made from, which may hold the texts
 
     @classmethod
     def from_padded(cls, tokens: Tensor) -> "Sentences":
@@ -145,7 +146,8 @@ class Sentences:
     def from_lists(cls, rows: Sequence[Sequence[int]], device: torch.device) -> "Sentences":
         tensors = [torch.tensor(list(row) or [EOS]) for row in rows]
         lengths = torch.tensor([len(row) for row in tensors], device=device)
-        return cls(pad_sequence(tensors, batch_first=True, padding_value=PAD).to(device), lengths)
+        tokens = pad_sequence(tensors, batch_first=True, padding_value=PAD).to(device)
+        return cls(tokens, lengths, rows)
 
     def to_lists(self) -> list[list[int]]:
         """The ids without padding. A blank sentence is an empty list."""
@@ -172,7 +174,8 @@ class Sentences:
         if isinstance(rows, slice) and range(len(self))[rows] == range(len(self)):
             return self
         lengths = self.lengths[rows]
-        return Sentences(self.tokens[rows, : int(lengths.max())], lengths)
+        lists = self.lists[rows] if self.lists and isinstance(rows, slice) else None
+        return Sentences(self.tokens[rows, : int(lengths.max())], lengths, lists)
 
     def cut(self, width: int) -> "Sentences":
         return Sentences(self.tokens[:, :width], self.lengths.clamp_max(width))

@@ -66,6 +66,19 @@ def add_train(parser: ArgumentParser) -> None:
         "--nat-checkpoint)",
     )
     add("--init", type=Path, metavar="RUN", help="fine-tune this run's models, LM and table")
+    add(
+        "--encoder",
+        metavar="NAME_OR_FOLDER",
+        help="a BERT-like Hugging Face model that reads the source for the graph",
+    )
+    add("--fine-tune-encoder", action="store_true", help="train it too, which is much slower")
+    add(
+        "--backward-model",
+        metavar="NAME",
+        help="of the graph: counts, contrastive or another registered one (default: contrastive "
+        "for dialogue with --encoder, else counts)",
+    )
+    add("--replies", type=Path, metavar="FILE", help="tune and report with this reply set")
     add("--ar-checkpoint", type=Path, metavar="PT", help="adopt this AR model of the --data-bin")
     add(
         "--nat-checkpoint",

@@ -25,6 +25,8 @@ Flags = dict[str, Any]
 
 COUNTS = "counts"
 """The backward model that is IBM model 1. Its table is a file of the run, not in a checkpoint."""
+CONTRASTIVE = "contrastive"
+"""The backward model that scores whole replies, and so reranks what a search has found."""
 CPU_MEMORY_BUDGET = 512  # megabytes
 CONSTRAINT_FLAGS = ("ban_words", "require_words", "prefix")
 MACHINE_FLAGS = (

@@ -6,8 +6,20 @@ from functools import cached_property
 import numpy as np
 
 from fairseq_mmi_nat.common.symbols import UNK
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.text.codec import TextCodec, is_special
 from fairseq_mmi_nat.text.history import newest_pieces, newest_turns, turn_marks
+
+
+class Misspelt(list[int]):
+    """Token ids that hold <unk>, with the text that they stand for.
+
+    A pretrained encoder has a tokeniser of its own, which may know what the dictionary does not.
+    """
+
+    def __init__(self, tokens: Iterable[int], text: str) -> None:
+        super().__init__(tokens)
+        self.text = text
 
 
 class Vocabulary:
@@ -50,17 +62,32 @@ class Vocabulary:
 
     def source_ids(self, text: str) -> list[int]:
         """Encode a source as the training data was, without the oldest turns that do not fit."""
-        pieces: Sequence[str] = self.codec.encode(text)
-        if self.context_turns:
-            pieces = newest_pieces(pieces, self.longest_source)
-        return [self._source_ids.get(piece, UNK) for piece in pieces]
+        pieces = self.codec.encode(text)
+        kept = newest_pieces(pieces, self.longest_source) if self.context_turns else pieces
+        tokens = [self._source_ids.get(piece, UNK) for piece in kept]
+        return self._with_text(tokens, text) if len(kept) == len(pieces) else tokens
 
     def reply_ids(self, text: str) -> list[int]:
-        return [self._reply_ids.get(piece, UNK) for piece in self.codec.encode(text)]
+        return self._with_text([self._reply_ids.get(x, UNK) for x in self.codec.encode(text)], text)
+
+    def _with_text(self, tokens: list[int], text: str) -> list[int]:
+        return Misspelt(tokens, self.codec.normalise(text)) if UNK in tokens else tokens
 
     def newest_turns(self, source: Sequence[int]) -> Sequence[int]:
         """Drop the oldest turns that do not fit. The newest stays, even if it is too long."""
         return newest_turns(source, self.longest_source, self._turn_marks)
+
+    def cut(self, tokens: Sequence[int]) -> Sequence[int]:
+        """At most as many tokens as the model reads."""
+        return tokens if len(tokens) <= self.longest_source else tokens[: self.longest_source]
+
+    def whole_text(self, tokens: Sequence[int]) -> str:
+        """`text`, with the characters that the dictionary lacks where those are known."""
+        return tokens.text if isinstance(tokens, Misspelt) else self.text(tokens)
+
+    def turn_texts(self, source: Sequence[int]) -> list[str]:
+        """A source's turns, oldest first."""
+        return [turn.strip() for turn in self.whole_text(source).split(TURN_SEPARATOR)]
 
     def text(self, tokens: Iterable[int]) -> str:
         return self.codec.decode([self.symbols[token] for token in tokens])

@@ -1,4 +1,4 @@
-"""The interface and the registry of backward models, p(x | y_t)."""
+"""The interface of backward models of single tokens, p(x | y_t), and the registry of them all."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -50,7 +50,15 @@ class BackwardScorer(ABC):
         return None
 
 
-class BackwardModel(nn.Module, BackwardScorer):
+class TrainedBackward(nn.Module, ABC):
+    """Whatever --backward-models can name. It is built from (cfg, embedding, dictionary)."""
+
+    @abstractmethod
+    def loss(self, source: Sentences, target: Sentences, smoothing: float) -> LossTerm:
+        """Minus log p(x | y), as in Eq. 6, or an estimate of it, summed over the pairs."""
+
+
+class BackwardModel(TrainedBackward, BackwardScorer):
     """A backward model that trains beside the forward model. Implement `loss` and `score`.
 
     `self.embedding` is shared with the forward model. `self.cache` may hold whatever is derived
@@ -62,10 +70,6 @@ class BackwardModel(nn.Module, BackwardScorer):
         self.cfg = cfg
         self.embedding = embedding
         self.cache: dict[Any, Any] = {}
-
-    @abstractmethod
-    def loss(self, source: Sentences, target: Sentences, smoothing: float) -> LossTerm:
-        """Minus the log of Eq. 6, or an estimate of it, summed over the pairs."""
 
     def score_all(self, source: Sentences, slots: Slots, budget: int) -> Tensor:
         tokens = torch.arange(self.embedding.num_embeddings, device=slots.sentence.device)
@@ -81,8 +85,8 @@ class BackwardModel(nn.Module, BackwardScorer):
         return super()._apply(*args, **kwargs)
 
 
-BACKWARD_MODELS: dict[str, type[BackwardModel]] = {}
-Registered = TypeVar("Registered", bound=type[BackwardModel])
+BACKWARD_MODELS: dict[str, type[TrainedBackward]] = {}
+Registered = TypeVar("Registered", bound=type[TrainedBackward])
 
 
 def register_backward_model(name: str) -> Callable[[Registered], Registered]:
@@ -97,7 +101,7 @@ def register_backward_model(name: str) -> Callable[[Registered], Registered]:
     return register
 
 
-def backward_model_type(name: str) -> type[BackwardModel]:
+def backward_model_type(name: str) -> type[TrainedBackward]:
     if name == COUNTS and name not in BACKWARD_MODELS:
         raise UserError(
             "IBM model 1 is not trained with the network: take it out of --backward-models, "

@@ -117,9 +117,22 @@ class DagConfig(NatConfig):
         0.5, "glancing training: gold tokens revealed per token that a first pass got wrong"
     )
     glancing_updates: int = flag(10000, "updates over which that falls to a fifth")
+    pretrained_encoder: Optional[str] = flag(
+        None, "name or folder of a BERT-like Hugging Face model, which reads the source first"
+    )
+    fine_tune_encoder: bool = flag(False, "train that encoder too, which is several times slower")
+    contrastive_pairs: int = flag(
+        0,
+        "random pairs that the contrastive backward model learns from beside each batch; "
+        "0 is 256, or 32 with --fine-tune-encoder",
+    )
 
     def check(self) -> None:
         super().check()
+        if self.fine_tune_encoder and not self.pretrained_encoder:
+            raise UserError("--fine-tune-encoder needs a pretrained encoder: name one")
+        if self.contrastive_pairs < 0 or self.contrastive_pairs == 1:
+            raise UserError("--contrastive-pairs needs rivals for each pair: give 2 or more")
         for name in ("absolute_length", "mask_predict", "scheduled_sampling"):
             if getattr(self, name):
                 raise UserError(f"{flag_name(name)} does not apply to a graph: drop the flag")

@@ -17,6 +17,7 @@ from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm, log_normaliser
 from fairseq_mmi_nat.models.nat import Encoded, NatTransformer
 from fairseq_mmi_nat.models.path_sum import path_sum, posteriors
+from fairseq_mmi_nat.models.reader import PretrainedReader
 from fairseq_mmi_nat.tensors import Sentences, length_mask, pick, put_back
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ class DagForward(NatTransformer):
         self.jump_bias = nn.Parameter(-INITIAL_JUMP_DECAY * jumps.log())
         # The softmax is most of a step, so it spans only the tokens that training targets hold.
         self.register_buffer("in_targets", torch.ones(len(embedding.weight), dtype=torch.long))
+        self.reader: PretrainedReader | None = None
         self._in_data: Tensor | None = None
         self._ids: Tensor | None = None  # kept, since the host waits for a GPU to find them
         self._output: tuple[Tensor, Tensor] | None = None
@@ -75,6 +77,13 @@ class DagForward(NatTransformer):
         self._ids = None
         if self._in_data is not None:  # training goes on, perhaps with other data
             self.in_targets |= self._in_data.to(self.in_targets.device)
+
+    def use_reader(self, reader: PretrainedReader) -> None:
+        self.reader = reader
+        self.encoder_positions.requires_grad_(False)  # the pretrained encoder has its own
+
+    def encode(self, source: Sentences) -> Encoded:
+        return self.encode_states(*self.reader(source)) if self.reader else super().encode(source)
 
     def decoder_input(self, encoded: Encoded, lengths: Tensor, width: int) -> Tensor:
         if self.cfg.vertices_per_token:

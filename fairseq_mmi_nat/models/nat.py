@@ -91,10 +91,14 @@ class NatTransformer(nn.Module):
 
     def encode(self, source: Sentences) -> Encoded:
         states = self.embed(source.tokens) + self.encoder_positions[: source.tokens.size(1)]
-        states, bias = self.dropout(states), padding_bias(source.mask)
+        return self.encode_states(states, source.lengths)
+
+    def encode_states(self, states: Tensor, lengths: Tensor) -> Encoded:
+        """Run the encoder's layers over their input [B, S, D]."""
+        states, bias = self.dropout(states), padding_bias(length_mask(lengths, states.size(1)))
         for layer in self.encoder:
             states = layer.transform(layer.attend(states, bias))
-        return self.remembered(self.encoder_norm(states), source.lengths)
+        return self.remembered(self.encoder_norm(states), lengths)
 
     def remembered(self, states: Tensor, lengths: Tensor) -> Encoded:
         """The encoder's states, with each decoder layer's keys and values for them."""

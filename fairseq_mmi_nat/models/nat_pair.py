@@ -1,22 +1,30 @@
 """`--arch mmi_nat` and `mmi_dag`: a forward model and its backward models, on one embedding."""
 
+from pathlib import Path
 from typing import Any
 
 from fairseq.data import Dictionary
 from fairseq.models import register_model
-from torch import nn
+from torch import Tensor, nn
 
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models import backward_transformer, lexical  # noqa: F401 (they register)
 from fairseq_mmi_nat.models.backward import backward_model_type
 from fairseq_mmi_nat.models.base import StampedModel
 from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.models.config import DagConfig, NatConfig, register_sizes
+from fairseq_mmi_nat.models.contrastive import ContrastiveModel
 from fairseq_mmi_nat.models.dag_forward import DagForward
 from fairseq_mmi_nat.models.layers import token_embedding
 from fairseq_mmi_nat.models.loss import LossTerm
 from fairseq_mmi_nat.models.nat import NatForward
+from fairseq_mmi_nat.models.pretrained import PretrainedEncoder
+from fairseq_mmi_nat.models.reader import PretrainedReader
+from fairseq_mmi_nat.models.state_cache import StateCache
 from fairseq_mmi_nat.tensors import Sentences
+
+ENCODER_DESCRIPTION = "forward_model.reader.encoder.description"
 
 
 class ParallelPair(StampedModel):
@@ -73,13 +81,80 @@ class NatPair(ParallelPair):
 
 @register_model("mmi_dag", dataclass=DagConfig)
 class DagPair(ParallelPair):
+    """A graph with its backward models.
+
+    A pretrained encoder joins it only once it is built: from the checkpoint that is loaded, or by
+    its name when training begins. So only the first training needs the download.
+    """
+
     config_type = DagConfig
     forward_type = DagForward
+    vocabulary: Vocabulary  # which gives a pretrained encoder its texts
+
+    @classmethod
+    def build_model(cls, cfg: Any, task: Any) -> StampedModel:
+        model = super().build_model(cfg, task)
+        if model.cfg.pretrained_encoder:
+            model.vocabulary = task.vocabulary(model.cfg.max_positions - 1)
+        return model
+
+    @property
+    def contrastive(self) -> ContrastiveModel | None:
+        models = self.backward_models.values()
+        return next((model for model in models if isinstance(model, ContrastiveModel)), None)
+
+    def use_encoder(self, encoder: PretrainedEncoder) -> None:
+        shape = (self.cfg.embed_dim, self.cfg.max_positions)
+        reader = PretrainedReader(encoder, self.vocabulary, *shape)
+        self.forward_model.use_reader(reader)
+        if self.contrastive:
+            self.contrastive.use_reader(reader)
+        self.to(self.forward_model.embedding.weight).train(self.training)
+
+    def load_state_dict(self, state_dict: dict[str, Tensor], *args: Any, **kwargs: Any) -> Any:
+        if self.cfg.pretrained_encoder and not self.forward_model.reader:
+            self.use_encoder(self._stored_encoder(state_dict))
+        return super().load_state_dict(state_dict, *args, **kwargs)
+
+    def _stored_encoder(self, state: dict[str, Tensor]) -> PretrainedEncoder:
+        if ENCODER_DESCRIPTION not in state:
+            raise UserError(
+                "the checkpoint to start from has no pretrained encoder: train from nothing, "
+                "or without one"
+            )
+        encoder = PretrainedEncoder(state[ENCODER_DESCRIPTION], self.cfg.fine_tune_encoder)
+        prefix = ENCODER_DESCRIPTION.removesuffix("description")
+        weights = {key.removeprefix(prefix): state[key] for key in state if key.startswith(prefix)}
+        if weights.keys() != encoder.state_dict().keys():
+            raise UserError(
+                "the checkpoint's encoder has other weights than this one: give "
+                "--fine-tune-encoder only if it was trained so, and the same version of transformers"
+            )
+        encoder.load_state_dict(weights)
+        return encoder
 
     def load_frozen_parts(self, task: Any) -> None:
+        cfg = self.cfg
+        if cfg.pretrained_encoder:
+            if start := cfg.frozen_forward or task.starting_checkpoint():
+                self.use_encoder(self._stored_encoder(read_checkpoint(start)["model"]))
+            else:
+                named = (cfg.pretrained_encoder, cfg.fine_tune_encoder, cfg.max_positions)
+                self.use_encoder(PretrainedEncoder.named(*named))
         super().load_frozen_parts(task)
-        if self.cfg.frozen_forward is None:
+        if cfg.frozen_forward is None:
             self.forward_model.read_training_pairs(task.training_shards())
+        if self.contrastive:
+            self.contrastive.shards = task.joint_shards()
+        if cfg.pretrained_encoder and not cfg.fine_tune_encoder:
+            self._cache_states(task)
+
+    def _cache_states(self, task: Any) -> None:
+        reader, cfg = self.forward_model.reader, task.cfg
+        name = f"states-{reader.encoder.digest()}.sqlite"
+        path = Path(cfg.encoder_cache or cfg.training_folder, name)
+        reader.encoder.stored = StateCache(path, reader.encoder.width, cfg.encoder_cache_size)
+        reader.fill_cache(task.joint_shards(), bool(self.contrastive), task.training_device)
 
 
 register_sizes("mmi_nat")

@@ -28,8 +28,8 @@ from fairseq_mmi_nat.decoding.options import Flags, GenerationFlags
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.models.base import StampedModel
-from fairseq_mmi_nat.models.checkpoints import check_stock_vocabulary
-from fairseq_mmi_nat.models.datasets import ThinnedDataset, cut, cut_pairs
+from fairseq_mmi_nat.models.checkpoints import check_stock_vocabulary, is_whole
+from fairseq_mmi_nat.models.datasets import RenumberedDataset, ThinnedDataset, cut, cut_pairs
 from fairseq_mmi_nat.plugin import typed_flags
 from fairseq_mmi_nat.tensors import Sentences
 from fairseq_mmi_nat.text.codec import COUNTS_FILE, CorpusFacts, TextCodec, warn_of_cuts
@@ -49,6 +49,14 @@ class MmiTaskConfig(TranslationConfig, GenerationFlags):
     valid_tokens: int = flag(
         0, "validate on an even sample of about this many tokens; 0 is the whole valid set"
     )
+    encoder_cache: Optional[str] = flag(
+        None, "folder for the states of a frozen pretrained encoder (default: --save-dir)"
+    )
+    encoder_cache_size: int = flag(4000, "most megabytes of those states")
+    training_folder: str = II("checkpoint.save_dir")
+    training_restores: str = II("checkpoint.restore_file")
+    training_starts_from: Optional[str] = II("checkpoint.finetune_from_model")
+    training_on_cpu: bool = II("common.cpu")
     post_process: Optional[str] = II("common_eval.post_process")
     generation_path: Optional[str] = II("common_eval.path")
     generation_subset: str = II("dataset.gen_subset")
@@ -154,6 +162,24 @@ class MmiTask(TranslationTask):
         if not shards:
             raise UserError(f"{self.cfg.data} has no {self.cfg.train_subset} set to train on")
         return shards
+
+    def joint_shards(self) -> list[tuple[Any, Any]]:
+        """`training_shards`, with the sources in the ids of the joint dictionary."""
+        if self.source_ids is None:
+            return self.training_shards()
+        ids = self.source_ids.cpu().numpy()
+        return [(RenumberedDataset(x, ids), y) for x, y in self.training_shards()]
+
+    def starting_checkpoint(self) -> Path | None:
+        """A checkpoint of the model that training will go on from, if there is one."""
+        cfg = self.cfg
+        saved = sorted(Path(cfg.training_folder).glob("checkpoint*.pt"))
+        named = map(Path, filter(None, [cfg.training_restores, cfg.training_starts_from]))
+        return next((path for path in (*saved, *named) if path.is_file() and is_whole(path)), None)
+
+    @property
+    def training_device(self) -> str:
+        return "cuda" if torch.cuda.is_available() and not self.cfg.training_on_cpu else "cpu"
 
     def get_interactive_tokens_and_lengths(
         self, lines: list[str], encode_fn: Callable[[str], str]

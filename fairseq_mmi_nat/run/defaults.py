@@ -53,6 +53,8 @@ class Defaults:
     training_flags: Flags  # of fairseq-train, for every model
     model_flags: dict[str, Flags]  # added for MODEL, and then for MODEL/KIND
     step_flags: dict[str, Flags]  # of our own commands
+    encoder_flags: Flags = field(default_factory=lambda: {"encoder_layers": 1})
+    """For a graph with --encoder, whose own layers only join what that has read in each turn."""
     architectures: dict[str, Flags] = field(default_factory=dict)
     """What each --arch stood for when the run began. `train` fills it in from `models.config`."""
 

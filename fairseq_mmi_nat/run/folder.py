@@ -54,6 +54,7 @@ class Run:
 
     distilled_bin = _inside("data-bin-distilled")
     teacher = _inside("data-bin-distilled/teacher.json")
+    encoder_cache = _inside("encoder-cache")
     tuned = _inside("tuned.json")
     defaults = _inside("defaults.json")
     stages = _inside("stages")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from fairseq_mmi_nat.decoding.options import COUNTS, Flags
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import abilities, trained_with
 from fairseq_mmi_nat.plugin.registration import PACKAGE_FOLDER
@@ -120,6 +120,17 @@ class Choices:
             flags = {"arch": f"mmi_nat{self.size.arch}", "backward_models": backward}
         return flags
 
+    def _graph_flags(self) -> Flags:
+        """What --encoder and --backward-model ask of the graph."""
+        recipe, flags = self.recipe, {}
+        if recipe.encoder:
+            flags = self.defaults.encoder_flags | {"pretrained_encoder": recipe.encoder}
+            flags["fine_tune_encoder"] = recipe.fine_tune_encoder
+        usual = CONTRASTIVE if recipe.encoder and self.kind == DIALOGUE else COUNTS
+        if (backward := recipe.backward_model or usual) != COUNTS:
+            flags["backward_models"] = backward
+        return flags
+
     def _usual_updates(self, name: str) -> int:
         updates = self.size.updates[UPDATES_COLUMN[name]]
         return updates if self.recipe.recipe else min(updates, self._most_updates)
@@ -165,11 +176,14 @@ class Choices:
         recipe = self.recipe
         updates = recipe.updates or self._usual_updates(name)
         flags = self._architecture(name) | {"dropout": self._dropout(updates)}
+        flags |= self._graph_flags() if name == "dag" else {}
         if recipe.init and (checkpoint := Run(recipe.init).checkpoint(name)):
             rate = self.defaults.fine_tuning_rate * self.size.rate
             flags |= _shape(checkpoint) | {"finetune_from_model": checkpoint, "lr": rate}
         elif recipe.init:
             logger.warning(f"{recipe.init} has no {name}/, so that model starts from nothing")
+        if flags.get("pretrained_encoder"):  # outside the model's folder, so a retraining finds it
+            flags["encoder_cache"] = Run(recipe.out).encoder_cache
         given = [*recipe.flags]
         if name != "dag":
             given += recipe.ar_flags if name.startswith("ar") else recipe.nat_flags

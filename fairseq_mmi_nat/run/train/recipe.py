@@ -26,6 +26,10 @@ class Recipe:
     normalise: str | None
     vocab_size: int | None
     init: Path | None
+    encoder: str | None
+    fine_tune_encoder: bool
+    backward_model: str | None
+    replies: Path | None
     ar_checkpoint: Path | None
     nat_checkpoint: Path | None
     kind: str | None
