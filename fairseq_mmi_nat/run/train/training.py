@@ -36,7 +36,9 @@ INCIDENTAL = (
     *("log_", "no_progress", "tensorboard_", "wandb_", "aim_", "azureml_", "empty_cache"),
     *("save_", "keep_", "no_epoch_checkpoints", "valid_tokens", "validate_", "no_seed"),
     *("max_tokens_valid", "batch_size_valid", "max_valid_steps", "update_epoch_batch"),
+    "encoder_cache",
 )
+ENCODER = "--pretrained-encoder"
 
 
 def present_architectures() -> dict[str, Flags]:
@@ -97,11 +99,15 @@ def _parse(ours: Flags, given: Sequence[str]) -> tuple[Flags, Flags, set[str]]:
 
 
 def as_settings(values: Flags) -> Flags:
-    """Keep what a trained model depends on. Checkpoints that flags name count by their content."""
+    """Keep what a trained model depends on. Models that flags name count by their content."""
     settings = {flag_name(x): value for x, value in values.items() if not x.startswith(INCIDENTAL)}
     for flag in ("--finetune-from-model", "--frozen-forward", "--restore-file"):
         if Path(settings.get(flag) or "").is_file():
             settings[f"the checkpoint of {flag}"] = digest([Path(settings.pop(flag))])
+    if (encoder := settings.get(ENCODER)) and Path(encoder).is_dir():
+        folder = Path(settings.pop(ENCODER))
+        files = (path for kind in ("*.safetensors", "*.json") for path in folder.glob(kind))
+        settings[f"the model of {ENCODER}"] = digest(sorted(files))
     return settings
 
 
@@ -117,6 +123,7 @@ STEPS_SHARE = 0.9  # of the time; the rest starts, validates and saves
 
 # In the simple log format and in JSON. The forward loss comes first where there is one.
 UPDATE = re.compile(r'\| (train_inner|valid) \|.*num_updates[=": ]+(\d+)')
+UPDATES_A_PASS = re.compile(r"grouped total_num_itrs = (\d+)")
 LOSSES = [re.compile(rf'[ "](?:valid_)?{name}[=": ]+([\d.]+)') for name in ("forward_loss", "loss")]
 
 
@@ -195,9 +202,12 @@ class Training:
         else:
             training = self._timed(launcher) if self.seconds else self
         total = training._flags.values["max_update"]
-        losses = {}
+        losses, a_pass = {}, 0
 
         def watch(line: str, bar: StageBar) -> None:
+            nonlocal a_pass
+            if found := UPDATES_A_PASS.search(line):
+                a_pass = int(found[1])
             if step := UPDATE.search(line):
                 if loss := next(filter(None, (pattern.search(line) for pattern in LOSSES)), None):
                     losses["valid" if step[1] == "valid" else "loss"] = float(loss[1])
@@ -206,7 +216,9 @@ class Training:
 
         launcher.run(training.command(), log=self.folder / LOG, watch=watch)
         if not launcher.dry:
-            self._warn_of_overfitting(launcher)
+            state = read_checkpoint(self.folder / "checkpoint_last.pt")
+            self._warn_of_overfitting(launcher, state["extra_state"])
+            self._warn_of_unseen_data(launcher, state["optimizer_history"][-1], a_pass)
 
     def _timed(self, launcher: Launcher) -> "Training":
         """Time a short trial, to learn how many updates fit: the schedule needs their number."""
@@ -233,14 +245,26 @@ class Training:
                 launcher.run(self.command(*trial), log=self.folder / LOG, watch=watch)
             timed, updates = stamps[UNTIMED_UPDATES:], self.updates
             if len(timed) > FEWEST_TIMED:
+                if self._flags.values.get(field_name(ENCODER)):
+                    began = stamps[0]  # only the first start encodes the corpus, into a cache
                 left = STEPS_SHARE * self.seconds - (time.monotonic() - began)
                 fitting = left * (len(timed) - 1) / (timed[-1] - timed[0])
                 updates = max(len(stamps), min(updates, int(fitting)))
             write_record(path, {"updates": updates})
         return replace(self, updates=read_record(path)["updates"])
 
-    def _warn_of_overfitting(self, launcher: Launcher) -> None:
-        state = read_checkpoint(self.folder / "checkpoint_last.pt")["extra_state"]
+    def _warn_of_unseen_data(self, launcher: Launcher, state: Flags, a_pass: int) -> None:
+        """A critic is meant to have few updates, and no flag gives it more of its own."""
+        updates = state["num_updates"]
+        if updates < a_pass and self.ours["arch"] != "mmi_critic":
+            remedy = "more --minutes" if self.seconds else f"--updates {a_pass} or more"
+            launcher.warn(
+                f"{self.folder.name} saw only {max(1, 100 * updates // a_pass)}% of the training "
+                f"pairs, in {updates:,} of the {a_pass:,} updates that one pass takes: "
+                f"for a better model, give {remedy}"
+            )
+
+    def _warn_of_overfitting(self, launcher: Launcher, state: Flags) -> None:
         last, best = state.get("val_loss"), state.get("best")
         if last and best and last > OVERFITTED * best and not self._flags.values["eval_bleu"]:
             launcher.warn(

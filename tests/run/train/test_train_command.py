@@ -38,6 +38,7 @@ def test_the_terminal_gets_bars_and_the_report_and_the_logs_the_rest(
     assert last[1:4] == ("updates", 60, 60) and "loss " in last[4] and "valid " in last[4]
     assert ("dag-mmi", "lines", 15, 15) in shown
     assert capfd.readouterr().err == "" and "too long for their graphs" in caplog.text
+    assert "saw only" not in caplog.text
     assert "train_inner" in (run / "dag/train.log").read_text()
     assert train.output.startswith("System") and "mmi-nat decode 'the " in train.output
     assert list(json.loads((run / "results.json").read_text())) == ["dag-mmi", "human"]
@@ -61,7 +62,7 @@ def test_the_dry_run_is_a_script_that_makes_the_run(train, tmp_path):
     assert (tmp_path / "my run/report.html").exists()
 
 
-def test_minutes_become_updates_that_the_schedule_follows(train, tmp_path):
+def test_minutes_become_updates_that_the_schedule_follows(train, tmp_path, caplog):
     write_corpus(tmp_path / "text", {"train": pairs(30_000, 1), "valid": pairs(9, 2)})
     flags = [*HERE, "--systems", "ar", "--minutes", 0.01, *QUICK, "--stage", "prepare,ar"]
     train(*flags)
@@ -69,6 +70,8 @@ def test_minutes_become_updates_that_the_schedule_follows(train, tmp_path):
     state = read_checkpoint(tmp_path / "run/ar/checkpoint_last.pt")
     assert updates("run/ar/checkpoint_last.pt") == fitted < 1000
     assert state["cfg"]["lr_scheduler"]["total_num_update"] == fitted
+    assert f"of the training pairs, in {fitted} of the " in caplog.text
+    assert "give more --minutes" in caplog.text
     assert set(train(*flags).values()) == {"done already"}
 
 
