@@ -2,10 +2,12 @@
 
     python benchmarks/suggestions.py SOURCES REFERENCES [MODEL] [--system NAME] [--lines N]
 
+Twins differ only in case or punctuation. Yes and no are counted over the yes-or-no questions.
 A glossary entry is the longest word of the reference, which the plain reply may or may not have.
 """
 
 import argparse
+import math
 import statistics
 from collections.abc import Sequence
 from functools import partial
@@ -19,7 +21,11 @@ from timing import in_turns
 import fairseq_mmi_nat
 from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.common.tables import align
-from fairseq_mmi_nat.decoding.diverse import OPENING_WORDS, words
+from fairseq_mmi_nat.common.writing import plain_words
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.decoding.diverse import OPENING_WORDS
+from fairseq_mmi_nat.decoding.meanings import letters
+from fairseq_mmi_nat.decoding.stance import STANCES, asks_yes_or_no, stance
 from fairseq_mmi_nat.evaluation import evaluate
 
 SUGGESTIONS, TIMED_LINES, LINES_A_TURN = 3, 300, 10
@@ -32,17 +38,22 @@ def variety(model: Any, sources: Sequence[str], references: Sequence[str]) -> st
     times = in_turns(
         calls, [single[n : n + LINES_A_TURN] for n in range(0, len(single), LINES_A_TURN)]
     )
-    rows, chrf = [["Lists", "All openings differ %", "Best chrF", "Time"]], CHRF()
+    rows = [["Lists", "All openings differ %", "Twins %", "Yes and no %", "Best chrF", "Time"]]
+    turns = [source.rpartition(TURN_SEPARATOR)[2] for source in sources]
+    questions, chrf = [row for row, turn in enumerate(turns) if asks_yes_or_no(turn)], CHRF()
     for name, call in calls.items():
         lists = call(sources)
-        openings = [{tuple(words(text)[:OPENING_WORDS]) for text in texts} for texts in lists]
+        openings = [{tuple(plain_words(text)[:OPENING_WORDS]) for text in texts} for texts in lists]
         differing = statistics.mean(len(own) == SUGGESTIONS for own in openings)
+        twins = statistics.mean(len(set(map(letters, texts))) < len(texts) for texts in lists)
+        both = [set(STANCES) <= set(map(stance, lists[row])) for row in questions]
+        shares = (differing, twins, statistics.mean(both or [math.nan]))
         best = statistics.mean(
             max(chrf.sentence_score(text, [reference]).score for text in texts)
             for texts, reference in zip(lists, references, strict=True)
         )
         ratio = times[name] / times["plain"]
-        rows.append([name, f"{100 * differing:.1f}", f"{best:.2f}", f"{ratio:.2f}"])
+        rows.append([name, *(f"{100 * x:.1f}" for x in shares), f"{best:.2f}", f"{ratio:.2f}"])
     return align(rows)
 
 
