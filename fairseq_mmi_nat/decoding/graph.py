@@ -4,7 +4,8 @@ A text of L tokens scores
 
     [(1 - λ) (forward + w lm) + λ gain] / (L + 1)^lenpen + (1 - λ) (reward L + v log p(L | x))
 
-where forward and lm include </s>, gain is summed over the tokens, and v is `length_weight`.
+where forward and lm include </s>, and v is `length_weight`. The gain is a sum over the tokens, or
+under `--counts-score sentence` IBM model 1's gain of the whole text.
 """
 
 import math
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import BackwardScores, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import (
     Candidate,
@@ -22,12 +24,14 @@ from fairseq_mmi_nat.decoding.candidate import (
     Tokens,
     padded,
 )
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph import lattice as graph
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.search.lm.model import automaton_for
+from fairseq_mmi_nat.search.model1.sentence import SentenceGain, sentence_gains
+from fairseq_mmi_nat.search.model1.table import Model1Gains
 
 
 class Hypotheses(NamedTuple):
@@ -63,9 +67,10 @@ def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup
             lambda: batch.graph_lattices(options, constraints),
         )
         lm = backend.language_model(options)
+        models = iter(_sentence_models(batch, options))
         for lattice, length, setup in zip(lattices, batch.source_lengths, setups, strict=True):
             limit = options.length_limit(length, backend.capabilities.longest)
-            yield search_lattice(lattice, options, lm, limit, setup)
+            yield search_lattice(lattice, options, lm, limit, setup, next(models, None))
 
     searched = batch.cached_search(setups, options, search)
     best = [finalists(hypotheses, options, backend.vocabulary.text) for hypotheses in searched]
@@ -82,6 +87,22 @@ def score(batch: Batch, replies: Sequence[Sequence[Tokens]], options: DecodingOp
     return _with_backward(batch, texts, options, ranks=None)
 
 
+def _sentence_models(batch: Batch, options: DecodingOptions) -> list[Model1Gains]:
+    """IBM model 1 for each source if it is to score whole texts, and otherwise nothing."""
+    is_asked = options.counts_score == "sentence" and options.backward_model == COUNTS
+    if not (is_asked and options.eq7_lambda and (table := batch.backend.table(options))):
+        return []
+    sources = (np.array(source if len(source) else [EOS], np.int64) for source in batch.sources)
+    return [Model1Gains(table, source, options.echo_discount) for source in sources]
+
+
+def _sentence_scores(
+    model: Model1Gains, placed: Placed, lengths: np.ndarray, once: bool
+) -> BackwardScores:
+    gains = sentence_gains(model, placed.tokens, lengths, once)
+    return BackwardScores(gains + model.neutral(), gains)
+
+
 def _with_backward(
     batch: Batch, groups: list[Texts], options: DecodingOptions, ranks: slice | None
 ) -> NBest:
@@ -89,7 +110,12 @@ def _with_backward(
     if not options.eq7_lambda:
         return [as_candidates(texts, options, None, ranks) for texts in groups]
     placed = [Placed.of(texts.tokens, texts.lengths) for texts in groups]
-    scored = zip(groups, batch.backward_scores(placed, options), strict=True)
+    if models := _sentence_models(batch, options):
+        lines = zip(models, placed, (texts.lengths for texts in groups), strict=True)
+        scores = [_sentence_scores(*line, options.pays_once) for line in lines]
+    else:
+        scores = batch.backward_scores(placed, options)
+    scored = zip(groups, scores, strict=True)
     return [as_candidates(texts, options, backward, ranks) for texts, backward in scored]
 
 
@@ -120,14 +146,22 @@ def search_lattice(
     lm: NgramModel | None,
     limit: int,
     setup: SearchSetup,
+    sentence_model: Model1Gains | None = None,
 ) -> Hypotheses:
-    """Search the lengths that the graph is at all likely to write, up to `limit` tokens."""
+    """Search the lengths that the graph is at all likely to write, up to `limit` tokens.
+
+    With a `sentence_model`, its gain of whole texts replaces the lattice's gains.
+    """
     probs = graph.length_probs(lattice)
     limit = min(limit, int(np.flatnonzero(probs >= graph.TINY).max(initial=1)))
     shortest = options.shortest_within(limit)
     longest = min(limit, graph.longest_likely(probs, max(shortest, setup.constraints.min_length)))
     search = graph_search(options, lm, options.nbest)
-    tree = setup.run(search, lattice, lm, (shortest, longest), options.nbest)
+    gains = None
+    if sentence_model:  # an unfinished text is expected to reach the likeliest length
+        slots = max(shortest, int(probs[: longest + 1].argmax()))
+        gains = SentenceGain.of(sentence_model, lattice.tokens, slots)
+    tree = setup.run(search, lattice, lm, (shortest, longest), options.nbest, gains)
     return Hypotheses(tree, lattice.tokens, np.log(probs.clip(graph.TINY)), lm is not None, setup)
 
 

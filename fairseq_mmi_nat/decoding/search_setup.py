@@ -11,6 +11,7 @@ from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.search.graph.sampling import Sampler
+from fairseq_mmi_nat.search.model1.sentence import SentenceGain
 
 
 class SearchSetup(NamedTuple):
@@ -31,11 +32,11 @@ class SearchSetup(NamedTuple):
         lm: NgramModel | None,
         lengths: tuple[int, int],
         count: int,
-        position_gains: np.ndarray | None = None,
+        gains: np.ndarray | SentenceGain | None = None,
     ) -> np.ndarray:
         """Search a graph, or draw `count` samples, and return the tree of `GraphSearch.run`.
 
-        `lengths` are the shortest and the longest. The tree's totals include the penalties.
+        `lengths` and `gains` are as in `GraphSearch.objective`. The totals include the penalties.
         """
         automata = self.constraints.automata
         shortest, longest = lengths
@@ -45,7 +46,7 @@ class SearchSetup(NamedTuple):
         if penalties is not None:
             penalties = search.forward_weight * penalties[lattice.tokens]
         lengths = (max(shortest, len(automata.forced)), longest)
-        objective = search.objective(lattice, lm, lengths, automata, penalties, position_gains)
+        objective = search.objective(lattice, lm, lengths, automata, penalties, gains)
         attempt = partial(self.sampler.run, count=count) if self.sampler else search.run
         tree = attempt(objective)
         if search.block and not np.isfinite(tree["total"]).any():

@@ -8,7 +8,11 @@ Under constraints, hypotheses compete only within a bank (Post and Vilar 2018; H
 bank holds those with the same need, which is the number of tokens still required. The papers share
 one beam among the banks. Here each has a whole beam, as in grid beam search (Hokamp and Liu 2017).
 
-Axes: G vertices, C candidate tokens, M constraint automata, H hypotheses, B the widest beam.
+With a `SentenceGain`, a token's gain depends on what its hypothesis has explained of the source.
+A fourth step, `_explain`, works that out before the others.
+
+Axes: G vertices, C candidate tokens, J source tokens, M constraint automata, H hypotheses, B the
+widest beam.
 """
 
 import heapq
@@ -29,10 +33,18 @@ from fairseq_mmi_nat.search.constraints.automata import (
 from fairseq_mmi_nat.search.graph.lattice import TINY, GraphLattice, empty_tree, spread
 from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
 from fairseq_mmi_nat.search.lm.model import NgramModel, automaton_for
+from fairseq_mmi_nat.search.model1.sentence import (
+    NO_SENTENCE,
+    SentenceGain,
+    add_token,
+    closing_gain,
+    token_gain,
+)
 
 _GROUP = 16  # hypotheses whose next tokens are held at a time
 _ROUNDING = 1e-6  # nats by which a bound is loosened
 _MOST_NATS = 600.0  # whose exponential is still a finite double
+_LEAST_NATS = -50.0  # of the sentence's part in a boost
 _step = register_jitable(forceinline=True)  # compiled only into `_search`, so calls cost nothing
 
 
@@ -44,6 +56,7 @@ class Objective(NamedTuple):
     constraints: ConstraintAutomata
     gains: np.ndarray  # [T, C] at each position; the last row serves all later ones
     penalties: np.ndarray  # [C] taken from the total at every use of a candidate
+    sentence: SentenceGain  # adds to the `gains`
     lm_ceilings: np.ndarray  # [C] the most that the LM gives each candidate
     shortest: int
     longest: int
@@ -74,16 +87,22 @@ class GraphSearch:
         lengths: tuple[int, int],
         constraints: ConstraintAutomata = NO_AUTOMATA,
         penalties: np.ndarray | None = None,
-        position_gains: np.ndarray | None = None,
+        gains: np.ndarray | SentenceGain | None = None,
     ) -> Objective:
-        """`lengths` are the shortest and the longest. `position_gains` replace the lattice's."""
-        zeros = np.zeros(len(lattice.tokens))
+        """`lengths` are the shortest and the longest.
+
+        `gains`, which are those of each position [T, C] or of the sentence, replace the lattice's.
+        """
+        zeros, sentence = np.zeros(len(lattice.tokens)), NO_SENTENCE
+        if isinstance(gains, SentenceGain):
+            gains, sentence = zeros[None], gains
         return Objective(
             lattice,
             automaton_for(lm, lattice.tokens),
             constraints,
-            lattice.gains[None] if position_gains is None else position_gains,
+            lattice.gains[None] if gains is None else gains,
             zeros if penalties is None else penalties,
+            sentence,
             zeros if lm is None else lm.ceilings[lattice.tokens].astype(float),
             int(lengths[0]),
             int(lengths[1]),
@@ -112,6 +131,7 @@ class _Hypotheses(NamedTuple):
     needs: np.ndarray  # [H]
     places: np.ndarray  # [B, G] the distribution of the vertex that emitted the last token
     reached: np.ndarray  # [B, G] that of the next vertex
+    sums: np.ndarray  # [B, J] of its tokens' ratios in the sentence's gain
 
     @classmethod
     def start(cls, objective: Objective, beam_size: int) -> "_Hypotheses":
@@ -125,22 +145,24 @@ class _Hypotheses(NamedTuple):
         needs = np.full(capacity, automata.needs[automata.starts].sum())
         places = np.zeros((max(widest, 1), vertices))
         places[0, 0] = 1
-        return cls(tree, states, needs, places, np.zeros_like(places))
+        sums = np.zeros((len(places), objective.sentence.ratios.shape[1]))
+        return cls(tree, states, needs, places, np.zeros_like(places), sums)
 
 
 class _Bound(NamedTuple):
     """The most that its gain and the LM can do for a token, which spares scoring hopeless ones."""
 
     boosts: np.ndarray  # [C] as a factor on the token's probability
+    fixed: np.ndarray  # [C] the same without the sentence's gain, which changes at every length
     holds: bool  # false where doubles cannot hold those factors
 
     @classmethod
     def of(cls, objective: Objective) -> "_Bound":
         most = objective.gain_weight * objective.gains.max(0) - objective.penalties
         most += objective.lm_weight * objective.lm_ceilings
-        if abs(most).max(initial=0) < _MOST_NATS * objective.forward_weight:
-            return cls(np.exp(most / objective.forward_weight), True)
-        return cls(np.ones(len(most)), False)
+        holds = bool(abs(most).max(initial=0) < _MOST_NATS * objective.forward_weight)
+        fixed = np.exp(most / objective.forward_weight) if holds else np.ones(len(most))
+        return cls(fixed.copy(), fixed, holds)
 
 
 class _Extension(NamedTuple):
@@ -174,11 +196,46 @@ def _search(objective: Objective, hypotheses: _Hypotheses, bound: _Bound, beam_s
     for length in range(objective.longest + 1):
         for row in range(len(beam)):
             spread(hypotheses.places[row], objective.lattice.links, length, hypotheses.reached[row])
+        if hypotheses.sums.size and len(beam):
+            _explain(objective, hypotheses, beam, length, bound)
         if length < objective.longest:
             _expand(objective, hypotheses, beam, length, banks)
         _finish(objective, hypotheses, beam, length >= objective.shortest)
         beam = _advance(objective, hypotheses, beam, length, banks)
     return beam.stop
+
+
+@_step
+def _explain(
+    objective: Objective, hypotheses: _Hypotheses, beam: range, length: int, bound: _Bound
+) -> None:
+    """Find each hypothesis's `sums`, and bound what a token can gain after any of them."""
+    sentence, sums = objective.sentence, hypotheses.sums
+    least, most = np.full(sums.shape[1], np.inf), np.zeros(sums.shape[1])
+    for row, node in enumerate(beam):
+        sum_ratios(hypotheses.tree, node, sentence, objective.once, sums[row])
+        for j in range(len(least)):
+            least[j], most[j] = min(least[j], sums[row, j]), max(most[j], sums[row, j])
+    boosts, fixed, holds = bound
+    for choice in range(len(boosts) if holds else 0):
+        gain = token_gain(sentence, least, most, length, choice, False)
+        nats = objective.gain_weight * gain / objective.forward_weight
+        # A boost that overflows is still a bound, but one that falls to 0 is not.
+        boosts[choice] = fixed[choice] * np.exp(max(nats, _LEAST_NATS))
+
+
+@compiled(nogil=True, forceinline=True)
+def sum_ratios(
+    tree: np.ndarray, node: int, sentence: SentenceGain, once: bool, sums: np.ndarray
+) -> None:
+    """Set `sums` [J] to how well a hypothesis's tokens explain each token of the source."""
+    sums[:] = 0
+    paid = np.zeros(len(sentence.ratios), np.bool_)
+    while node:
+        choice = tree[node].choice
+        add_token(sentence, sums, choice, paid[choice])
+        paid[choice] = once
+        node = tree[node].parent
 
 
 @_step
@@ -200,8 +257,9 @@ def _expand(
         for row, node in enumerate(group):
             spread(hypotheses.reached[node - beam.start], emissions, length + 1, probs[row])
             mark_repeats(hypotheses.tree, node, paid[row], probs[row], objective.once, block)
+        sums = hypotheses.sums[start - beam.start :]
         for only_best in (True, False):
-            _offer(objective, hypotheses, group, length, probs, paid, only_best, banks)
+            _offer(objective, hypotheses, group, length, probs, paid, sums, only_best, banks)
 
 
 @compiled(nogil=True, forceinline=True)
@@ -239,19 +297,20 @@ def _offer(
     length: int,
     probs: np.ndarray,
     paid: np.ndarray,
+    sums: np.ndarray,
     only_best: bool,
     banks: _Banks,
 ) -> None:
     """Score the next tokens of a group of hypotheses, and keep in the banks what is good enough."""
     # Unpacked here, since numba would count a reference at every access inside the loops.
-    lattice, lm, constraints, position_gains, penalties = objective[:5]
+    lattice, lm, constraints, position_gains, penalties, sentence = objective[:6]
     tree, states, needs = hypotheses[:3]
     tokens, boosts, floors = lattice.tokens, banks.bound.boosts, banks.floors
     constrained = len(constraints.automata.starts) + len(constraints.forced) > 0
     gains = position_gains[min(length, len(position_gains) - 1)]
     scratch = np.empty(states.shape[1], np.int32)
     for row, node in enumerate(group):
-        prefix = tree[node]
+        prefix, own = tree[node], sums[row]
         choices = _most_promising(probs[row], boosts) if only_best else range(len(tokens))
         threshold = 0.0  # the least boosted probability that can enter bank 0
         if banks.bound.holds and not needs[node]:
@@ -267,6 +326,8 @@ def _offer(
             probs[row, choice] = 0  # so that it is not offered twice
             forward = np.log(prob)
             gain = min(gains[choice], 0.0) if paid[row, choice] else gains[choice]
+            if len(own):
+                gain += token_gain(sentence, own, own, length, choice, paid[row, choice])
             logprob, lm_state = advance(lm, np.int64(prefix.state), token)  # type: ignore[arg-type]
             total = prefix.total + objective.forward_weight * forward + objective.gain_weight * gain
             total += objective.lm_weight * logprob - penalties[choice]
@@ -311,6 +372,8 @@ def _finish(objective: Objective, hypotheses: _Hypotheses, beam: range, long_eno
         prefix.end = forward = np.log(end)
         prefix.end_lm = advance(objective.lm, np.int64(prefix.state), np.int64(EOS))[0]  # type: ignore[arg-type]
         prefix.total += objective.forward_weight * forward + objective.lm_weight * prefix.end_lm
+        gain = closing_gain(objective.sentence, hypotheses.sums[row], prefix.length)
+        prefix.total += objective.gain_weight * gain
 
 
 @_step
@@ -318,7 +381,7 @@ def _advance(
     objective: Objective, hypotheses: _Hypotheses, beam: range, length: int, banks: _Banks
 ) -> range:
     """Move the banks' extensions into the tree, and return their nodes, which are the next beam."""
-    tree, states, needs, places, reached = hypotheses
+    tree, states, needs, places, reached = hypotheses[:5]
     _, emissions, _, tokens, _ = objective.lattice
     stop = beam.stop
     for need, heap in enumerate(banks.heaps):

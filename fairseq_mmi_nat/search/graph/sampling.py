@@ -16,9 +16,10 @@ import numpy as np
 from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, needs_after
-from fairseq_mmi_nat.search.graph.beam_search import Objective, mark_repeats
+from fairseq_mmi_nat.search.graph.beam_search import Objective, mark_repeats, sum_ratios
 from fairseq_mmi_nat.search.graph.lattice import TINY, empty_tree, lineage
 from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
+from fairseq_mmi_nat.search.model1.sentence import next_gains
 
 DRAWS_PER_TEXT = 4  # the most, since a peaked model gives the same text again and again
 _NEGLIGIBLE = 14.0  # nats under the weight of what has ended
@@ -149,6 +150,10 @@ class _Walk:
         scores = objective.forward_weight * forward + objective.lm_weight * lm
         scores[:-1] += objective.gain_weight * np.where(paid, np.minimum(gains, 0), gains)
         scores[:-1] -= objective.penalties
+        if objective.sentence.ratios.size:
+            sums = np.empty(objective.sentence.ratios.shape[1])
+            sum_ratios(self.tree, text.node, objective.sentence, objective.once, sums)
+            scores += objective.gain_weight * next_gains(objective.sentence, sums, length, paid)
         logits = scores / (max(objective.forward_weight, 1e-6) * self.sampler.temperature)
         logits -= _log_sum(logits[possible])
         log_weights = np.full(len(logits), -np.inf)

@@ -20,7 +20,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
 
 TABLE_FORMAT = 1
-_FACTORS = 16  # multiplied before a log is taken; more could overflow
+FACTORS = 16  # multiplied before a log is taken; more could overflow
 
 
 class Model1Table(NamedTuple):
@@ -74,25 +74,39 @@ def ratio(table: Model1Table, x: int, y: int) -> float:
 
 
 @compiled(nogil=True)
+def ratio_rows(
+    table: Model1Table, source: np.ndarray, tokens: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each token's row [P], and R [W, J] for the distinct tokens, in the order of their first use.
+
+    Rival texts share most of their tokens, so each token's ratios are looked up once.
+    """
+    known, used = np.full(len(table.floor), -1, np.int32), 0
+    rows = np.empty(len(tokens), np.int64)
+    ratios = np.empty((min(len(tokens), len(known)), len(source)))
+    for index, y in enumerate(tokens):
+        if known[y] < 0:
+            known[y], used = used, used + 1
+            for j in range(len(source)):
+                ratios[known[y], j] = ratio(table, source[j], y)
+        rows[index] = known[y]
+    return rows, ratios[:used]
+
+
+@compiled(nogil=True)
 def token_gains(
     table: Model1Table, source: np.ndarray, tokens: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     """Each token's PMI, the sum over the source of log(a R + 1 - a), with its a from `shares`."""
     gains = np.zeros(len(tokens))
     size = len(source)
-    # Rival texts share most of their tokens, so each token's ratios are looked up once.
-    rows, used = np.zeros(len(table.floor), np.int32), 0
-    ratios = np.empty((min(len(tokens), len(rows)) + 1, size))
-    for index, y in enumerate(tokens):
-        if rows[y] == 0:
-            rows[y] = used = used + 1
-            for j in range(size):
-                ratios[used, j] = ratio(table, source[j], y)
+    rows, ratios = ratio_rows(table, source, tokens)
+    for index, row in enumerate(rows):
         share = shares[index]
-        for start in range(0, size, _FACTORS):
+        for start in range(0, size, FACTORS):
             product = 1.0
-            for j in range(start, min(start + _FACTORS, size)):
-                product *= share * ratios[rows[y], j] + (1 - share)
+            for j in range(start, min(start + FACTORS, size)):
+                product *= share * ratios[row, j] + (1 - share)
             gains[index] += np.log(product)
     return gains
 
@@ -109,9 +123,9 @@ def even_gains(
     for place in range(count):
         places[tokens[place]] = place
         plain[place] = share * table.floor[tokens[place]] + (1 - share)
-    for start in range(0, len(source), _FACTORS):
+    for start in range(0, len(source), FACTORS):
         product[:] = 1
-        for x in source[start : start + _FACTORS]:
+        for x in source[start : start + FACTORS]:
             for place in range(count + 1):
                 factors[place] = plain[place]
             for entry in range(table.starts[x], table.starts[x + 1]):
