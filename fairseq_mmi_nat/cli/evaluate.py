@@ -15,6 +15,7 @@ from fairseq_mmi_nat.cli.arguments import (
     check_outputs,
     positive,
     refuse_repeats,
+    whole,
 )
 from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.common.locking import lock_run
@@ -22,6 +23,8 @@ from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import AdversarialData, SweepPoint, evaluate, write_report
 from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS, MIN_TRAINING_CONTEXTS
+from fairseq_mmi_nat.evaluation.results import RETRIEVAL
+from fairseq_mmi_nat.run.defaults import DIALOGUE, KINDS
 from fairseq_mmi_nat.run.folder import Run
 
 _SWEEP_NAME = re.compile(r"(.+)@(\d*\.?\d+)")
@@ -44,6 +47,12 @@ def add_evaluate(parser: ArgumentParser) -> None:
         help="the references; repeat the flag where each line has several",
     )
     add_file(parser, "--src", "the sources or contexts")
+    parser.add_argument(
+        "--suggestions",
+        action="store_true",
+        help="each line holds suggestions between tabs, as `decode --nbest 3` writes them: add "
+        "the hits, and take the first for the other measures",
+    )
     parser.add_argument("--encoding", default="utf-8", help="encoding of the text files read")
     evaluate_flags.add_comparison_arguments(parser)
     evaluate_flags.add_table_arguments(parser)
@@ -82,8 +91,13 @@ def run_evaluate(args: Namespace) -> None:
     check_outputs(outputs, [args.stopwords, *paths, *training], args.overwrite)
     texts = evaluate_flags.read_columns(paths, args.encoding)
     first = next(iter(files)) if len(files) > 1 else None
+    systems = {name: [texts[path] for path in runs] for name, runs in files.items()}
+    suggestions = None
+    if args.suggestions:
+        suggestions = {x: [[y.split("\t") for y in run] for run in systems[x]] for x in files}
+        systems = {x: [[y[0] for y in run] for run in suggestions[x]] for x in files}
     evaluation = evaluate(
-        {name: [texts[path] for path in runs] for name, runs in files.items()},
+        systems,
         [texts[path] for path in args.ref],
         texts.get(args.src),
         baseline=args.baseline or first,
@@ -91,6 +105,7 @@ def run_evaluate(args: Namespace) -> None:
         options=options,
         resamples=args.resamples,
         seed=args.seed,
+        suggestions=suggestions,
     )
     if args.html is not None:
         sweep = [
@@ -149,6 +164,19 @@ def add_report(parser: ArgumentParser) -> None:
         metavar="N",
         help="measure adversarial success, from each system's replies to N training contexts",
     )
+    add(
+        "--kind",
+        choices=KINDS,
+        help="dialogue adds the hits, the baseline retrieval and a verdict "
+        "(default: dialogue if the sides share a language)",
+    )
+    add(
+        "--hit-lines",
+        type=whole,
+        metavar="N",
+        help="in dialogue, measure the hits on the first N lines; 0 leaves them out "
+        "(default: 2000, or 300 if a system has an AR model)",
+    )
     add("--reuse", action="store_true", help="take the text in RUN/output, where there is some")
     add("--encoding", default="utf-8", help="encoding of the stop words")
     evaluate_flags.add_comparison_arguments(parser, draws=False)
@@ -163,7 +191,7 @@ def run_report(args: Namespace) -> None:
     refuse_repeats(args.runs, "give each seed's run once")
     runs = [Run.open(folder) for folder in args.runs]
     scoring = evaluate_flags.scoring_options(args)
-    from fairseq_mmi_nat.run.steps.report import ReportSettings, report
+    from fairseq_mmi_nat.run.steps.report import ReportSettings, holds_dialogue, report
 
     outputs = evaluate_flags.table_files(args)
     reports = [path.resolve() for run in runs for path in (run.results, run.report_page)]
@@ -173,7 +201,12 @@ def run_report(args: Namespace) -> None:
     has_test = any(run.has_split("test") for run in runs)
     split = args.split or ("test" if has_test else "valid")
     asked = (split, args.lines, args.baseline, args.adversarial, args.reuse, args.title)
-    settings = ReportSettings(*asked, scoring, parse_flags(args.flags), args.html)
+    dialogue = args.kind == DIALOGUE if args.kind else holds_dialogue(runs[0])
+    if not dialogue and (args.hit_lines or args.baseline == RETRIEVAL):
+        flag = "--hit-lines" if args.hit_lines else f"--baseline {RETRIEVAL}"
+        raise UserError(f"{flag} is for dialogue: drop it, or give --kind {DIALOGUE}")
+    flags = parse_flags(args.flags)
+    settings = ReportSettings(*asked, scoring, flags, args.html, dialogue, args.hit_lines)
     with ExitStack() as locks:
         for folder in args.runs[1:]:  # the dispatcher holds the first
             locks.enter_context(lock_run(folder, shared=True))

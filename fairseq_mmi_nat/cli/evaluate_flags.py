@@ -74,7 +74,8 @@ def add_comparison_arguments(parser: ArgumentParser, draws: bool = True) -> None
         "--baseline",
         action=Once,
         metavar="NAME",
-        help="the system that p-values are against (default: the first)",
+        help="the system that p-values are against "
+        "(default: the first, or retrieval if a report on dialogue has only one)",
     )
     if draws:
         add("--resamples", type=int, default=DEFAULT_RESAMPLES, metavar="N", help="bootstrap draws")

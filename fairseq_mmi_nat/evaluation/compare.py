@@ -11,6 +11,7 @@ from fairseq_mmi_nat.common.tokenizers import misfit
 from fairseq_mmi_nat.common.writing import lacks_spaces
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES, estimate, resample
+from fairseq_mmi_nat.evaluation.hits import Suggestions, hit_statistics
 from fairseq_mmi_nat.evaluation.metrics import Scorer
 from fairseq_mmi_nat.evaluation.options import (
     AdversarialData,
@@ -21,6 +22,7 @@ from fairseq_mmi_nat.evaluation.options import (
 )
 from fairseq_mmi_nat.evaluation.results import HUMAN, Evaluation, SystemResult
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
+from fairseq_mmi_nat.evaluation.verdict import judge
 
 logger = logging.getLogger(__name__)
 
@@ -38,6 +40,7 @@ def evaluate(
     options: ScoringOptions | None = None,
     resamples: int = DEFAULT_RESAMPLES,
     seed: int = 1,
+    suggestions: Mapping[str, Sequence[Suggestions]] | None = None,
 ) -> Evaluation:
     """Measure each system and the references, with bootstrap intervals and p-values.
 
@@ -51,9 +54,14 @@ def evaluate(
         options: How the text is tokenised, and whether to add tokenised BLEU.
         resamples: How many times the bootstrap draws the test lines.
         seed: The seed of every random draw.
+        suggestions: For the hits: for each system and each of its runs, a list of texts for each
+            test line, or for equally many first lines.
+
+    Where a system is named "retrieval", the result has a verdict on the best of the others.
     """
     human, *other_references = sets = reference_sets(references)
     _check_texts(systems, human, sources)
+    hit_lines = _suggested_lines(systems, suggestions, len(human)) if suggestions else 0
     texts = {**systems, HUMAN: [human]}
     check_baseline(baseline, list(texts))
     scorer = Scorer(sets, options, sources)
@@ -77,6 +85,8 @@ def evaluate(
             verdicts, reliabilities[name] = adversary.measure(name, runs)
             statistics = [run | verdict for run, verdict in zip(statistics, verdicts, strict=True)]
         by_run = [resample(run, resamples, seed) for run in statistics]
+        for run, lines in zip(by_run, (suggestions or {}).get(name, ()), strict=False):
+            run.update(resample(hit_statistics(lines, sets), resamples, seed))
         resampled[name] = {key: [run[key] for run in by_run] for key in by_run[0]}
 
     results = {}
@@ -87,7 +97,24 @@ def evaluate(
     signatures = scorer.signatures() | {"bootstrap": f"resamples:{resamples}|seed:{seed}"}
     if baseline is not None and any(len(runs) > 1 for runs in systems.values()):
         signatures["bootstrap"] += "|runs:behrens-fisher"
-    return Evaluation(results, sources, baseline, signatures, warnings, other_references)
+    if hit_lines:
+        signatures["hits"] = f"lines:{hit_lines}"
+    verdict = judge(resampled, hit_lines)
+    return Evaluation(results, sources, baseline, signatures, warnings, other_references, verdict)
+
+
+def _suggested_lines(
+    systems: Mapping[str, Runs], suggestions: Mapping[str, Sequence[Suggestions]], most: int
+) -> int:
+    """How many lines have suggestions. A paired test needs the same ones of every run."""
+    ours, theirs = ({name: len(x[name]) for name in x} for x in (systems, suggestions))
+    runs = list(chain(*suggestions.values()))
+    if ours != theirs or any(isinstance(line, str) for line in chain(*runs)):
+        raise UserError("each run of each system needs suggestions: a list of texts for each line")
+    size, *others = set(map(len, runs))
+    if others or not 0 < size <= most:
+        raise UserError(f"every run needs suggestions for equally many lines, from 1 to {most}")
+    return size
 
 
 def check_baseline(baseline: str | None, names: Sequence[str]) -> None:

@@ -12,6 +12,8 @@ from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
 
 HUMAN = "human"
 """The name of the references' row."""
+RETRIEVAL = "retrieval"
+"""The name of the baseline that a verdict is against."""
 
 RELIABLE_ACCURACY = 0.65
 UNRELIABLE = f"?: unreliable, since human/random is under {RELIABLE_ACCURACY}"
@@ -38,6 +40,8 @@ class Measure:
 
 
 MEASURES = (
+    Measure("hit_at_1", "Hit@1 %", "lines whose reference is the first suggestion"),
+    Measure("hit_at_3", "Hit@3 %", "lines whose reference is one of three suggestions"),
     Measure("bleu", "BLEU", "word overlap with the references", 1, 2, True),
     Measure("tokenized_bleu", "Tok. BLEU", "BLEU on tokenised text, unsmoothed", 1, 2, True),
     Measure("chrf", "chrF", "character overlap with the references", 1, 2, True),
@@ -78,6 +82,18 @@ class SystemResult:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """The best model against retrieval."""
+
+    measure: str
+    model: str
+    p_value: float
+    beats_retrieval: bool
+    """Whether the model is ahead beyond chance."""
+    sentence: str
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """What `evaluate` returns. `table`, `to_dict` and `to_json` give its figures."""
 
@@ -89,6 +105,7 @@ class Evaluation:
     warnings: Sequence[str]
     other_references: Sequence[Sequence[str]] = ()
     """The references after the first. The first is the one run of HUMAN."""
+    verdict: Verdict | None = None
 
     @property
     def measures(self) -> list[Measure]:
@@ -108,7 +125,7 @@ class Evaluation:
         if max(self.run_counts.values(), default=1) == 1:
             return f"paired bootstrap against {self.baseline}, two-sided"
         text = f"two-sided test against {self.baseline}, over both the test lines and the seeds"
-        if single := [name for name, count in self.run_counts.items() if count == 1]:
+        if single := [x for x, count in self.run_counts.items() if count == 1 and x != RETRIEVAL]:
             text += f" (one run cannot show the variance of {', '.join(single)})"
         return text
 
@@ -132,7 +149,10 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, dict[str, Any]]:
         """Return each system's entry of the JSON: its measures, intervals and p-values."""
-        return {name: self._entry(system) for name, system in self.systems.items()}
+        entries = {name: self._entry(system) for name, system in self.systems.items()}
+        if self.verdict:  # not at the top, where every key is a system
+            entries[RETRIEVAL]["verdict"] = asdict(self.verdict)
+        return entries
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
@@ -143,7 +163,8 @@ class Evaluation:
         for name in self.systems:
             rows += self._rows(name)
         parts = [align(rows), "", *self._legend()]
-        return "\n".join(parts + [f"{name}: {text}" for name, text in self.signatures.items()])
+        parts += [f"{name}: {text}" for name, text in self.signatures.items()]
+        return "\n".join(parts + (["", self.verdict.sentence] if self.verdict else []))
 
     def _entry(self, system: SystemResult) -> dict[str, Any]:
         estimates = system.estimates.items()

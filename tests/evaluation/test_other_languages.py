@@ -121,3 +121,4 @@ def test_tune_and_report_take_the_tokeniser_from_the_run(tmp_path, caplog):
     mmi_nat("report", tmp_path, "--system", "nat")
     results = json.loads((tmp_path / "results.json").read_text())
     assert results["human"]["avg_length"] == 8 and "tok:zh" in results["nat"]["signatures"]["bleu"]
+    assert results["retrieval"]["verdict"]["model"] == "nat"

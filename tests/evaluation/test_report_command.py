@@ -1,6 +1,7 @@
 """`mmi-nat report` over one run and over several."""
 
 import json
+import os
 import shutil
 import statistics
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from bs4 import BeautifulSoup
 from sacrebleu.metrics import CHRF
 
+from fairseq_mmi_nat import load
 from fairseq_mmi_nat.common.locking import HELD, lock_run
 from fairseq_mmi_nat.run.steps import report as report_step
 
@@ -105,6 +107,8 @@ def test_runs_with_other_test_sets_are_refused(seeds, side, last, cause):
         ("s1 s2 --html s2/report.html --overwrite", "that run's own report"),
         ("s1 s2 --csv s1/tuned.json", "--overwrite"),
         ("s1 s2 --baseline nat", "name one of ar, dag, dag-mmi"),
+        ("s1 --hit-lines 5", "--hit-lines is for dialogue"),
+        ("s1 --baseline retrieval", "give --kind dialogue"),
         ("s1 s2 --markdwon t.md", "unrecognized arguments: --markdwon"),
     ],
 )
@@ -145,3 +149,35 @@ def test_one_run_keeps_whole_results_and_plots_its_tuned_weight(graph_run, tmp_p
         "dag-mmi, λ = 0.22 (in use)",
     ]
     assert len(points) == 6 + 7
+
+
+def test_dialogue_gets_hits_retrieval_and_a_verdict(graph_run):
+    flags = ["--system", "dag", "--kind", "dialogue"]
+    table = mmi_nat("report", graph_run, *flags)
+    found = json.loads((graph_run / "results.json").read_text())
+    assert list(found) == ["dag", "retrieval", "human"] and found["dag"]["baseline"] == "retrieval"
+    sources, references = (lines_of(graph_run / f"data-bin/text/test.{x}") for x in ("src", "tgt"))
+    suggested = load(graph_run, "dag").texts(sources, nbest=3, varied=True)
+    assert lines_of(graph_run / "output/test.dag.suggestions.tsv") == [*map("\t".join, suggested)]
+    hits = statistics.mean(map(list.__contains__, suggested, references))
+    assert found["dag"]["hit_at_3"] == pytest.approx(hits)
+    verdict = found["retrieval"]["verdict"]
+    assert verdict["p_value"] == found["dag"]["p_values"][verdict["measure"]]
+    page = BeautifulSoup((graph_run / "report.html").read_text("utf-8"), "html.parser")
+    assert page.select_one("#verdict").text == verdict["sentence"] == table.splitlines()[-1]
+    assert "Hit@3" in table and "Hit@3" in page.table.text
+
+
+def test_seeds_share_retrieval_and_reuse_suggestions_that_are_not_stale(seeds, monkeypatch):
+    flags = ["s1", "s2", "--systems", "ar,dag", "--reuse", "--kind", "dialogue", "--json"]
+    first = mmi_nat("report", *flags, "--hit-lines", 3)
+    found = json.loads(first)
+    assert (found["ar"]["runs"], found["retrieval"]["runs"]) == (2, 1)
+    assert found["dag"]["signatures"]["hits"] == "lines:3" and found["dag"]["baseline"] == "ar"
+    with monkeypatch.context() as patch:
+        patch.setattr(report_step, "open_run", lambda *_: pytest.fail("a model was loaded"))
+        assert mmi_nat("report", *flags, "--hit-lines", 3) == first
+        assert "hit_at_1" not in mmi_nat("report", *flags, "--hit-lines", 0)
+    save(stale := "s2/output/test.dag.suggestions.tsv", ["old"] * 3)
+    os.utime(stale, (0, 0))
+    assert mmi_nat("report", *flags, "--hit-lines", 3) == first and "old" not in lines_of(stale)

@@ -1,17 +1,19 @@
 """Decoding a held-out set with each system, and measuring it. Several runs count as seeds."""
 
 import logging
+import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fairseq_mmi_nat.common.files import read_lines, write_lines
+from fairseq_mmi_nat.common.files import UNKNOWN_WORD, read_lines, write_lines
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.common.symbols import UNK
 from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.options import MACHINE_FLAGS, Flags
 from fairseq_mmi_nat.errors import UserError
@@ -25,17 +27,23 @@ from fairseq_mmi_nat.evaluation import (
     write_report,
 )
 from fairseq_mmi_nat.evaluation.compare import check_baseline
+from fairseq_mmi_nat.evaluation.hits import SUGGESTIONS, Suggestions
 from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS
-from fairseq_mmi_nat.evaluation.results import Evaluation
+from fairseq_mmi_nat.evaluation.results import RETRIEVAL, Evaluation
 from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import chosen_systems, open_run
+from fairseq_mmi_nat.run.steps.objectives import is_dialogue
 from fairseq_mmi_nat.run.steps.tune import Trials
+from fairseq_mmi_nat.run.systems import find_system
 
 logger = logging.getLogger(__name__)
 
 TRAINING_SAMPLE = "train-sample"
+SUGGESTED = ".suggestions.tsv"
 BLOCK_LINES = 1000
+JUDGED_PAIRS = 5000  # to tell dialogue from translation
+HIT_LINES, HIT_LINES_WITH_AR = 2000, 300  # three suggestions take three searches
 
 # The weight that the plot moves, for the systems where moving it is cheap.
 SWEEPS = {
@@ -58,6 +66,8 @@ class ReportSettings:
     scoring: ScoringOptions
     flags: Flags  # generation flags, for every system
     page: Path | None  # where to write the page, beside a single run's own
+    dialogue: bool = False
+    hit_lines: int | None = None
 
 
 @dataclass
@@ -72,23 +82,50 @@ class Output:
     def model(self) -> Model:
         return open_run(self.run, self.system, self.settings.flags)
 
-    def text(self, part: str, sources: Sequence[Tokens]) -> list[str]:
-        """Decode the sources into the run's output/, or take the text that is there."""
+    def text(self, part: str, inputs: Sequence[str]) -> list[str]:
+        """Decode the inputs into the run's output/, or take the text that is there."""
         path = self.run.decoded(part, self.system)
-        lines = list(read_lines(path)) if self.settings.reuse and path.exists() else []
-        if len(lines) < len(sources):
+        return self._lines(path, inputs, lambda texts: "".join(texts[:1]))
+
+    def suggestions(self, part: str, inputs: Sequence[str]) -> list[list[str]]:
+        """The same for three varied replies. They are stale once the text is decoded again."""
+        text = self.run.decoded(part, self.system)
+        flags = {"nbest": SUGGESTIONS, "varied": True}
+        lines = self._lines(text.with_suffix(SUGGESTED), inputs, _tabbed, [text], **flags)
+        return [line.split("\t") for line in lines]
+
+    def _lines(
+        self,
+        path: Path,
+        inputs: Sequence[str],
+        as_line: Callable[[list[str]], str],
+        after: Sequence[Path] = (),
+        **flags: Any,
+    ) -> list[str]:
+        lines = _stored(path, after) if self.settings.reuse else []
+        if len(lines) < len(inputs):
             logger.info(f"decoding with {self.system}, into {path}")
-            lines = list(progress(self._decode(sources), "decoding", "lines", len(sources)))
+            replies = progress(self._decode(inputs, flags), "decoding", "lines", len(inputs))
+            lines = list(map(as_line, replies))
             write_lines(path, lines)
-        elif sources and (idle := self.settings.flags.keys() - set(MACHINE_FLAGS)):
+        elif inputs and (idle := self.settings.flags.keys() - set(MACHINE_FLAGS)):
             name = flag_name(min(idle))
             logger.warning(f"warning: {name} does not change {path}: leave out --reuse")
-        return lines[: len(sources)]
+        return lines[: len(inputs)]
 
-    def _decode(self, sources: Sequence[Tokens]) -> Iterator[str]:
-        for start in range(0, len(sources), BLOCK_LINES):
-            replies = self.model.best_tokens(sources[start : start + BLOCK_LINES], start + 1)
-            yield from map(self.model.vocabulary.text, replies)
+    def _decode(self, inputs: Sequence[str], flags: Flags) -> Iterator[list[str]]:
+        for start in range(0, len(inputs), BLOCK_LINES):
+            yield from self.model.texts(inputs[start : start + BLOCK_LINES], start + 1, **flags)
+
+
+def _stored(path: Path, after: Sequence[Path]) -> list[str]:
+    """The file's lines, or none if it is absent, or older than a file that it should follow."""
+    newest = max((other.stat().st_mtime for other in after if other.exists()), default=-math.inf)
+    return list(read_lines(path)) if path.exists() and path.stat().st_mtime >= newest else []
+
+
+def _tabbed(texts: Sequence[str]) -> str:
+    return "\t".join(text.replace("\t", " ") for text in texts)
 
 
 class HeldOut(NamedTuple):
@@ -97,11 +134,29 @@ class HeldOut(NamedTuple):
     sources: list[list[int]]
     contexts: list[str]  # the sources as text
     references: list[str]
+    inputs: list[str]  # the sources as the model takes them
 
     @classmethod
     def of(cls, run: Run, split: str, count: int | None) -> "HeldOut":
         contexts, references = (run.lines(split, lang)[:count] for lang in run.langs)
-        return cls(run.sources(split)[:count], contexts, references)
+        sources = run.sources(split)[:count]
+        inputs = contexts if run.codec.sentencepiece else [_input(run, x) for x in sources]
+        return cls(sources, contexts, references, inputs)
+
+
+def _input(run: Run, source: Tokens) -> str:
+    """A text that encodes as these tokens. A run without SentencePiece takes pieces."""
+    if run.codec.sentencepiece:
+        return run.text(source)
+    return " ".join(UNKNOWN_WORD if token == UNK else run.dictionary[token] for token in source)
+
+
+def holds_dialogue(run: Run) -> bool:
+    """Judge by the training pairs, as `train` does. Without them nothing can be retrieved."""
+    if not run.has_split("train"):
+        return False
+    sample = _training_sample(run, JUDGED_PAIRS)
+    return is_dialogue(*([run.text(pair[side]) for pair in sample] for side in (0, 1)))
 
 
 def report(
@@ -109,41 +164,45 @@ def report(
 ) -> Evaluation:
     """Measure the named systems, or all. A single run also gets its results.json and its page."""
     names = _common_systems(runs, names, settings.flags)
-    check_baseline(settings.baseline, names)
-    sets = [HeldOut.of(run, settings.split, settings.lines) for run in runs]
-    for run, held_out in zip(runs, sets, strict=True):
-        if cause := _difference(sets[0], held_out):
-            raise UserError(
-                f"the {settings.split} sets of {runs[0].folder} and {run.folder} differ ({cause}): "
-                "give runs that were prepared from the same files"
-            )
+    compared = [*names, RETRIEVAL] if settings.dialogue else names
+    check_baseline(settings.baseline, compared)
+    sets = _same_sets(runs, settings)
     scoring = replace(settings.scoring, tokenize=runs[0].tokenizer(settings.scoring.tokenize))
     if settings.flags and len(runs) > 1:  # refuse a mistyped flag, even if nothing is decoded
         open_run(runs[0], names[0], settings.flags)
     # Seeds share an adversarial evaluator, which learns from the first run.
     training = _training_sample(runs[0]) if settings.adversarial_contexts else []
-    judged = [source for source, _ in training[: settings.adversarial_contexts]]
+    judged = [_input(runs[0], source) for source, _ in training[: settings.adversarial_contexts]]
+    hit_lines = _hit_lines(names, settings)
 
     outputs: dict[str, list[list[str]]] = {name: [] for name in names}
+    suggestions: dict[str, list[Suggestions]] = {name: [] for name in names}
     judged_replies = {}
     sweep: list[SweepPoint] = []
     explanations: list[Explanation] = []
     for (run, held_out), name in product(zip(runs, sets, strict=True), names):
         output = Output(run, name, settings)
-        outputs[name].append(output.text(settings.split, held_out.sources))
+        outputs[name].append(output.text(settings.split, held_out.inputs))
+        suggestions[name].append(output.suggestions(settings.split, held_out.inputs[:hit_lines]))
         if run is runs[0]:
             judged_replies[name] = output.text(TRAINING_SAMPLE, judged)
         if len(runs) == 1:
             sweep += _sweep(name, output.model, held_out, scoring)
             explanations += _explain(name, output.model, held_out)
+    if settings.dialogue:  # it has no seed, so the first run serves for all
+        retrieved = _retrieved(runs[0], names, sets[0].contexts, settings)
+        outputs[RETRIEVAL] = [["".join(texts[:1]) for texts in retrieved]]
+        suggestions[RETRIEVAL] = [retrieved[:hit_lines]]
 
+    usual_baseline = names[0] if len(names) > 1 else RETRIEVAL if settings.dialogue else None
     evaluation = evaluate(
         outputs,
         sets[0].references,
         sets[0].contexts,
-        baseline=settings.baseline or (names[0] if len(names) > 1 else None),
+        baseline=settings.baseline or usual_baseline,
         adversarial=_adversarial(runs[0], training, judged_replies) if training else None,
         options=scoring,
+        suggestions=suggestions if hit_lines else None,
     )
     pages = [settings.page] if settings.page else []
     if len(runs) == 1:
@@ -154,6 +213,43 @@ def report(
     for path in pages:
         write_report(path, evaluation, sweep, explanations, title=title)
     return evaluation
+
+
+def _hit_lines(names: Sequence[str], settings: ReportSettings) -> int:
+    if not settings.dialogue:
+        return 0
+    usual = HIT_LINES_WITH_AR if any(find_system(name).ar for name in names) else HIT_LINES
+    return usual if settings.hit_lines is None else settings.hit_lines
+
+
+def _retrieved(
+    run: Run, names: Sequence[str], contexts: Sequence[str], settings: ReportSettings
+) -> list[list[str]]:
+    """The suggestions of retrieval, which chooses from the first system's list if that has one."""
+    text = run.decoded(settings.split, RETRIEVAL)
+    path, rival = text.with_suffix(SUGGESTED), run.decoded(settings.split, names[0])
+    lines = _stored(path, [rival, rival.with_suffix(SUGGESTED)]) if settings.reuse else []
+    if len(lines) < len(contexts):
+        from fairseq_mmi_nat.evaluation.retrieval import retrieve  # scikit-learn is slow to load
+
+        logger.info(f"retrieving from the training pairs, into {text}")
+        listed = getattr(open_run(run, names[0], settings.flags).options(), "replies", None)
+        pairs = ((run.text(source), run.text(target)) for source, target in _training_sample(run))
+        lines = list(map(_tabbed, retrieve(pairs, contexts, listed or None)))
+        write_lines(text, (line.partition("\t")[0] for line in lines))
+        write_lines(path, lines)
+    return [line.split("\t") for line in lines[: len(contexts)]]
+
+
+def _same_sets(runs: Sequence[Run], settings: ReportSettings) -> list[HeldOut]:
+    sets = [HeldOut.of(run, settings.split, settings.lines) for run in runs]
+    for run, held_out in zip(runs, sets, strict=True):
+        if cause := _difference(sets[0], held_out):
+            raise UserError(
+                f"the {settings.split} sets of {runs[0].folder} and {run.folder} differ ({cause}): "
+                "give runs that were prepared from the same files"
+            )
+    return sets
 
 
 def _common_systems(runs: Sequence[Run], names: Sequence[str] | None, flags: Flags) -> list[str]:
@@ -181,9 +277,9 @@ def _difference(first: HeldOut, other: HeldOut) -> str | None:
     return None
 
 
-def _training_sample(run: Run) -> list[tuple[list[int], list[int]]]:
+def _training_sample(run: Run, most: int = MAX_EXTRA_PAIRS) -> list[tuple[list[int], list[int]]]:
     sources, targets = (run.binarised("train", lang) for lang in run.langs)
-    rows = random.Random(1).sample(range(len(sources)), min(len(sources), MAX_EXTRA_PAIRS))
+    rows = random.Random(1).sample(range(len(sources)), min(len(sources), most))
     return [(sources[row][:-1].tolist(), targets[row][:-1].tolist()) for row in rows]
 
 

@@ -1,0 +1,22 @@
+"""Hits: how often the true reply is among a system's suggestions."""
+
+from collections.abc import Sequence
+
+from fairseq_mmi_nat.common.writing import reply_key
+from fairseq_mmi_nat.evaluation.bootstrap import Statistic, mean
+from fairseq_mmi_nat.evaluation.options import Runs
+
+SUGGESTIONS = 3
+Suggestions = Sequence[Sequence[str]]
+"""One run's suggestions for each test line, best first. They may cover only the first lines."""
+
+
+def hit_statistics(suggestions: Suggestions, references: Runs) -> dict[str, Statistic]:
+    """Any of a line's references counts, in any spelling. A blank one is never hit."""
+    first, among = [], []
+    for texts, truths in zip(suggestions, zip(*references, strict=True), strict=False):
+        wanted = set(map(reply_key, truths)) - {""}
+        hits = [reply_key(text) in wanted for text in texts[:SUGGESTIONS]]
+        first.append(any(hits[:1]))
+        among.append(any(hits))
+    return {"hit_at_1": mean(first), "hit_at_3": mean(among)}
