@@ -16,6 +16,7 @@ EXTRAS = {
     "moses": ["sacremoses"],
     "ctranslate2": ["ctranslate2>=4"],
     "tensorboard": ["tensorboard"],
+    "pretrained": ["transformers>=5,<6"],
 }
 EXTRAS["dev"] = [
     *(package for packages in EXTRAS.values() for package in packages),

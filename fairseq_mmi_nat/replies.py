@@ -10,7 +10,7 @@ import numpy as np
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.writing import checked_text
 from fairseq_mmi_nat.decoding.candidate import Candidate, Tokens
-from fairseq_mmi_nat.decoding.decoder import TOO_VAGUE, Decoder, warn_of_unanswered
+from fairseq_mmi_nat.decoding.decoder import Decoder, warn_of_unanswered
 from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, DecodingOptions
 from fairseq_mmi_nat.decoding.requests import (
     Input,
@@ -20,7 +20,7 @@ from fairseq_mmi_nat.decoding.requests import (
     as_requests,
     is_several,
 )
-from fairseq_mmi_nat.decoding.reranking import specific_enough
+from fairseq_mmi_nat.decoding.reranking import shortfall
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.text.codec import warn_of_cuts
 from fairseq_mmi_nat.text.history import as_source
@@ -48,6 +48,8 @@ class Reply:
     tokens: tuple[Token, ...]
     specificity: float | None = None
     """What it tells about its input, comparable across inputs. None without a backward model."""
+    confidence: float | None = None
+    """The chance that a person would send this very reply. None unless tuning has calibrated it."""
 
 
 class NoReplies(list[Reply]):
@@ -230,6 +232,8 @@ class Model:
 
     def _text(self, candidate: Candidate, prefix: str | None) -> str:
         """A prefix stands as it was typed, even where the model would spell it otherwise."""
+        if candidate.text is not None:
+            return candidate.text
         text = self.vocabulary.text(candidate.tokens)
         if prefix:
             spelt = self.vocabulary.text(self.vocabulary.reply_ids(prefix))
@@ -247,7 +251,8 @@ class Model:
             absent if nat is None or nat.lm is None else nat.lm.tolist(),
         )
         tokens = tuple(Token(*values) for values in zip(*columns, strict=False))
-        return Reply(text, candidate.score, candidate.parts(), tokens, candidate.specificity)
+        measures = (candidate.specificity, candidate.confidence)
+        return Reply(text, candidate.score, candidate.parts(), tokens, *measures)
 
     def _ranked(
         self, scored: list[Candidate], texts: list[str], options: DecodingOptions
@@ -255,8 +260,8 @@ class Model:
         replies = [
             self._reply(candidate, text)
             for candidate, text in zip(scored, texts, strict=True)
-            if specific_enough(candidate, options)
+            if not shortfall(candidate, options)
         ]
         if texts and not replies:
-            return NoReplies(TOO_VAGUE)
+            return NoReplies(shortfall(scored[0], options))
         return sorted(replies, key=lambda reply: -reply.score)

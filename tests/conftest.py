@@ -69,3 +69,9 @@ def graph_run(tmp_path):
 def frozen_graph(tmp_path_factory):
     """The same, in a copy that no test changes."""
     return copy_graph_run(tmp_path_factory.mktemp("graph"))
+
+
+@pytest.fixture(scope="session")
+def frozen_encoder(tmp_path_factory):
+    """The frozen run with a pretrained encoder and a contrastive model, which no test changes."""
+    return Path(shutil.copytree(FROZEN / "encoder", tmp_path_factory.mktemp("encoder") / "run"))

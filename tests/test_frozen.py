@@ -12,7 +12,11 @@ from commands import mmi_nat
 FROZEN = Path(__file__).parent / "frozen"
 OUTPUTS = {
     run: json.loads((FROZEN / name).read_text())
-    for run, name in (("frozen", "outputs.json"), ("frozen_graph", "graph-outputs.json"))
+    for run, name in (
+        ("frozen", "outputs.json"),
+        ("frozen_graph", "graph-outputs.json"),
+        ("frozen_encoder", "fourth-format-outputs.json"),
+    )
 }
 
 
@@ -30,7 +34,13 @@ def test_the_frozen_runs_give_their_stored_outputs(request, sample, system):
 
 
 @pytest.mark.parametrize(
-    ("name", "outputs"), [("graph", "pack"), ("chain", "pack"), ("third-format", "third-format")]
+    ("name", "outputs"),
+    [
+        ("graph", "pack"),
+        ("chain", "pack"),
+        ("third-format", "third-format"),
+        ("fourth-format", "fourth-format"),
+    ],
 )
 def test_the_frozen_packs_give_their_stored_outputs(name, outputs):
     stored = json.loads((FROZEN / f"{outputs}-outputs.json").read_text())

@@ -122,7 +122,8 @@ class Conversation:
 
     def _with_rivals(self, options: DecodingOptions) -> int:
         """More replies for /why, as long as the first stay those that `decode` gives."""
-        if options.sampling or options.varied or options.min_specificity is not None:
+        filters = options.min_specificity is not None or options.min_confidence
+        if options.sampling or options.varied or filters:
             return options.nbest
         most = {
             "graph": min(options.search_beam, finalist_count(options)),

@@ -23,12 +23,12 @@ from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import register
-from fairseq_mmi_nat.run.defaults import DEFAULTS
+from fairseq_mmi_nat.run.defaults import DEFAULTS, HITS
 from fairseq_mmi_nat.run.folder import AVERAGE, Run
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER, is_dialogue
 from fairseq_mmi_nat.run.steps.prepare import SPLITS, Corpus, VocabularyChoice, adopt, prepare
 from fairseq_mmi_nat.run.steps.workers import available_cores
-from fairseq_mmi_nat.run.systems import as_arguments, store_tuned
+from fairseq_mmi_nat.run.systems import as_arguments, find_system, is_contrastive, store_tuned
 
 logger = logging.getLogger(__name__)
 
@@ -262,8 +262,9 @@ def add_tune(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--metric",
-        choices=OBJECTIVES,
-        help="what to maximise (default: reader if both sides are in one language, else bleu)",
+        choices=(*OBJECTIVES, HITS),
+        help="what to maximise (default: bleu for two languages; else hits with a contrastive "
+        "backward model, and reader without)",
     )
     add("--lines", type=positive, default=1000, help="most valid lines to use")
     add_tokenize(parser)
@@ -287,9 +288,11 @@ def run_tune(args: Namespace) -> None:
         logger.warning("the run has no LM and no AR model to judge fluency, so that is not counted")
         metric = "dialogue"
     for name in names:
-        logger.info(f"tuning {name} for the metric {metric}, with the tokeniser {tokenizer}")
-        tuned = tune(folder, name, flags, metric, args.lines, tokenizer)
+        chooses = is_contrastive(folder, find_system(name), flags)
+        aim = HITS if chooses and metric == READER and not args.metric else metric
+        logger.info(f"tuning {name} for the metric {aim}, with the tokeniser {tokenizer}")
+        tuned = tune(folder, name, flags, aim, args.lines, tokenizer)
         if not args.dry_run:
             store_tuned(folder, name, vars(tuned))
-        change = f"{metric} {tuned.untuned_score:.2f} -> {tuned.score:.2f}"
+        change = f"{tuned.metric} {tuned.untuned_score:.2f} -> {tuned.score:.2f}"
         print(f"{name}: {change} with", *as_arguments(tuned.flags), flush=True)

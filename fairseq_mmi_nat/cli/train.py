@@ -11,6 +11,7 @@ from pathlib import Path
 from fairseq_mmi_nat.cli.arguments import add_run, comma_list, positive, take_other_flags, whole
 from fairseq_mmi_nat.common.locking import lock_run
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.defaults import DEFAULTS, KINDS
 from fairseq_mmi_nat.run.folder import Run
@@ -74,9 +75,9 @@ def add_train(parser: ArgumentParser) -> None:
     add("--fine-tune-encoder", action="store_true", help="train it too, which is much slower")
     add(
         "--backward-model",
-        metavar="NAME",
-        help="of the graph: counts, contrastive or another registered one (default: contrastive "
-        "for dialogue with --encoder, else counts)",
+        choices=(COUNTS, CONTRASTIVE),
+        help="of the graph (default: contrastive for dialogue with --encoder or --replies, "
+        "else counts)",
     )
     add("--replies", type=Path, metavar="FILE", help="tune and report with this reply set")
     add("--ar-checkpoint", type=Path, metavar="PT", help="adopt this AR model of the --data-bin")

@@ -7,7 +7,7 @@ raises log p(x | y_t) above a token that says nothing about x.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -96,6 +96,10 @@ class Backend(ABC):
     def batch(self, sources: Sequence[Tokens]) -> "Batch":
         """Take up sources that the models can read whole."""
 
+    def reply_vectors(self, replies: Sequence[Tokens]) -> np.ndarray:
+        """[N, E] by the contrastive backward model. Times a turn's vector, each gives its PMI."""
+        raise NotImplementedError
+
 
 class Batch(ABC):
     """Sources that the networks read together. Every result is in the order of `sources`.
@@ -137,6 +141,11 @@ class Batch(ABC):
             return search()
         return self.cached(("search", setups[0].constraints, options.search_key), search)
 
+    @cached_property
+    def turn_vectors(self) -> np.ndarray:
+        """[B, E] the counterparts of `Backend.reply_vectors`."""
+        raise NotImplementedError
+
     @abstractmethod
     def backward_scores(
         self, placed: Sequence[Placed], options: DecodingOptions
@@ -153,7 +162,7 @@ class Batch(ABC):
     def graph_lattices_for(
         self, token_sets: Sequence[Sequence[np.ndarray]], options: DecodingOptions
     ) -> Iterable[Iterable[GraphLattice]]:
-        """Each source's graph over each of its sets of tokens, which ascend. Gains are 0."""
+        """For each of a source's sets of tokens, a graph over at least those. Gains are 0."""
 
     @abstractmethod
     def chain_builder(

@@ -39,7 +39,10 @@ class Candidate:
     nat: NatScores | None = None
     ar_forward: np.ndarray | None = None  # [T + 1], with </s>
     ar_backward: np.ndarray | None = None  # [S + 1]
+    pmi: float | None = None  # of the whole reply, by a contrastive backward model
     specificity: float | None = None
+    confidence: float | None = None
+    text: str | None = None  # as its reply set has it, where it was chosen from one
     withheld: str = ""  # if there is no reply, an empty candidate stands in and this says why
 
     def parts(self) -> dict[str, float]:
@@ -53,6 +56,8 @@ class Candidate:
                 parts["gain"] = nat.gain.sum()
             if nat.lm is not None:
                 parts["lm"] = nat.lm.sum()
+        if self.pmi is not None:
+            parts["gain"] = self.pmi
         for name, values in (("ar_forward", self.ar_forward), ("ar_backward", self.ar_backward)):
             if values is not None:
                 parts[name] = values.sum()

@@ -1,26 +1,34 @@
 """The one decoder. Runs and packed models, in Python and through fairseq, all go through it.
 
-It splits the sources into batches, and has each searched under the constraints. An AR pair, if
-there is one, reranks the candidates, and those that are specific enough are the N-best list.
+It splits the sources into batches. Each is searched under the constraints, or answered from a reply
+set. An AR pair, if there is one, reranks the candidates. Those that pass the thresholds are the
+N-best list.
 """
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fairseq_mmi_nat.decoding import chain, graph
+from fairseq_mmi_nat.decoding import chain, contrastive, graph
 from fairseq_mmi_nat.decoding.backend import Backend, Batch
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens, best_first
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, ConstraintCompiler, Constraints
 from fairseq_mmi_nat.decoding.diverse import diverse_nbest
-from fairseq_mmi_nat.decoding.options import SPECS, DecodingOptions, Flags, checked_flags
-from fairseq_mmi_nat.decoding.reranking import reranked, specific_enough, with_specificity
+from fairseq_mmi_nat.decoding.options import (
+    CONTRASTIVE,
+    SPECS,
+    DecodingOptions,
+    Flags,
+    checked_flags,
+)
+from fairseq_mmi_nat.decoding.reply_set import REPLIES_AT_ONCE, ReplySet
+from fairseq_mmi_nat.decoding.reranking import TOO_UNSURE, TOO_VAGUE, measured, reranked, shortfall
 from fairseq_mmi_nat.decoding.resolve import resolve_options, served_flags
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.source_orders import decode_orders
@@ -31,8 +39,7 @@ from fairseq_mmi_nat.text.codec import warn_of_cuts
 
 logger = logging.getLogger(__name__)
 
-TOO_VAGUE = "no reply reaches --min-specificity"
-REPLIES_AT_ONCE = 128  # of one source, when given replies are scored
+KEPT_SETS = 4  # reply sets that stay prepared
 
 
 def _propose_by_beam(
@@ -62,6 +69,7 @@ class Decoder:
         self.flags = served_flags(flags, self.capabilities, plain_text)
         self.options = self._resolved(self.flags)
         self._read_orders = cache(lambda path: read_orders(Path(path)))
+        self._reply_sets = lru_cache(KEPT_SETS)(ReplySet)
 
     def options_with(self, flags: Mapping[str, Any]) -> DecodingOptions:
         """The options of one call, whose flags override the loaded ones."""
@@ -83,9 +91,10 @@ class Decoder:
 
         Args:
             first_line: the first source's number, for warnings and for --source-orders.
-            specificity: whether to measure that of each reply, which takes a little time.
+            specificity: whether to measure that and each reply's confidence, which takes time.
             seed: of this call's samples. Without it they go on from the loaded seed.
         """
+        self.reply_set(options)  # prepared once, before any threads start
         search = partial(self.search, options=options, specificity=specificity)
         answered = self._by_row(search, self.batches(sources, options, first_line, seed))
         return [answered.get(row, [Candidate(())]) for row in range(len(sources))]
@@ -105,14 +114,19 @@ class Decoder:
         sizes = {}
         for owner, given in enumerate(replies):
             for start in range(0, len(given), REPLIES_AT_ONCE):
-                group = [reply[:longest] for reply in given[start : start + REPLIES_AT_ONCE]]
+                group = [
+                    x[:longest] if x[longest:] else x
+                    for x in given[start : start + REPLIES_AT_ONCE]
+                ]
                 width = max(map(len, (self._fit(sources[owner]), *group))) + 1
                 sizes[len(groups)] = width * len(group)
                 owners.append(owner)
                 groups.append(group)
 
         def score(batch: Batch) -> NBest:
-            return self._score(batch, [groups[row] for row in batch.rows], options, specificity)
+            with self.backend.running():
+                nbest = self._score(batch, [groups[row] for row in batch.rows], options)
+                return measured(batch, nbest, options) if specificity else nbest
 
         scored = self._by_row(score, self._batches([sources[x] for x in owners], sizes, options))
         nbest: NBest = [[] for _ in sources]
@@ -165,12 +179,22 @@ class Decoder:
             with self.backend.running():
                 candidates = self._candidates(batch, options, setups)
                 nbest = [group[: options.nbest] for group in candidates]
-                if specificity or options.min_specificity is not None:
-                    nbest = with_specificity(batch, nbest, options)
+                if specificity or options.min_specificity is not None or options.min_confidence:
+                    nbest = measured(batch, nbest, options)
         return [
             _answer(group, constraints, options) if len(source) else [Candidate(())]
             for source, group in zip(batch.sources, nbest, strict=True)
         ]
+
+    def reply_set(self, options: DecodingOptions) -> ReplySet | None:
+        """The options' replies, prepared for these models. A long new list takes some time."""
+        if not options.replies:
+            return None
+        lm, with_vectors = (
+            self.backend.language_model(options),
+            options.backward_model == CONTRASTIVE,
+        )
+        return self._reply_sets(options.replies, self.backend, lm, with_vectors)
 
     def check_orders(self, options: DecodingOptions, lines: int) -> None:
         """Refuse a side file of source orders that was not made from a text of so many lines."""
@@ -187,7 +211,7 @@ class Decoder:
         return options
 
     def _fit(self, source: Tokens) -> Tokens:
-        return self.vocabulary.newest_turns(source)[: self.vocabulary.longest_source]
+        return self.vocabulary.cut(self.vocabulary.newest_turns(source))
 
     def _batches(
         self, sources: Sequence[Tokens], sizes: dict[int, int], options: DecodingOptions
@@ -215,16 +239,43 @@ class Decoder:
     def _candidates(
         self, batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]
     ) -> NBest:
+        if replies := self.reply_set(options):
+            allowed = replies.meeting(setups[0].constraints)
+            if allowed.any() or not (options.prefix or options.require_words):
+                return self._choose(batch, replies, allowed, options, setups)
         if not options.varied:
             return self._propose(batch, options, setups)
         batch.memo = batch.memo or {}  # the networks run once for all the searches
         search = partial(self._propose, batch)
         return diverse_nbest(search, options, setups, self.vocabulary, batch.sources)
 
+    def _choose(
+        self,
+        batch: Batch,
+        replies: ReplySet,
+        allowed: np.ndarray,
+        options: DecodingOptions,
+        setups: Sequence[SearchSetup],
+    ) -> NBest:
+        """Each source has a shortlist of its own, so it is taken up alone."""
+
+        def choose(source: Tokens, setup: SearchSetup) -> list[Candidate]:
+            line = self.backend.batch([source])
+            line.memo = {}  # the networks run once for all its replies
+
+            def score(group: list[Tokens], pmi: np.ndarray | None) -> list[Candidate]:
+                return self._score(line, [group], options, None if pmi is None else [pmi])[0]
+
+            return replies.choose(line, allowed, options, setup, score)
+
+        return list(map(choose, batch.sources, setups))
+
     def _propose(
         self, batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]
     ) -> NBest:
-        nbest = PROPOSERS[self.capabilities.kind](batch, options, setups)
+        propose = PROPOSERS[self.capabilities.kind]
+        propose = contrastive.propose if options.backward_model == CONTRASTIVE else propose
+        nbest = propose(batch, options, setups)
         if self.capabilities.ar_forward:
             return list(map(best_first, reranked(batch, nbest, options)))
         return nbest
@@ -234,15 +285,15 @@ class Decoder:
         batch: Batch,
         replies: Sequence[Sequence[Tokens]],
         options: DecodingOptions,
-        specificity: bool,
+        pmi: Sequence[np.ndarray] | None = None,
     ) -> NBest:
-        nbest = [[Candidate(tuple(reply)) for reply in group] for group in replies]
-        with self.backend.running():
-            if options.proposal_weight or not self.capabilities.ar_forward:
-                nbest = SCORERS[self.capabilities.kind](batch, replies, options)
-            if self.capabilities.ar_forward:
-                nbest = reranked(batch, nbest, options)
-            return with_specificity(batch, nbest, options) if specificity else nbest
+        if options.backward_model == CONTRASTIVE:
+            nbest = contrastive.score(batch, replies, options, pmi)
+        elif options.proposal_weight or not self.capabilities.ar_forward:
+            nbest = SCORERS[self.capabilities.kind](batch, replies, options)
+        else:
+            nbest = [[Candidate(tuple(reply)) for reply in group] for group in replies]
+        return reranked(batch, nbest, options) if self.capabilities.ar_forward else nbest
 
     def _search_orders(self, batch: Batch, options: DecodingOptions) -> NBest:
         """Decode the word orders that the side file gives for the batch's lines, in their place."""
@@ -272,11 +323,13 @@ def _sampler(options: DecodingOptions, seed: int) -> Sampler | None:
 def _answer(
     candidates: list[Candidate], constraints: Constraints, options: DecodingOptions
 ) -> list[Candidate]:
-    """Keep the candidates that are specific enough, or else say why the line gets no reply."""
-    if kept := [candidate for candidate in candidates if specific_enough(candidate, options)]:
+    """Keep the candidates that pass the thresholds, or else say why the line gets no reply."""
+    if kept := [candidate for candidate in candidates if not shortfall(candidate, options)]:
         return kept
     if candidates:
-        reason = TOO_VAGUE
+        reason = shortfall(candidates[0], options)
+    elif options.replies and not (options.prefix or options.require_words):
+        reason = "every reply of the set is banned, or is too long or too short"
     elif constraints is UNCONSTRAINED:
         reason = "loosen the lengths, --no-repeat-ngram-size or --temperature"
     else:
@@ -290,5 +343,5 @@ def _answer(
 def warn_of_unanswered(nbest: NBest, lines: Iterable[int | str]) -> None:
     """Name the lines that got no reply, unless staying quiet was asked for."""
     for (best, *_), line in zip(nbest, lines, strict=False):
-        if best.withheld not in ("", TOO_VAGUE):
+        if best.withheld not in ("", TOO_VAGUE, TOO_UNSURE):
             logger.warning(f"line {line!r:.60} gets no reply: {best.withheld}")

@@ -63,7 +63,7 @@ class FlagSpec:
         """Whether a value asks for anything. 0 switches off a flag that is off by default."""
         if self.default in (None, -1) and isinstance(value, Real):
             return float(value) > 0
-        return value not in (self.default, "")
+        return value not in (self.default, "", ())
 
     def checked(self, value: Any) -> Any:
         """Return the value in the flag's own type, or refuse it. Python callers give anything."""

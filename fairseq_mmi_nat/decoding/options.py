@@ -11,6 +11,7 @@ from typing import Any, Optional, get_args
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.search_modes import BLOCKING, METHODS, PAYING_ONCE, REPEATS
 from fairseq_mmi_nat.common.writing import checked_text
+from fairseq_mmi_nat.decoding.confidence import Calibration
 from fairseq_mmi_nat.decoding.fairseq_flags import (
     MAX_HYPOTHESES,
     FairseqGenerationFlags,
@@ -18,6 +19,7 @@ from fairseq_mmi_nat.decoding.fairseq_flags import (
 )
 from fairseq_mmi_nat.decoding.flag_spec import FlagSpec, option, refused, warned
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
+from fairseq_mmi_nat.decoding.reply_list import as_replies
 from fairseq_mmi_nat.errors import UserError, warn_once
 
 Flags = dict[str, Any]
@@ -217,9 +219,30 @@ class GenerationFlags:
         "the text with which every reply begins",
         convert=lambda _, text: checked_text(text, "--prefix "),
     )
+    replies: Optional[str] = option(  # once checked, a `ReplyList`
+        None,
+        "file of whole replies, one a line, to choose from; none generates freely",
+        convert=as_replies,
+    )
+    reply_beam: Optional[int] = option(
+        None,
+        "how many of those replies are scored exactly; 0 is all (default: 48 with a contrastive "
+        "backward model, else 1000)",
+        limits=(0, 2**31),
+        needs="replies",
+    )
     varied: bool = option(False, "make the --nbest replies say different things")
     min_specificity: Optional[float] = option(
         None, "give no reply that tells less about its input, in nats for each token of that"
+    )
+    min_confidence: Optional[float] = option(
+        None, "give no reply that is less likely to be the one that is sent", limits=_SHARE
+    )
+    calibration: Optional[str] = option(
+        None,
+        "what `mmi-nat tune` fitted to give replies their confidence",
+        convert=lambda _, text: str(Calibration.parse(str(text))),
+        ranking=True,
     )
 
     memory_budget: Optional[int] = option(
@@ -252,6 +275,12 @@ class DecodingOptions(GenerationFlags, FairseqGenerationFlags, LoadingFlags):
     @property
     def blocks_repeats(self) -> bool:
         return self.repeats in BLOCKING
+
+    @property
+    def calibrated(self) -> Calibration | None:
+        """The calibration, if it was fitted with this backward model."""
+        fitted = Calibration.parse(self.calibration) if self.calibration else None
+        return fitted if fitted and fitted.backward_model == (self.backward_model or "") else None
 
     def length_limit(self, source_length: int, longest: int) -> int:
         """The most tokens of a reply to this source, if the models write at most `longest`."""

@@ -3,7 +3,7 @@
 import os
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -46,10 +46,10 @@ def read_phrases(path: Path) -> list[str]:
             "line, or in Python a list"
         )
     phrases = []
-    for number, line in enumerate(_lines(path), 1):
+    for number, line in enumerate(list_lines(path), 1):
         cell = line.strip().strip(",;").strip()
-        if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', cell):
-            cell = quoted[1].replace('""', '"')
+        if (inner := unquoted(cell)) is not None:
+            cell = inner
         elif _CELLS.search(cell):
             raise UserError(
                 f"{path}, line {number}, may hold several entries: give each a line, or put a "
@@ -61,8 +61,14 @@ def read_phrases(path: Path) -> list[str]:
     return phrases
 
 
-def _lines(path: Path) -> list[str]:
+def unquoted(cell: str) -> str | None:
+    """The text of a cell that a spreadsheet has put in quotes."""
+    quoted = re.fullmatch(r'"((?:[^"]|"")*)"', cell)
+    return quoted[1].replace('""', '"') if quoted else None
+
+
+def list_lines(path: Path) -> Iterator[str]:
     try:
-        return list(read_lines(path))
+        yield from read_lines(path)
     except UserError as error:  # --encoding is the input's, and does not apply here
         raise UserError(str(error).partition(" or name its encoding")[0]) from error

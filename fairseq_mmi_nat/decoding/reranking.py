@@ -1,11 +1,14 @@
-"""Scores of finished replies: Eq. 3 by the autoregressive pair, and specificity."""
+"""Scores of finished replies: Eq. 3 by the autoregressive pair, specificity and confidence."""
 
 from dataclasses import replace
 
 from fairseq_mmi_nat.decoding.backend import Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, padded
-from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, DecodingOptions
 from fairseq_mmi_nat.search.graph.lattice import paid_gains
+
+TOO_VAGUE = "no reply reaches --min-specificity"
+TOO_UNSURE = "no reply reaches --min-confidence"
 
 
 def reranked(batch: Batch, nbest: NBest, options: DecodingOptions) -> NBest:
@@ -36,6 +39,8 @@ def with_specificity(batch: Batch, nbest: NBest, options: DecodingOptions) -> NB
     the system's per-token backward model, or else from IBM model 1 or the AR backward model.
     """
     can = batch.backend.capabilities
+    if options.backward_model == CONTRASTIVE:  # which has measured it in ranking them
+        return nbest
     if options.backward_model or can.has_table:
         pmi = _pmi_by_tokens(batch, nbest, options)
     elif can.ar_backward:
@@ -48,10 +53,21 @@ def with_specificity(batch: Batch, nbest: NBest, options: DecodingOptions) -> NB
     ]
 
 
-def specific_enough(candidate: Candidate, options: DecodingOptions) -> bool:
-    if options.min_specificity is None or candidate.specificity is None:
-        return True
-    return candidate.specificity >= options.min_specificity
+def measured(batch: Batch, nbest: NBest, options: DecodingOptions) -> NBest:
+    """Give each candidate its specificity and its confidence, as far as the system can tell."""
+    nbest, calibration = with_specificity(batch, nbest, options), options.calibrated
+    return calibration.applied(nbest, batch.source_lengths) if calibration else nbest
+
+
+def shortfall(candidate: Candidate, options: DecodingOptions) -> str:
+    """Why the thresholds withhold a candidate, or "" if they do not."""
+    for value, least, reason in (
+        (candidate.specificity, options.min_specificity, TOO_VAGUE),
+        (candidate.confidence, options.min_confidence, TOO_UNSURE),
+    ):
+        if value is not None and least is not None and value < least:
+            return reason
+    return ""
 
 
 def _pmi_by_tokens(batch: Batch, nbest: NBest, options: DecodingOptions) -> list[list[float]]:

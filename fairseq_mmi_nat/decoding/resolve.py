@@ -6,10 +6,18 @@ from typing import Any
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.decoding.fairseq_flags import DEFAULT_MAX_LEN_B
 from fairseq_mmi_nat.decoding.flag_spec import Unserved, refused, warned
-from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, COUNTS, SPECS, DecodingOptions, Flags
+from fairseq_mmi_nat.decoding.options import (
+    CONSTRAINT_FLAGS,
+    CONTRASTIVE,
+    COUNTS,
+    SPECS,
+    DecodingOptions,
+    Flags,
+)
 from fairseq_mmi_nat.errors import UserError, warn_once
 
 DEFAULT_LAMBDA = 0.5
+THRESHOLDS = ("min_specificity", "min_confidence")
 _CANNOT_REFINE = "like --refine-passes, it needs a model trained with --mask-predict, or a CMLM"
 
 
@@ -20,7 +28,7 @@ class Capabilities:
     kind: str  # "graph", "chain" or "beam"
     longest: int  # the most tokens that the models read or write, without </s>
     packed: bool = False
-    backward_models: tuple[str, ...] = ()  # of single tokens; the first is the default
+    backward_models: tuple[str, ...] = ()  # the trained ones; the first is the default
     has_table: bool = False  # whether the run has IBM model 1's table beside them
     refines: bool = False  # whether a chain has learned to use revealed tokens
     ar_forward: bool = False
@@ -77,7 +85,10 @@ def resolve_options(flags: Flags, can: Capabilities) -> DecodingOptions:
     options = DecodingOptions(**flags)
     switched_on = {name for name, value in flags.items() if SPECS[name].is_on(value)}
     _resolve_backward_model(options, can)
+    if options.backward_model == CONTRASTIVE and "lenpen" not in flags:
+        options.lenpen = 0.0  # its PMI is of the whole reply, so the other terms are sums too
     _resolve_lengths(options, can, switched_on)
+    _check_reply_set(options)
     _check_choosing(options, can)
     _check_reranking(options, can, switched_on)
     if can.kind == "beam":
@@ -138,6 +149,17 @@ def _resolve_lengths(options: DecodingOptions, can: Capabilities, switched_on: s
         )
 
 
+def _check_reply_set(options: DecodingOptions) -> None:
+    if options.min_confidence and not options.calibrated:
+        raise UserError(
+            "--min-confidence needs the calibration that `mmi-nat tune` fits to a dialogue run and "
+            "its backward model: tune the run, before you pack it"
+        )
+    for name in ("prefix_size", "source_orders", "no_repeat_ngram_size") if options.replies else ():
+        if getattr(options, name):
+            raise UserError(f"{flag_name(name)} steers a free search: drop it, or --replies")
+
+
 def _check_choosing(options: DecodingOptions, can: Capabilities) -> None:
     """Check the flags that choose among replies: sampling, specificity and constraints."""
     has_backward = options.backward_model or can.has_table or can.ar_backward
@@ -156,7 +178,7 @@ def _check_choosing(options: DecodingOptions, can: Capabilities) -> None:
         return
     if options.nbest > 1:
         raise UserError("--source-orders gives one output per line: drop --nbest")
-    for name in (*CONSTRAINT_FLAGS, "prefix_size", "constraints", "min_specificity"):
+    for name in (*CONSTRAINT_FLAGS, "prefix_size", "constraints", *THRESHOLDS):
         if name != "ban_words" and getattr(options, name) not in (SPECS[name].default, "", ()):
             raise UserError(
                 f"--source-orders decodes clauses apart, and so cannot serve {flag_name(name)}: "

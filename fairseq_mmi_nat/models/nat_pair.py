@@ -128,7 +128,7 @@ class DagPair(ParallelPair):
         if weights.keys() != encoder.state_dict().keys():
             raise UserError(
                 "the checkpoint's encoder has other weights than this one: give "
-                "--fine-tune-encoder only if it was trained so, and the same version of transformers"
+                "--fine-tune-encoder only if it was trained so"
             )
         encoder.load_state_dict(weights)
         return encoder

@@ -1,4 +1,4 @@
-"""The states that a frozen encoder gave each text, kept on disk so that training computes them once."""
+"""A frozen encoder's states of each text, kept on disk so that training computes them once."""
 
 import hashlib
 import logging

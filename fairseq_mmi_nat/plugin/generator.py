@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from fairseq_mmi_nat.backends.torch.ar_scores import alignment
 from fairseq_mmi_nat.backends.torch.backend import TorchBackend
 from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
-from fairseq_mmi_nat.common.symbols import EOS
+from fairseq_mmi_nat.common.symbols import EOS, UNK
 from fairseq_mmi_nat.decoding.backend import Batch
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens
 from fairseq_mmi_nat.decoding.decoder import Decoder, warn_of_unanswered
@@ -172,8 +172,12 @@ class MmiGenerator:
         if form := self.options.print_alignment:
             models = self.backend.ensemble.ar.forward
             aligned = alignment(models, source, candidate.tokens, soft=str(form) == "soft")
+        tokens = candidate.tokens
+        if candidate.text and UNK in tokens:  # a reply of a set is printed as it stands there
+            pieces = self.decoder.vocabulary.codec.encode(candidate.text)
+            tokens = tuple(map(self.task.target_dictionary.add_symbol, pieces))
         return {
-            "tokens": torch.tensor([*candidate.tokens, EOS]),
+            "tokens": torch.tensor([*tokens, EOS]),
             "score": candidate.score,
             "positional_scores": torch.tensor(candidate.token_log_probs()),
             "alignment": aligned,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from fairseq_mmi_nat.decoding.options import Flags
 
 DIALOGUE, TRANSLATION = KINDS = ("dialogue", "translation")
+HITS = "hits"  # the tuning metric of a graph with a contrastive backward model
 
 
 @dataclass(frozen=True)

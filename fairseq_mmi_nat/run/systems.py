@@ -8,7 +8,7 @@ from typing import Any
 
 from fairseq_mmi_nat.common.flags import field_name, flag_name
 from fairseq_mmi_nat.common.records import from_record, write_record
-from fairseq_mmi_nat.decoding.options import COUNTS, Flags
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.folder import RUN_FORMAT, Run
 from fairseq_mmi_nat.run.migrate import tuned_systems
@@ -69,7 +69,7 @@ class System:
     refining: Flags = field(default_factory=dict)  # added where the checkpoint can refine
     dialogue: Flags = field(default_factory=dict)  # where tuning for dialogue starts
     graph: bool = False  # whether `nat` names graph models
-    counted: bool = False  # takes IBM model 1 where the run has its table, else a lexical model
+    counted: bool = False  # takes a contrastive model, else IBM model 1, else a lexical model
 
     @property
     def grids(self) -> dict[str, tuple[float, ...]]:
@@ -183,7 +183,7 @@ def find_system(name: str) -> System:
     from fairseq_mmi_nat.models.backward import BACKWARD_MODELS
 
     fast, known = SYSTEMS["nat-fast"], dict(SYSTEMS)
-    for model in (*BACKWARD_MODELS, COUNTS):
+    for model in (name for name in (*BACKWARD_MODELS, COUNTS) if name != CONTRASTIVE):
         folder = f"nat-{model}"
         flags = fast.flags | {"backward_model": model}
         known.setdefault(folder, replace(fast, name=folder, flags=flags, nat=(folder, *fast.nat)))
@@ -221,6 +221,7 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
     flags = dict(system.flags)
     if system.counted:
         usual = COUNTS if run.counts.exists() else "lexical"
+        usual = CONTRASTIVE if is_contrastive(run, system, {}) else usual
         flags["backward_model"] = weights.get("backward_model", usual)
 
     parts, paths = _Parts(run, system), []
@@ -240,6 +241,16 @@ def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
     if system.lexical:  # a --lexical-path decides it, so that the user's own is never passed over
         del flags["backward_model"]
     return {"path": os.pathsep.join(map(str, paths)), **flags}
+
+
+def is_contrastive(run: Run, system: System, flags: Flags) -> bool:
+    """Whether a system decodes with the contrastive backward model, given these flags."""
+    from fairseq_mmi_nat.models.checkpoints import abilities  # which imports torch
+
+    if name := flags.get("backward_model"):
+        return name == CONTRASTIVE
+    path = run.checkpoint(*system.nat) if system.graph else None
+    return path is not None and CONTRASTIVE in abilities(path).backward_models
 
 
 class _Parts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from fairseq_mmi_nat.backends.onnx.graph import GraphPass
 from fairseq_mmi_nat.backends.onnx.lexical import Gains, LexicalGains
 from fairseq_mmi_nat.backends.onnx.networks import Networks
 from fairseq_mmi_nat.backends.onnx.pack import Pack
+from fairseq_mmi_nat.backends.onnx.reading import Reader
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Tokens
@@ -23,8 +25,6 @@ from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.search.model1.table import Model1Gains
 from fairseq_mmi_nat.text.codec import TextCodec
-
-NETWORKS = {"graph": {"graph"}, "chain": {"encoder", "decoder"}}
 
 
 class OnnxBackend(Backend):
@@ -39,10 +39,9 @@ class OnnxBackend(Backend):
         self.about = about = pack.about
         self.parallel_batches = threads
         self._random = np.random.default_rng(seed)
+        self.replies = pack.replies
         self.lexical_unigram = pack.lexical_unigram
         with as_damage(path):
-            if not pack.networks.keys() >= NETWORKS[about.kind]:
-                raise ValueError("a network is missing")
             codec = TextCodec(pack.sentencepiece, about.facts.normaliser, about.facts.text_edition)
             codec.encode("")  # reads the sub-word model
             vocabulary = Vocabulary(
@@ -57,6 +56,7 @@ class OnnxBackend(Backend):
             self.lm = NgramModel.of(pack.lm, len(pack.symbols))
             pack = replace(pack, lm=[])
             self.networks = Networks(pack, vocabulary.writable, threads)
+            self.reader = Reader(pack, self.networks, vocabulary)
         super().__init__(vocabulary, about.capabilities, self.lm, pack.counts)
 
     def random(self) -> np.random.Generator:
@@ -67,6 +67,9 @@ class OnnxBackend(Backend):
 
     def batch(self, sources: Sequence[Tokens]) -> "OnnxLine":
         return OnnxLine(self, sources)
+
+    def reply_vectors(self, replies: Sequence[Tokens]) -> np.ndarray:
+        return np.stack(list(map(self.reader.reply_vector, replies)))
 
 
 class OnnxLine(Batch):
@@ -92,6 +95,14 @@ class OnnxLine(Batch):
             self._lexical = LexicalGains(ratios, float(unigram[self.source].sum()), tension)
         return self._lexical
 
+    @cached_property
+    def turn_vectors(self) -> np.ndarray:
+        return self.backend.reader.turn_vector(self.sources[0])[None]
+
+    def _graph_pass(self, needed: np.ndarray) -> GraphPass:
+        inputs = self.backend.reader.graph_inputs(self.sources[0])
+        return GraphPass(self.networks, self.source, needed, inputs)
+
     def backward_scores(
         self, placed: Sequence[Placed], options: DecodingOptions
     ) -> list[BackwardScores]:
@@ -103,19 +114,24 @@ class OnnxLine(Batch):
     def graph_lattices(
         self, options: DecodingOptions, constraints: Constraints
     ) -> list[GraphLattice]:
-        graph = GraphPass(self.networks, self.source, constraints.needed)
+        graph = self._graph_pass(constraints.needed)
         backward = self.gains(options) if options.eq7_lambda else None
         return [graph.best_lattice(backward, options, constraints)]
 
     def graph_lattices_for(
         self, token_sets: Sequence[Sequence[np.ndarray]], options: DecodingOptions
     ) -> list[Iterator[GraphLattice]]:
-        usual = GraphPass(self.networks, self.source, UNCONSTRAINED.needed)
+        """Replies within the shortlist share a pass. Each other one has its own, as in a search."""
+        usual = self.cached("graph", lambda: self._graph_pass(UNCONSTRAINED.needed))
+        tokens = np.unique(np.concatenate([UNCONSTRAINED.needed, *token_sets[0]]))
+        is_listed = np.isin(self.networks.known(tokens), usual.vocabulary)
+        shared = usual.lattice(tokens[is_listed], np.zeros(is_listed.sum()))
+        unlisted = set(tokens[~is_listed].tolist())
 
         def lattice(tokens: np.ndarray) -> GraphLattice:
-            is_listed = np.isin(self.networks.known(tokens), usual.vocabulary).all()
-            graph = usual if is_listed else GraphPass(self.networks, self.source, tokens)
-            return graph.lattice(tokens, np.zeros(len(tokens)))
+            if unlisted.isdisjoint(tokens.tolist()):
+                return shared
+            return self._graph_pass(tokens).lattice(tokens, np.zeros(len(tokens)))
 
         return [map(lattice, token_sets[0])]
 

@@ -14,10 +14,17 @@ from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 class GraphPass:
     """One pass of the network. `needed` tokens are scored even if the shortlist lacks them."""
 
-    def __init__(self, networks: Networks, source: np.ndarray, needed: np.ndarray) -> None:
+    def __init__(
+        self,
+        networks: Networks,
+        source: np.ndarray,
+        needed: np.ndarray,
+        inputs: dict[str, np.ndarray],
+    ) -> None:
+        """`inputs` are what the network reads of the source."""
         self.networks = networks
         self.vocabulary = networks.vocabulary(source, needed)
-        self.log_links, self.log_probs = networks.run("graph", self.vocabulary, source=source)
+        self.log_links, self.log_probs = networks.run("graph", self.vocabulary, **inputs)
 
     def best_lattice(
         self, backward: Gains | None, options: DecodingOptions, constraints: Constraints

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +13,17 @@ from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
 from fairseq_mmi_nat.common.files import staged
 from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.common.symbols import EOS, UNK
-from fairseq_mmi_nat.decoding.options import SPECS, checked_flags
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, SPECS, checked_flags
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
+from fairseq_mmi_nat.decoding.reply_list import ReplyList, as_replies
 from fairseq_mmi_nat.decoding.resolve import Capabilities
 from fairseq_mmi_nat.search.lm.arpa import Section
 from fairseq_mmi_nat.search.model1.table import Model1Table
 from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, CorpusFacts
 
 NETWORK_SUFFIX = ".onnx"
+NETWORKS = {"graph": {"graph"}, "chain": {"encoder", "decoder"}}
+UNSTORED = ("seed", "memory_budget", "replies")  # a reply set is a member of its own
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,14 @@ def storable(flags: dict[str, Any], kind: str) -> dict[str, Any]:
     for name, value in flags.items():
         spec = SPECS[name]
         is_foreign = getattr(spec, kind) or spec.packed or spec.plain_text or spec.stands_for
-        if not (is_foreign or spec.is_path or spec.at_load or name in ("seed", "memory_budget")):
+        if not (is_foreign or spec.is_path or spec.at_load or name in UNSTORED):
             kept[name] = value
     kept["ban_words"] = as_phrases("ban_words", kept.get("ban_words") or (), from_file=False)
     return checked_flags(kept)
 
 
 def _upgraded(manifest: dict[str, Any], symbols: list[str], members: Members) -> dict[str, Any]:
-    """Bring a manifest of format 1 or 2 to format 3."""
+    """Bring a manifest of format 1 or 2 up to date. Format 4 only adds members to format 3."""
     if manifest["format"] >= 3:
         return manifest
     flags = manifest["flags"]
@@ -86,6 +89,9 @@ class Pack:
     counts: Model1Table | None = None
     lexical_unigram: np.ndarray | None = None  # [V]
     inputs: np.ndarray | None = None  # the tokens of the source's dictionary, if it had its own
+    tokenizer: bytes | None = None  # a pretrained encoder's, in the JSON of `tokenizers`
+    replies: ReplyList = field(default_factory=ReplyList)
+    reply_vectors: np.ndarray | None = None  # [N, E] theirs, by the contrastive model
 
     def save(self, path: Path) -> None:
         members: dict[str, Any] = {name + NETWORK_SUFFIX: x for name, x in self.networks.items()}
@@ -94,6 +100,9 @@ class Pack:
             SENTENCEPIECE_MODEL: self.sentencepiece,
             "outputs": self.outputs,
             "inputs": self.inputs,
+            "tokenizer.json": self.tokenizer,
+            "replies.txt": "\n".join(self.replies).encode() or None,
+            "reply_vectors": self.reply_vectors,
             "lexical/unigram": self.lexical_unigram,
             **lm_members(self.lm),
         }
@@ -122,6 +131,7 @@ class Pack:
             about = replace(about, flags=storable(about.flags, about.kind))
             if counts := group("counts", Model1Table):
                 counts.words.cumsum(dtype=np.int32, out=counts.words)
+            replies = members.get("replies.txt")
             pack = cls(
                 about,
                 symbols,
@@ -137,14 +147,25 @@ class Pack:
                 counts,
                 members.get("lexical/unigram"),
                 members.get("inputs"),
+                members.get("tokenizer.json"),
+                as_replies("", replies.decode().split("\n")) if replies else ReplyList(),
+                members.get("reply_vectors"),
             )
             pack._check()
         return pack
+
+    def _needed_networks(self) -> set[str]:
+        needed = NETWORKS[self.about.kind] | ({"pretrained"} if self.tokenizer else set())
+        if self.about.flags.get("backward_model") == CONTRASTIVE:
+            needed |= {"turn", "reply", "pretrained" if self.tokenizer else "bag"}
+        return needed
 
     def _check(self) -> None:
         """Compiled code checks no bounds, so every index is checked here."""
         size, ids = len(self.symbols), [self.outputs, *(section.words for section in self.lm)]
         fits = [EOS in self.outputs, UNK in self.outputs, (np.diff(self.outputs) > 0).all()]
+        fits.append(self.networks.keys() >= self._needed_networks())
+        fits.append(self.reply_vectors is None or len(self.reply_vectors) == len(self.replies))
         for order, own in enumerate(self.lm, 1):
             fits.append(own.words.shape == (*own.logprobs.shape, order))
             fits.append(own.backoffs.shape == own.logprobs.shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens
 from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, given_lengths, likeliest_lengths
-from fairseq_mmi_nat.decoding.constraints import Constraints
-from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
+from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.models.backward import BackwardScorer
@@ -50,6 +50,8 @@ class TorchBackend(Backend):
 
     def backward_models(self, options: DecodingOptions) -> list[BackwardScorer]:
         """The per-token backward model that --backward-model selects, from each checkpoint."""
+        if options.backward_model == CONTRASTIVE:
+            return []
         if trained := self.ensemble.backward_models.get(options.backward_model or ""):
             return trained
         table = self.table(options) if options.backward_model == COUNTS else None
@@ -79,6 +81,10 @@ class TorchBackend(Backend):
     def batch(self, sources: Sequence[Tokens]) -> "TorchBatch":
         return TorchBatch(self, sources)
 
+    def reply_vectors(self, replies: Sequence[Tokens]) -> np.ndarray:
+        vectors = [model.reply_vectors(replies) for model in self.ensemble.contrastive]
+        return torch.cat(vectors, 1).cpu().numpy()
+
 
 class TorchBatch(Batch):
     """Sources as padded tensors on the models' device."""
@@ -101,6 +107,12 @@ class TorchBatch(Batch):
         """[B, V] each token's gain wherever it stands, if the backward model can tell."""
         models = self.backend.backward_models(options)
         return mean_if_all([model.word_gains(source, self.budget(options)) for model in models])
+
+    @cached_property
+    def turn_vectors(self) -> np.ndarray:
+        """An ensemble's stand end to end, so that its PMI is the mean of its members'."""
+        vectors = [model.turn_vectors(self.sources) for model in self.ensemble.contrastive]
+        return torch.cat(vectors, 1).cpu().numpy() / len(vectors)
 
     def backward_scores(
         self, placed: Sequence[Placed], options: DecodingOptions
@@ -138,7 +150,8 @@ class TorchBatch(Batch):
     ) -> Iterator[Iterable[GraphLattice]]:
         graphs = (members for part in self._graph_passes(options) for members in part.rows())
         for members, sets in zip(graphs, token_sets, strict=True):
-            yield (graph.mixed_lattice(members, tokens, np.zeros(len(tokens))) for tokens in sets)
+            tokens = np.unique(np.concatenate([UNCONSTRAINED.needed, *sets]))
+            yield [graph.mixed_lattice(members, tokens, np.zeros(len(tokens)))] * len(sets)
 
     def _graph_passes(self, options: DecodingOptions) -> Iterable[graph.GraphPass]:
         models = [pair.forward_model for pair in self.ensemble.graphs]

@@ -10,10 +10,12 @@ from fairseq.models.transformer import TransformerModelBase
 from torch import nn
 
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE
 from fairseq_mmi_nat.decoding.resolve import Capabilities
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.ar_pair import ArDirections, ArPair
 from fairseq_mmi_nat.models.backward import BackwardScorer
+from fairseq_mmi_nat.models.contrastive import ContrastiveModel
 from fairseq_mmi_nat.models.critic import Critic
 from fairseq_mmi_nat.models.nat_pair import DagPair, NatPair, ParallelPair
 from fairseq_mmi_nat.models.stock import StockNat
@@ -40,8 +42,8 @@ class Ensemble:
         # A backward model reads replies and writes sources, so one limit holds for both sides.
         self.longest = min(min(model.max_positions()) for model in self.models) - 1
 
-        self.backward_models: dict[str, list[BackwardScorer]] = defaultdict(list)
-        """The trained per-token backward models that the search can use, by name."""
+        self.backward_models: dict[str, list[Any]] = defaultdict(list)
+        """The trained backward models that decoding can use, by name."""
         for pair in (*self.graphs, *self.chains):
             for name, model in pair.backward_models.items():
                 self.backward_models[name].append(model)
@@ -61,6 +63,10 @@ class Ensemble:
             ar_backward=bool(self.ar.backward),
             critic=bool(self.critics),
         )
+
+    @property
+    def contrastive(self) -> list[ContrastiveModel]:
+        return self.backward_models.get(CONTRASTIVE, [])
 
     @property
     def device(self) -> torch.device:

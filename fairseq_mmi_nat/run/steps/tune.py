@@ -1,29 +1,42 @@
 """Tuning a system's weights on the valid set, by coordinate ascent over their grids."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.options import (
     CONSTRAINT_FLAGS,
+    CONTRASTIVE,
     COUNTS,
     SPECS,
     SPELLINGS,
+    DecodingOptions,
     Flags,
     checked_flags,
 )
+from fairseq_mmi_nat.decoding.reply_list import ReplyList
 from fairseq_mmi_nat.decoding.resolve import served_flags
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
 from fairseq_mmi_nat.replies import Model
+from fairseq_mmi_nat.run.defaults import HITS
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import import_plugins, open_run
+from fairseq_mmi_nat.run.steps import choosing
+from fairseq_mmi_nat.run.steps.calibration import calibrate
 from fairseq_mmi_nat.run.steps.fluency import Fluency, find_judge
+from fairseq_mmi_nat.run.steps.mining import mine_replies
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER
-from fairseq_mmi_nat.run.systems import GRIDS, find_system
+from fairseq_mmi_nat.run.systems import GRIDS, find_system, is_contrastive
+
+logger = logging.getLogger(__name__)
+
+DIALOGUE_METRICS = ("dialogue", READER, HITS)
+MOST_MINED = 5000  # replies, of a set that is mined only for tuning
 
 
 class Trials:
@@ -49,7 +62,14 @@ class Trials:
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
 # These belong to one use of a system, so they are not stored with its weights. Nor are paths.
-NOT_STORED = (*CONSTRAINT_FLAGS, "seed", "print_score_parts", "lm_weight", "memory_budget")
+NOT_STORED = (
+    *CONSTRAINT_FLAGS,
+    "replies",
+    "seed",
+    "print_score_parts",
+    "lm_weight",
+    "memory_budget",
+)
 
 Trial = tuple[float, Flags]
 Replies = Sequence[Sequence[int]]
@@ -144,32 +164,94 @@ def tune_weights(
 def tune(
     run: Run, name: str, flags: Flags, metric: str, lines: int, tokenizer: str = AUTO
 ) -> Tuned:
-    """Tune a system's weights. The generation `flags` stay as given, and are stored with them."""
+    """Tune a system's weights. The generation `flags` stay as given, and are stored with them.
+
+    For dialogue, the confidence of replies is then calibrated at those weights.
+    """
     import_plugins(flags.get("user_dir"))
     system = find_system(name)
-    start = system.dialogue if metric in ("dialogue", READER) else {}
+    if is_contrastive(run, system, flags):
+        tunable = tuple(weight for weight in system.tunable if weight != "length_weight")
+        start = {weight: value for weight, value in choosing.START.items() if weight in tunable}
+        grids = GRIDS | choosing.GRIDS
+    else:
+        tunable, grids = system.tunable, system.grids
+        start = system.dialogue if metric in DIALOGUE_METRICS else {}
     hub = open_run(run, name, {x: start[x] for x in start if x not in flags} | flags, tuned=False)
-    flags = checked_flags({x: flags[x] for x in flags if x in SPELLINGS})
     options = hub.options()
     fixed = {weight: value for weight, value in start.items() if weight not in GRIDS}
-    for flag, value in served_flags(flags, hub.decoder.capabilities, plain_text=True).items():
-        if not (SPECS[flag].is_path or SPECS[flag].at_load or flag in NOT_STORED):
-            fixed[flag] = value
+    fixed |= _stored_flags(hub, flags)
     if system.counted and options.backward_model:
         fixed["backward_model"] = options.backward_model
-    names = [*system.tunable, *start] + ["order_weight"] * bool(options.source_orders)
+    names = [*dict.fromkeys([*tunable, *start])] + ["order_weight"] * bool(options.source_orders)
     # Neighbouring lines are of one conversation, and so of one topic.
-    pick = partial(pick_lines, count=lines, spread=metric == READER and not options.source_orders)
-    sources = pick(run.sources("valid"))
-    turns, references = (pick(run.lines("valid", lang)) for lang in run.langs)
-    scoring = ScoringOptions(run.tokenizer(tokenizer))
-    scorer, more = Scorer(references, scoring, turns if metric == READER else None), None
-    if metric == READER:
-        if options.backward_model == COUNTS and (options.mmi_lambda or options.token_mmi_weight):
-            names.append("echo_discount")
-        fluency = Fluency(find_judge(run, hub), sources, pick(run.targets("valid")))
-        more = partial(_reader_scores, fluency, scorer.score(references)["echo_rate"])
-    return tune_weights(Trials(hub, sources), scorer, metric, names, fixed, system.grids, more)
+    valid = ValidLines.of(run, lines, spread=metric in (READER, HITS) and not options.source_orders)
+    listed = _with_reply_set(run, hub, valid) if metric == HITS else None
+    if listed:
+        tuned = _tune_for_hits(hub, listed, valid, [x for x in names if x not in fixed], fixed)
+    else:
+        metric = READER if metric == HITS else metric
+        scoring = ScoringOptions(run.tokenizer(tokenizer))
+        scorer = Scorer(valid.references, scoring, valid.turns if metric == READER else None)
+        more = None
+        if metric == READER:
+            has_gains = options.mmi_lambda or options.token_mmi_weight
+            names += ["echo_discount"] if options.backward_model == COUNTS and has_gains else []
+            fluency = Fluency(find_judge(run, hub), valid.sources, valid.targets)
+            more = partial(_reader_scores, fluency, scorer.score(valid.references)["echo_rate"])
+        tuned = tune_weights(Trials(hub, valid.sources), scorer, metric, names, fixed, grids, more)
+    if metric not in DIALOGUE_METRICS or options.source_orders:
+        return tuned
+    sets = dict.fromkeys([ReplyList(), ReplyList((listed or options).replies or ())])
+    settings = [hub.options(**tuned.flags, replies=replies) for replies in sets]
+    calibration = calibrate(hub.decoder, settings, valid.sources, valid.references)
+    return replace(tuned, flags=tuned.flags | {"calibration": str(calibration)})
+
+
+class ValidLines(NamedTuple):
+    """The pairs that tuning decodes, as token ids and as text."""
+
+    sources: list[list[int]]
+    targets: list[list[int]]
+    turns: list[str]
+    references: list[str]
+
+    @classmethod
+    def of(cls, run: Run, count: int, spread: bool) -> "ValidLines":
+        texts = (run.lines("valid", lang) for lang in run.langs)
+        sides = (run.sources("valid"), run.targets("valid"), *texts)
+        return cls(*(pick_lines(side, count, spread) for side in sides))
+
+
+def _stored_flags(hub: Model, flags: Flags) -> Flags:
+    """Those of the given flags that are kept with the weights."""
+    flags = checked_flags({x: flags[x] for x in flags if x in SPELLINGS})
+    return {
+        flag: value
+        for flag, value in served_flags(flags, hub.decoder.capabilities, plain_text=True).items()
+        if not (SPECS[flag].is_path or SPECS[flag].at_load or flag in NOT_STORED)
+    }
+
+
+def _with_reply_set(run: Run, hub: Model, valid: ValidLines) -> DecodingOptions | None:
+    """The options with the given or the mined reply set, if hits in that can guide the tuning."""
+    options = hub.options()
+    if options.backward_model != CONTRASTIVE or hub.decoder.capabilities.ar_forward:
+        logger.info(f"only a graph's contrastive model is tuned for {HITS}, so {READER} serves")
+        return None
+    replies = mine_replies(run, most=MOST_MINED) if options.replies is None else options.replies
+    if not choosing.covers(replies, valid.references):
+        logger.info(f"few of the valid replies stand in a reply set, so the metric is {READER}")
+        return None
+    return hub.options(replies=replies)
+
+
+def _tune_for_hits(
+    hub: Model, options: DecodingOptions, valid: ValidLines, names: list[str], fixed: Flags
+) -> Tuned:
+    measure = choosing.reciprocal_rank(hub.decoder, options, valid.sources, valid.references)
+    weights = choosing.best_weights(names, measure)
+    return Tuned(fixed | weights, HITS, len(valid.sources), measure({}), measure(weights))
 
 
 def pick_lines(lines: list[Any], count: int, spread: bool) -> list[Any]:

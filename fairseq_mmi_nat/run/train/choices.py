@@ -121,15 +121,22 @@ class Choices:
         return flags
 
     def _graph_flags(self) -> Flags:
-        """What --encoder and --backward-model ask of the graph."""
-        recipe, flags = self.recipe, {}
+        recipe = self.recipe
+        flags: Flags = {}
         if recipe.encoder:
             flags = self.defaults.encoder_flags | {"pretrained_encoder": recipe.encoder}
             flags["fine_tune_encoder"] = recipe.fine_tune_encoder
-        usual = CONTRASTIVE if recipe.encoder and self.kind == DIALOGUE else COUNTS
-        if (backward := recipe.backward_model or usual) != COUNTS:
-            flags["backward_models"] = backward
-        return flags
+        return flags | ({"backward_models": CONTRASTIVE} if self.contrastive else {})
+
+    @cached_property
+    def contrastive(self) -> bool:
+        """Whether the graph has a contrastive backward model."""
+        recipe = self.recipe
+        if recipe.init and (checkpoint := Run(recipe.init).checkpoint("dag")):
+            return CONTRASTIVE in abilities(checkpoint).backward_models
+        if recipe.backward_model:
+            return recipe.backward_model == CONTRASTIVE
+        return bool(recipe.encoder or recipe.replies) and self.kind == DIALOGUE
 
     def _usual_updates(self, name: str) -> int:
         updates = self.size.updates[UPDATES_COLUMN[name]]

@@ -13,7 +13,7 @@ from fairseq_mmi_nat.common.progress import StageBar
 from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import abilities
-from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION
+from fairseq_mmi_nat.run.defaults import DIALOGUE, HITS, TRANSLATION
 from fairseq_mmi_nat.run.folder import AVERAGE, STUDENTS, Run, digest
 from fairseq_mmi_nat.run.loading import generation_arguments
 from fairseq_mmi_nat.run.steps.checkpoints import numbered_checkpoints
@@ -163,11 +163,18 @@ class Planner:
         settings = {"--lines": str(recipe.tune_lines or defaults.tune_lines)}
         if not recipe.recipe:  # the recipes leave the metric to `tune`
             settings["--metric"] = defaults.metrics[self.choices.kind]
+            if self.choices.contrastive and self.choices.kind == DIALOGUE:
+                settings["--metric"] = HITS
         return settings
 
-    def _tuning(self, names: list[str]) -> Command:
+    def _tuning(self, names: list[str], *more: str) -> Command:
         words = (word for setting in self._tuning_settings().items() for word in setting)
-        return self._decoding("tune", "--systems", ",".join(names), *words)
+        return self._decoding("tune", "--systems", ",".join(names), *words, *more)
+
+    @property
+    def _reply_set(self) -> list[str]:
+        """The flag that has tuning and the held-out set's decoding choose from a list."""
+        return as_arguments({"replies": self.choices.recipe.replies})
 
     def _distill(self, teacher: System) -> Stage:
         flags, devices = self.choices.recipe.teacher_flags, self.choices.machine.devices()
@@ -213,10 +220,13 @@ class Planner:
         return replace(self._training("critic", training, ("ar", "average")), work=work)
 
     def _tune(self) -> Stage:
+        settings = {"--systems": sorted(self.names), **self._tuning_settings()}
+        if replies := self.choices.recipe.replies:
+            settings["the list of --replies"] = digest([replies])
         return Stage(
             name="tune",
-            work=self.launcher.work(self._tuning(self.names)),
-            settings={"--systems": sorted(self.names), **self._tuning_settings()},
+            work=self.launcher.work(self._tuning(self.names, *self._reply_set)),
+            settings=settings,
             reads=("average", "lm", "counts", "critic"),
             product=self.run.tuned,
         )
@@ -243,13 +253,17 @@ class Planner:
         log = text.with_suffix(".log")
         command = ["fairseq-generate", f"--gen-subset={split}", f"--max-tokens={DECODING_TOKENS}"]
         if self.launcher.dry:  # the tuned weights are not known yet
-            listing = self._decoding("decode", "--system", system, "--print-flags")
+            listing = self._decoding(
+                "decode", "--system", system, "--print-flags", *self._reply_set
+            )
             into, out = shlex.quote(str(log)), shlex.quote(str(text))
             print(Command(["mkdir", "-p", text.parent]))
             print(f"{listing} | tr '\\n' '\\0' |\n  xargs -0 {Command(command)} > {into}")
             print(f"grep -a '^D-' {into} | cut -c3- | sort -n | cut -f3 > {out}")
         elif not text.exists():
-            arguments = generation_arguments(self.run, system, self._decoding_flags())
+            arguments = generation_arguments(
+                self.run, system, [*self._decoding_flags(), *self._reply_set]
+            )
             write_lines(text.with_suffix(".flags"), arguments)
             total, done = len(self.run.binarised(split, self.run.langs[0])), 0
 
@@ -277,10 +291,11 @@ class Planner:
         words += split_values(recipe.report_flags)
 
         def work(_: StageRecord) -> None:
+            command = self._decoding("report", *words, *self._reply_set)
             if self.launcher.dry:
-                return self.launcher.run(self._decoding("report", *words))
+                return self.launcher.run(command)
             with write_text(self.run.folder / TABLE) as table:
-                return self.launcher.run(self._decoding("report", *words), stdout=table)
+                return self.launcher.run(command, stdout=table)
 
         return Stage(
             name="report",

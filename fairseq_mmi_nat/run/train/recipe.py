@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairseq_mmi_nat.decoding.reply_list import as_replies
 from fairseq_mmi_nat.errors import UserError
 
 STAGES = (
@@ -62,6 +63,7 @@ class Recipe:
         for name in set(self.stages or ()) - set(STAGES):
             raise UserError(f"there is no stage {name}: choose from {','.join(STAGES)}")
         self._check_adopted()
+        self._check_graph()
         if self.init and self.init.resolve() == self.out.resolve():
             raise UserError("--init would be overwritten: give another --out")
         if self.init and (self.data_bin or self.vocab_size):
@@ -72,6 +74,17 @@ class Recipe:
             raise UserError(f"{self.out} is a file: give --out a folder")
         if os.pathsep in str(self.out):
             raise UserError(f"fairseq splits paths at {os.pathsep!r}: give an --out without one")
+
+    def _check_graph(self) -> None:
+        if self.init and (self.encoder or self.backward_model or self.fine_tune_encoder):
+            raise UserError(
+                "--init keeps its run's encoder and backward model: drop --encoder, "
+                "--fine-tune-encoder and --backward-model"
+            )
+        if self.fine_tune_encoder and not self.encoder:
+            raise UserError("--fine-tune-encoder needs a pretrained encoder: give --encoder")
+        if self.replies:
+            as_replies("replies", self.replies)
 
     def _check_adopted(self) -> None:
         for kind, checkpoint in (("ar", self.ar_checkpoint), ("nat", self.nat_checkpoint)):

@@ -11,6 +11,8 @@ from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.locking import lock_run
 from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.errors import UserError, import_extra
+from fairseq_mmi_nat.models.checkpoints import trained_with
+from fairseq_mmi_nat.models.pretrained import read_encoder
 from fairseq_mmi_nat.run.defaults import DEFAULTS, DIALOGUE, Defaults
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.systems import BY_PREFERENCE
@@ -50,6 +52,7 @@ def train(recipe: Recipe, machine: Machine) -> None:
         choices = Choices(recipe, defaults, size, data.survey, machine)
         stages = [*data.stages, *Planner(Run(run.folder), choices, launcher).stages()]
         _check(recipe, stages, data.inputs, runner)
+        _check_encoder(choices)
         runner.say(_summary(choices))
         with nullcontext(()) if dry else lock_run(run.folder) as made:
             launcher.locks = (*held, *made)
@@ -106,6 +109,20 @@ def _check(recipe: Recipe, stages: list[Stage], inputs: list[Path], runner: Stag
             raise UserError(f"the stage {stage.name} needs {name}: add it to --stage")
 
 
+def _check_encoder(choices: Choices) -> None:
+    """Load the pretrained encoder now, unless a checkpoint holds it, to refuse a bad one early."""
+    recipe = choices.recipe
+    if (recipe.encoder or recipe.backward_model) and "dag" not in choices.models:
+        raise UserError("--encoder and --backward-model are for a graph: add dag-mmi to --systems")
+    if recipe.encoder and recipe.wants("dag") and not recipe.dry_run:
+        trained = Run(recipe.out).checkpoint("dag")
+        if (
+            not trained
+            or trained_with(trained, "model").get("pretrained_encoder") != recipe.encoder
+        ):
+            read_encoder(recipe.encoder)
+
+
 def _summary(choices: Choices) -> str:
     machine, teacher = choices.machine, choices.teacher
     device = "GPU" if machine.gpus else "CPU"
@@ -128,6 +145,7 @@ def _conclude(choices: Choices) -> None:
     system = min(names, key=(*BY_PREFERENCE, *names).index)
     flags = [] if system == BY_PREFERENCE[0] else ["--system", system]
     flags += ["--user-dir", choices.recipe.user_dir] if choices.recipe.user_dir else []
+    flags += ["--replies", str(choices.recipe.replies)] if choices.recipe.replies else []
     print(f"The report is {Run(run).report_page}. Try the model with:\n")
     if choices.kind == DIALOGUE:
         print(f"    {Command(['mmi-nat', 'chat', run, *flags])}")

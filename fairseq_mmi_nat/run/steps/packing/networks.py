@@ -6,10 +6,10 @@ import logging
 import math
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import onnx
 import torch
@@ -18,10 +18,13 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from fairseq_mmi_nat.common.symbols import PAD, UNK
+from fairseq_mmi_nat.models.contrastive import ContrastiveModel
 from fairseq_mmi_nat.models.dag_forward import DagForward
 from fairseq_mmi_nat.models.lexical import LexicalModel
 from fairseq_mmi_nat.models.nat import Encoded, NatForward, NatTransformer
+from fairseq_mmi_nat.models.pretrained import PretrainedEncoder
 from fairseq_mmi_nat.tensors import Sentences
+from fairseq_mmi_nat.text.history import AGES
 
 OPSET = 17
 SMALLEST_QUANTIZED = 1024  # weights
@@ -49,7 +52,9 @@ class Exporter:
 
     def __init__(self, model: NatTransformer, outputs: Tensor, int8: bool, shortlist: bool) -> None:
         """With a `shortlist`, the output layer's tokens are an input and not all of `outputs`."""
-        self.model = cast(Any, copy.deepcopy(model).cpu().float().requires_grad_(False))
+        reader = getattr(model, "reader", None)
+        self.encoder: PretrainedEncoder | None = reader.encoder if reader else None
+        self.model = _copied(model, without=[reader.encoder, reader.vocabulary] if reader else [])
         self.int8 = int8
         weight = self.model.embedding.weight.detach()
         self.output_weight = weight[outputs]
@@ -60,6 +65,10 @@ class Exporter:
 
     def forward_networks(self, longest: int) -> dict[str, bytes]:
         model = self.model
+        if self.encoder:
+            read = {"states": torch.randn(3, self.encoder.width), "ages": torch.zeros(3).long()}
+            graph = self._export(self._graph_of_states, read | self.vocabulary)
+            return {"pretrained": self._pretrained_network(self.encoder), "graph": graph}
         if isinstance(model, DagForward):
             return {"graph": self._export(self._graph, self.source | self.vocabulary)}
         assert isinstance(model, NatForward)
@@ -86,11 +95,47 @@ class Exporter:
 
         return self._export(ratios, self.source)
 
+    def contrastive_networks(self, model: ContrastiveModel) -> dict[str, bytes]:
+        heads = _copied(model.heads)
+        (width,) = heads.norm.normalized_shape
+        turn, reply = {"means": torch.randn(1, AGES, width)}, {"means": torch.randn(1, width)}
+        networks = {
+            "turn": self._export(lambda means: (heads.turn_vectors(means),), turn, heads),
+            "reply": self._export(lambda means: (heads.reply_vectors(means),), reply, heads),
+        }
+        if not model.reader:
+            weight = model.bag.weight.detach().cpu().float()
+            look_up = ByteTable(weight) if self.int8 else weight.__getitem__
+            tokens = {"tokens": self.source["source"]}
+            networks["bag"] = self._export(lambda tokens: (look_up(tokens),), tokens, heads)
+        return networks
+
+    def _pretrained_network(self, encoder: PretrainedEncoder) -> bytes:
+        network = encoder.plain_network()
+        if self.int8:
+            table = network.get_input_embeddings()
+            table.forward = ByteTable(table.weight.detach()).forward
+
+        def states(tokens: Tensor) -> tuple[Tensor]:
+            return (network(input_ids=tokens[None])[0][0],)
+
+        example = torch.tensor(encoder.tokenizer.encode("How are you?").ids)
+        return self._export(states, {"tokens": example}, network)
+
+    def _graph_of_states(
+        self, states: Tensor, ages: Tensor, vocabulary: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        read = self.model.reader.project(states[None], ages[None], _length(states))
+        return self._vertices(self.model.encode_states(read, _length(states)), vocabulary)
+
     def _encode(self, source: Tensor) -> Encoded:
         return self.model.encode(Sentences(source[None], _length(source)))
 
     def _graph(self, source: Tensor, vocabulary: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        graph = self.model.vertices(self._encode(source))
+        return self._vertices(self._encode(source), vocabulary)
+
+    def _vertices(self, encoded: Encoded, vocabulary: Tensor | None) -> tuple[Tensor, Tensor]:
+        graph = self.model.vertices(encoded)
         return graph.links[0], self._log_probs(graph.states[0], vocabulary)
 
     def _decoder(
@@ -113,10 +158,15 @@ class Exporter:
         rest = linear(states, self.output_weight.mean(0, keepdim=True)) + unlisted.log()
         return torch.cat([logits, rest], 1).log_softmax(-1)[:, :-1]
 
-    def _export(self, function: Callable[..., tuple[Tensor, ...]], inputs: Inputs) -> bytes:
-        """The first axis of each input may have any length."""
+    def _export(
+        self,
+        function: Callable[..., tuple[Tensor, ...]],
+        inputs: Inputs,
+        owner: nn.Module | None = None,
+    ) -> bytes:
+        """The first axis of each input may have any length. `owner` holds the weights."""
         module: Any = nn.Module()
-        module.model, module.forward = self.model, function
+        module.model, module.forward = owner or self.model, function
         stream: Any = io.BytesIO()
         with _quietly(), torch.no_grad():
             torch.onnx.export(
@@ -129,6 +179,12 @@ class Exporter:
                 dynamic_axes={name: {0: f"{name}_length"} for name in inputs},
             )
             return _quantized(stream.getvalue()) if self.int8 else stream.getvalue()
+
+
+def _copied(module: nn.Module, without: Sequence[object] = ()) -> Any:
+    """A copy to export, which has None in place of the parts that it can do `without`."""
+    copied = copy.deepcopy(module, {id(part): None for part in without})
+    return copied.cpu().float().eval().requires_grad_(False)
 
 
 def _length(rows: Tensor) -> Tensor:

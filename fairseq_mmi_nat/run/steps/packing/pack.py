@@ -12,10 +12,15 @@ import numpy as np
 import torch
 
 from fairseq_mmi_nat.backends.onnx.archive import coarse, write_archive
+from fairseq_mmi_nat.backends.onnx.networks import Networks
 from fairseq_mmi_nat.backends.onnx.pack import About, Pack, lm_members, storable
+from fairseq_mmi_nat.backends.onnx.reading import Reader
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
+from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.tables import align
-from fairseq_mmi_nat.decoding.options import COUNTS, SPECS
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, SPECS
+from fairseq_mmi_nat.decoding.reply_list import ReplyList
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import Scorer
 from fairseq_mmi_nat.models.lexical import LexicalModel
@@ -80,11 +85,11 @@ def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
         raise UserError("a packed model holds one graph or NAT checkpoint and an LM: give no other")
     if isinstance(ensemble.models[0], StockNat):
         raise UserError("a stock NAT checkpoint cannot be packed: decode from the run")
-    if options.backward_model not in (None, COUNTS, "lexical"):
+    if options.backward_model not in (None, COUNTS, CONTRASTIVE, "lexical"):
         if options.mmi_lambda:
             raise UserError(
                 f"the backward model {options.backward_model!r} cannot be packed: "
-                "give --backward-model counts or lexical"
+                "give --backward-model counts, contrastive or lexical"
             )
         options = replace(options, backward_model=None)
     for name, value in vars(options).items():
@@ -118,7 +123,12 @@ def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence
         lm,
         shortlist,
         inputs=None if inputs is None else inputs.cpu().numpy(),
+        tokenizer=exporter.encoder.tokenizer.to_str().encode() if exporter.encoder else None,
+        replies=ReplyList(options.replies or ()),
     )
+    if options.backward_model == CONTRASTIVE:
+        networks = exporter.contrastive_networks(hub.backend.ensemble.contrastive[0])
+        return _with_vectors(replace(pack, networks=pack.networks | networks), hub.vocabulary)
     backward = next(iter(hub.backend.backward_models(options)), None)
     if isinstance(backward, Model1Backward):
         table = backward.table
@@ -135,6 +145,16 @@ def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence
     return pack
 
 
+def _with_vectors(pack: Pack, vocabulary: Vocabulary) -> Pack:
+    """Encode the reply set with the pack's own networks, as it would encode any other reply."""
+    if not pack.replies:
+        return pack
+    reader = Reader(pack, Networks(pack, vocabulary.writable, torch.get_num_threads()), vocabulary)
+    texts = progress(pack.replies, "encoding", "replies")
+    vectors = [reader.reply_vector(vocabulary.cut(vocabulary.reply_ids(text))) for text in texts]
+    return replace(pack, reply_vectors=np.stack(vectors))
+
+
 def _shortlist(
     hub: MmiHub,
     outputs: np.ndarray,
@@ -143,6 +163,8 @@ def _shortlist(
 ) -> Shortlist | None:
     """Unless a size is given, the smallest that can spell nearly all of the run's own replies."""
     automatic = wanted.shortlist is None and wanted.int8 and len(examples) >= FEWEST_EXAMPLES
+    # Each given reply that a shortlist lacks would need a pass of its own.
+    automatic &= not hub.options().replies and hub.options().backward_model != CONTRASTIVE
     table = hub.backend.table(hub.options()) if wanted.shortlist or automatic else None
     if wanted.shortlist and not table:
         raise UserError("--shortlist is made from IBM model 1's table: run `mmi-nat counts` first")

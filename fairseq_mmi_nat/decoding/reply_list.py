@@ -1,0 +1,62 @@
+"""The value of --replies: a list of whole replies, from a file or from Python."""
+
+import os
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from fairseq_mmi_nat.common.writing import checked_text, composed, single_spaced
+from fairseq_mmi_nat.decoding.phrase_lists import list_lines, unquoted
+from fairseq_mmi_nat.errors import UserError
+
+FREELY = "none"
+MOST_REPLIES = 1_000_000
+
+
+class ReplyList(tuple[str, ...]):
+    """Distinct replies that have been checked. An empty list stands for free generation."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        """Computed once, since every call looks up what has been prepared for its list."""
+        return self._hash
+
+
+def as_replies(_: str, value: Any) -> ReplyList:
+    if isinstance(value, ReplyList):
+        return value
+    if isinstance(value, str) and value.lower() == FREELY:
+        return ReplyList()
+    is_file = isinstance(value, str | os.PathLike)
+    name = f"--replies {value if is_file else reprlib.repr(value)}"
+    if not is_file and (not isinstance(value, Iterable) or isinstance(value, Mapping)):
+        raise UserError(f"{name}: give a file, a list of replies or {FREELY}")
+    replies: dict[str, None] = {}
+    for text in _read(Path(value)) if is_file else value:
+        if reply := single_spaced(composed(checked_text(text, "--replies: "))):
+            replies[reply] = None
+        if len(replies) > MOST_REPLIES:
+            raise UserError(f"{name} has more than {MOST_REPLIES:,} replies: give fewer")
+    if not replies:
+        raise UserError(f"{name} is empty: give some replies, or {FREELY} to generate freely")
+    return ReplyList(replies)
+
+
+def _read(path: Path) -> Iterator[str]:
+    """One a line. A spreadsheet's quotes and empty cells are no part of it."""
+    if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file fails on an overlong name
+        raise UserError(
+            f"--replies {path}: there is no such file; give one with a reply on each line, "
+            f"in Python a list, or {FREELY}"
+        )
+    is_table = ".csv" in map(str.lower, path.suffixes)
+    for number, line in enumerate(list_lines(path), 1):
+        cell = line.strip().strip(",;" * is_table)
+        if "\t" in cell:
+            raise UserError(f"{path}, line {number}, has several columns: keep only the replies")
+        yield cell if (inner := unquoted(cell)) is None else inner
