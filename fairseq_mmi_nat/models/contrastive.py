@@ -46,11 +46,12 @@ class Heads(nn.Module):
         self.dropout = nn.Dropout(DROPOUT)
         # Shared by both sides, so that from the start a reply matches a turn on its topic.
         self.topic = dense(width, VECTOR_WIDTH)
+        inputs = dense(AGES * width, HIDDEN_WIDTH), dense(width, HIDDEN_WIDTH)
+        nn.init.zeros_(inputs[0].weight[:, width:])  # earlier turns count once the data has some
         self.turn, self.reply = (
-            nn.Sequential(dense(n, HIDDEN_WIDTH), nn.GELU(), dense(HIDDEN_WIDTH, VECTOR_WIDTH, 0.5))
-            for n in (AGES * width, width)
+            nn.Sequential(layer, nn.GELU(), dense(HIDDEN_WIDTH, VECTOR_WIDTH, 0.5))
+            for layer in inputs
         )
-        nn.init.zeros_(self.turn[0].weight[:, width:])  # earlier turns count once data has some
         # The loss fixes the scores but for a constant. This one makes exp(PMI) average 1.
         self.register_buffer("offset", torch.zeros(1))
 
@@ -132,8 +133,10 @@ class ContrastiveModel(TrainedBackward):
         """
         starts = np.cumsum([0, *(len(sources) for sources, _ in self.shards)])
         rows = torch.randint(int(starts[-1]), (self.pairs,)).unique().numpy()
-        turns, replies = [], []
-        for row, shard in zip(rows, starts.searchsorted(rows, "right") - 1, strict=True):
-            for texts, side in zip((turns, replies), self.shards[shard], strict=True):
-                texts.append(side[int(row - starts[shard])][:-1].tolist())
+        shards = starts.searchsorted(rows, "right") - 1
+        places = list(zip(shards.tolist(), (rows - starts[shards]).tolist(), strict=True))
+        turns, replies = (
+            [self.shards[shard][side][row][:-1].tolist() for shard, row in places]
+            for side in (0, 1)
+        )
         return turns, replies

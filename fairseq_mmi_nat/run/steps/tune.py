@@ -179,7 +179,7 @@ def tune(
         start = system.dialogue if metric in DIALOGUE_METRICS else {}
     hub = open_run(run, name, {x: start[x] for x in start if x not in flags} | flags, tuned=False)
     options = hub.options()
-    fixed = {weight: value for weight, value in start.items() if weight not in GRIDS}
+    fixed: Flags = {weight: value for weight, value in start.items() if weight not in GRIDS}
     fixed |= _stored_flags(hub, flags)
     if system.counted and options.backward_model:
         fixed["backward_model"] = options.backward_model
@@ -219,7 +219,7 @@ class ValidLines(NamedTuple):
     @classmethod
     def of(cls, run: Run, count: int, spread: bool) -> "ValidLines":
         texts = (run.lines("valid", lang) for lang in run.langs)
-        sides = (run.sources("valid"), run.targets("valid"), *texts)
+        sides: tuple[list[Any], ...] = (run.sources("valid"), run.targets("valid"), *texts)
         return cls(*(pick_lines(side, count, spread) for side in sides))
 
 
