@@ -21,6 +21,8 @@ Judge = Callable[[Sequence[Tokens], Sequence[Tokens]], list[np.ndarray]]
 """From sources and their replies to the log-probabilities of each reply's tokens and </s>."""
 
 TOLERANCE = 2.0  # an excess of this many human tokens' surprise leaves a fluency of 1/e
+BROKEN = 3.0  # an excess of more than this many marks a broken reply, such as a string of names
+BROKEN_COST = 5.0  # each 1% of broken replies takes about 5% off the fluency of them all
 
 
 class Fluency:
@@ -28,6 +30,9 @@ class Fluency:
 
     Only surprise counts that exceeds the judge's mean surprise at a human token. So one broken
     joint costs much, and a reply gains nothing by being more predictable.
+
+    Broken replies cost more than their share. Their n-grams are all new, so under a plain mean they
+    would win more in diversity than they lose here.
     """
 
     def __init__(
@@ -35,17 +40,19 @@ class Fluency:
     ) -> None:
         self.judge, self.sources = judge, sources
         self.usual = -float(np.concatenate(judge(sources, references)).mean())
-        self._seen: dict[tuple[int, tuple[int, ...]], float] = {}
+        self._seen: dict[tuple[int, tuple[int, ...]], float] = {}  # excesses, in human tokens
 
     def __call__(self, replies: Sequence[Tokens]) -> float:
-        """The mean over one reply for each source, from 0 to 1."""
+        """That of one reply for each source, from 0 to 1."""
         keys = list(enumerate(map(tuple, replies)))
         new = [key for key in keys if key not in self._seen]
         judged = self.judge([self.sources[row] for row, _ in new], [reply for _, reply in new])
         for key, log_probs in zip(new, judged, strict=True):
             excess = np.maximum(-log_probs - self.usual, 0).sum()
-            self._seen[key] = float(np.exp(-excess / max(TOLERANCE * self.usual, 1e-6)))
-        return float(np.mean([self._seen[key] for key in keys]))
+            self._seen[key] = float(excess / max(self.usual, 1e-6))
+        excesses = np.array([self._seen[key] for key in keys])
+        broken = (excesses > BROKEN).mean()
+        return float(np.exp(-excesses / TOLERANCE).mean() * np.exp(-BROKEN_COST * broken))
 
 
 def has_judge(run: Run) -> bool:

@@ -45,6 +45,15 @@ def test_fluency_counts_only_surprise_beyond_the_humans_and_judges_a_reply_once(
     assert len(asked) == 5
 
 
+def test_a_broken_reply_loses_more_in_fluency_than_its_new_bigrams_gain():
+    fluency = Fluency(lambda _, replies: [-np.array(x, float) for x in replies], [[0]] * 100, [[2]])
+    plain, rare, names = [2, 2], [2, 7], [6] * 8
+    assert fluency([plain] * 99 + [rare]) > 0.99
+    # Among a hundred dull replies, one string of names brings about a twentieth of the bigrams.
+    spoilt = {"fluency": fluency([plain] * 99 + [names]), "distinct2": 1.05 * GOOD["distinct2"]}
+    assert reader_score(GOOD | spoilt) < reader_score(GOOD | {"fluency": 1})
+
+
 def test_the_judge_is_a_model_that_the_search_does_not_use(graph_run, caplog):
     run, x, y = Run.open(graph_run), [4, 5], [6, 7]
     lm = NgramModel.load(run.language_model, run.dictionary.symbols).score(y)
