@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from fairseq_mmi_nat.replies import Model
 
 __all__ = ["load", "register"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def load(

@@ -56,7 +56,8 @@ class CandidateList(NamedTuple):
         for reply in replies:
             place = places[reply.text].pop(0)
             given = self.record[self.key][place]
-            ours = {name: getattr(reply, name) for name in ("score", "parts", "specificity")}
+            measures = ("score", "parts", "specificity", "confidence")
+            ours = {name: getattr(reply, name) for name in measures}
             theirs = dict(given) if isinstance(given, Mapping) else {}
             for name in [*ours, "index"]:
                 if name in theirs:

@@ -21,6 +21,8 @@ from fairseq_mmi_nat.tensors import length_mask
 
 EXTRA = "pretrained"
 FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]  # none holds code or a pickle
+# A config may name an attention kernel to download. This one is built in, and ONNX can export it.
+PLAIN: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float}
 EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
 FINE_TUNING_RATE = 0.02  # as a share of the learning rate, which suits only new weights
 BATCH_TOKENS = 1024
@@ -47,12 +49,13 @@ def read_encoder(name: str) -> tuple[Any, Tokenizer]:
     """Load a BERT-like network and its tokeniser, or say why this model is none."""
     folder = find_encoder(name)
     import transformers
+    from safetensors.torch import load_file
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
     def unsuitable(why: str) -> UserError:
         return UserError(f"the encoder {name} {why}: give a BERT-like model, such as {EXAMPLE}")
 
-    if not any(folder.glob("*.safetensors")):
+    if not (files := sorted(folder.glob("*.safetensors"))):
         raise unsuitable("has no weights in safetensors, and a pickle could run code")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -62,8 +65,10 @@ def read_encoder(name: str) -> tuple[Any, Tokenizer]:
         writes = config.is_encoder_decoder or getattr(config, "is_decoder", False)
         if writes or config.model_type not in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
             raise unsuitable(f"is a {config.model_type}, which is no plain text encoder")
-        network, loaded = transformers.AutoModel.from_pretrained(
-            folder, use_safetensors=True, dtype=torch.float, output_loading_info=True, **safely
+        # Read here, since transformers would follow a config or an index to any other file.
+        weights = {name: x for path in files for name, x in load_file(path).items()}
+        network, loaded = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+            None, config=config, state_dict=weights, output_loading_info=True, **PLAIN
         )
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **safely).backend_tokenizer
     except UserError:
@@ -81,9 +86,7 @@ def read_encoder(name: str) -> tuple[Any, Tokenizer]:
 def _blank_network(config: dict[str, Any]) -> Any:
     transformers = import_extra("transformers", EXTRA)
     settings = transformers.AutoConfig.for_model(**config)
-    network = transformers.AutoModel.from_config(
-        settings, trust_remote_code=False, attn_implementation="eager", dtype=torch.float
-    )
+    network = transformers.AutoModel.from_config(settings, trust_remote_code=False, **PLAIN)
     network.pooler = None
     return network.eval().requires_grad_(False)
 
