@@ -25,11 +25,12 @@ def judge(measured: Measured, hit_lines: int) -> Verdict | None:
     key, opening = OVERLAP, "By chrF, "
     if hit_lines:
         rate = max(value(name, HITS) for name in (*models, RETRIEVAL))
-        if rate >= LOWEST_RATE and round(rate * hit_lines) >= FEWEST_HITS:
+        hits = round(rate * hit_lines)
+        if rate >= LOWEST_RATE and hits >= FEWEST_HITS:
             key, opening = HITS, "By hits among three suggestions, "
         else:
             opening = (
-                f"Hits are too rare to tell ({rate:.1%} of {hit_lines:,} lines at best), "
+                f"Hits are too rare to tell (at best {hits:,} in {hit_lines:,} lines), "
                 "but by chrF, which only counts shared characters, "
             )
     model = max(models, key=lambda name: value(name, key))

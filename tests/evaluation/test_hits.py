@@ -72,7 +72,7 @@ def test_the_verdict_is_on_the_best_model(ours, theirs, words):
 
 def test_rare_hits_leave_the_verdict_to_chrf():
     verdict = compared(nat=[suggested(0, "Reply")], retrieval=[suggested(9)]).verdict
-    assert verdict.sentence.startswith("Hits are too rare to tell (4.5% of 200 lines at best)")
+    assert verdict.sentence.startswith("Hits are too rare to tell (at best 9 in 200 lines)")
     assert (verdict.measure, verdict.beats_retrieval) == ("chrf", True)
     assert compared(nat=[suggested(9)]).verdict is None
 

@@ -181,3 +181,13 @@ def test_seeds_share_retrieval_and_reuse_suggestions_that_are_not_stale(seeds, m
     save(stale := "s2/output/test.dag.suggestions.tsv", ["old"] * 3)
     os.utime(stale, (0, 0))
     assert mmi_nat("report", *flags, "--hit-lines", 3) == first and "old" not in lines_of(stale)
+
+
+def test_the_model_and_retrieval_choose_from_one_list(seeds):
+    listed = [f"{reference.upper()} ☃" for reference in seeds[:4]]
+    save("list.txt", listed)
+    mmi_nat("report", "s1", "s2", "--system", "dag", "--kind", "dialogue", "--replies", "list.txt")
+    for name in ("dag", "retrieval"):
+        assert set(lines_of(f"s1/output/test.{name}.txt")) <= set(listed)
+        suggested = "\t".join(lines_of(f"s1/output/test.{name}.suggestions.tsv")).split("\t")
+        assert len(suggested) > len(seeds) and set(suggested) <= set(listed)

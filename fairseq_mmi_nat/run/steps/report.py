@@ -233,7 +233,7 @@ def _retrieved(
         from fairseq_mmi_nat.evaluation.retrieval import retrieve  # scikit-learn is slow to load
 
         logger.info(f"retrieving from the training pairs, into {text}")
-        listed = getattr(open_run(run, names[0], settings.flags).options(), "replies", None)
+        listed = open_run(run, names[0], settings.flags).options().replies
         pairs = ((run.text(source), run.text(target)) for source, target in _training_sample(run))
         lines = list(map(_tabbed, retrieve(pairs, contexts, listed or None)))
         write_lines(text, (line.partition("\t")[0] for line in lines))
