@@ -17,6 +17,7 @@ from fairseq_mmi_nat.text.dictionaries import joint_dictionary, renumbering
 RUN_FORMAT = 2  # of tuned.json, defaults.json and the stage records
 STUDENTS = ("dag", "nat", "nat-fast")  # the models that learn from distilled targets
 TEXT_FOLDER = "text"
+DECODED_WITH = ".flags"  # the suffix of the file that lists a decoded text's arguments
 AVERAGE = "checkpoint_average.pt"
 CHECKPOINT_NAMES = (AVERAGE, "checkpoint_best.pt", "checkpoint_last.pt")
 

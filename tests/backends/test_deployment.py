@@ -90,4 +90,4 @@ def test_an_installed_wheel_answers_from_elsewhere_with_nowhere_to_write(tmp_pat
     assert len(answer.stdout.split()) > 3 and answer.stderr.count("NUMBA_CACHE_DIR") == 1
     code = "import fairseq, fairseq_mmi_nat.plugin.generator as runs; print(runs.__file__)"
     assert run(sys.executable, "-c", code).stdout.startswith(str(site))
-    assert "BSD 3-Clause" in (site / "fairseq_mmi_nat/shipped/NOTICE").read_text()
+    assert "Apache License" in (site / "fairseq_mmi_nat/shipped/NOTICE").read_text()

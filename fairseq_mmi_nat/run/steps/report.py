@@ -31,11 +31,11 @@ from fairseq_mmi_nat.evaluation.hits import SUGGESTIONS, Suggestions
 from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS
 from fairseq_mmi_nat.evaluation.results import RETRIEVAL, Evaluation
 from fairseq_mmi_nat.replies import Model
-from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.folder import DECODED_WITH, Run
 from fairseq_mmi_nat.run.loading import chosen_systems, open_run
 from fairseq_mmi_nat.run.steps.objectives import is_dialogue
 from fairseq_mmi_nat.run.steps.tune import Trials
-from fairseq_mmi_nat.run.systems import find_system
+from fairseq_mmi_nat.run.systems import as_arguments, find_system
 
 logger = logging.getLogger(__name__)
 
@@ -108,10 +108,18 @@ class Output:
             replies = progress(self._decode(inputs, flags), "decoding", "lines", len(inputs))
             lines = list(map(as_line, replies))
             write_lines(path, lines)
-        elif inputs and (idle := self.settings.flags.keys() - set(MACHINE_FLAGS)):
+            path.with_suffix(DECODED_WITH).unlink(missing_ok=True)
+        elif inputs and (idle := self._flags_not_in(path)):
             name = flag_name(min(idle))
             logger.warning(f"warning: {name} does not change {path}: leave out --reuse")
         return lines[: len(inputs)]
+
+    def _flags_not_in(self, path: Path) -> set[str]:
+        """The given flags that a stored text is not known to have been decoded with."""
+        used = set(_stored(path.with_suffix(DECODED_WITH), ()))
+        given = self.settings.flags.items()
+        unused = {name for name, value in given if not used.issuperset(as_arguments({name: value}))}
+        return unused - set(MACHINE_FLAGS)
 
     def _decode(self, inputs: Sequence[str], flags: Flags) -> Iterator[list[str]]:
         for start in range(0, len(inputs), BLOCK_LINES):

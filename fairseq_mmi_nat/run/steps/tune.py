@@ -183,6 +183,9 @@ def tune(
     fixed |= _stored_flags(hub, flags)
     if system.counted and options.backward_model:
         fixed["backward_model"] = options.backward_model
+    if system.graph and system.counted and options.backward_model == COUNTS:
+        # Stored with the weights that fit it, so a run that was tuned without it keeps its replies.
+        fixed["counts_score"] = flags.get("counts_score", "sentence")
     names = [*dict.fromkeys([*tunable, *start])] + ["order_weight"] * bool(options.source_orders)
     # Neighbouring lines are of one conversation, and so of one topic.
     valid = ValidLines.of(run, lines, spread=metric in (READER, HITS) and not options.source_orders)

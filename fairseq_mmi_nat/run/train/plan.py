@@ -14,7 +14,7 @@ from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import abilities
 from fairseq_mmi_nat.run.defaults import DIALOGUE, HITS, TRANSLATION
-from fairseq_mmi_nat.run.folder import AVERAGE, STUDENTS, Run, digest
+from fairseq_mmi_nat.run.folder import AVERAGE, DECODED_WITH, STUDENTS, Run, digest
 from fairseq_mmi_nat.run.loading import generation_arguments
 from fairseq_mmi_nat.run.steps.checkpoints import numbered_checkpoints
 from fairseq_mmi_nat.run.systems import System, as_arguments, split_values
@@ -264,7 +264,7 @@ class Planner:
             arguments = generation_arguments(
                 self.run, system, [*self._decoding_flags(), *self._reply_set]
             )
-            write_lines(text.with_suffix(".flags"), arguments)
+            write_lines(text.with_suffix(DECODED_WITH), arguments)
             total, done = len(self.run.binarised(split, self.run.langs[0])), 0
 
             def watch(line: str, bar: StageBar) -> None:
@@ -291,7 +291,8 @@ class Planner:
         words += split_values(recipe.report_flags)
 
         def work(_: StageRecord) -> None:
-            command = self._decoding("report", *words, *self._reply_set)
+            kind = as_arguments({"kind": recipe.kind})
+            command = self._decoding("report", *kind, *words, *self._reply_set)
             if self.launcher.dry:
                 return self.launcher.run(command)
             with write_text(self.run.folder / TABLE) as table:

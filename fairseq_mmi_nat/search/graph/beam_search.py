@@ -95,12 +95,14 @@ class GraphSearch:
         """
         zeros, sentence = np.zeros(len(lattice.tokens)), NO_SENTENCE
         if isinstance(gains, SentenceGain):
-            gains, sentence = zeros[None], gains
+            by_position, sentence = zeros[None], gains
+        else:
+            by_position = lattice.gains[None] if gains is None else gains
         return Objective(
             lattice,
             automaton_for(lm, lattice.tokens),
             constraints,
-            lattice.gains[None] if gains is None else gains,
+            by_position,
             zeros if penalties is None else penalties,
             sentence,
             zeros if lm is None else lm.ceilings[lattice.tokens].astype(float),

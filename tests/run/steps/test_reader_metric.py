@@ -75,6 +75,18 @@ def test_tuning_for_a_reader_stores_the_echo_discount_too(graph_run):
     assert mmi_nat("decode", graph_run, stdin="cat dog") == "cup drum\n"
 
 
+def test_only_tuning_moves_a_stored_run_to_the_gain_of_the_sentence(graph_run):
+    def counts_score():
+        return fairseq_mmi_nat.load(graph_run, "dag-mmi").options().counts_score
+
+    tuning = ("tune", graph_run, "--system", "dag-mmi", "--lines", 2)
+    assert counts_score() == "tokens"
+    mmi_nat(*tuning)
+    assert counts_score() == "sentence"
+    mmi_nat(*tuning, "--counts-score", "tokens")
+    assert counts_score() == "tokens"
+
+
 def test_a_run_without_a_judge_is_tuned_by_the_old_metric(run, monkeypatch, caplog):
     monkeypatch.setattr("fairseq_mmi_nat.cli.steps.is_dialogue", lambda *_: True)
     command = ("tune", run, "--system", "nat", "--lines", 4, "--max-len-b", 50)

@@ -14,6 +14,7 @@ from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import open_run
 
+import desk
 from commands import SMALL, mmi_nat, refusal
 from synthetic import pairs, write_corpus
 
@@ -42,8 +43,23 @@ def test_the_terminal_gets_bars_and_the_report_and_the_logs_the_rest(
     assert "train_inner" in (run / "dag/train.log").read_text()
     assert train.output.startswith("System") and "mmi-nat decode 'the " in train.output
     assert list(json.loads((run / "results.json").read_text())) == ["dag-mmi", "human"]
+    assert open_run(Run.open(run), None, {}).options().counts_score == "sentence"
     board = EventAccumulator("board/dag/train_inner").Reload()
     assert board.Scalars("forward_loss")[-1].step == 60
+
+
+def test_a_help_desk_is_tuned_decoded_and_reported_within_its_reply_set(
+    train, in_process, tmp_path, caplog
+):
+    desk.write_corpus(tmp_path / "text")
+    Path("replies.txt").write_text("\n".join(desk.REPLIES))
+    train(*HERE, *QUICK, "--updates", 10, "--kind", "dialogue", "--replies", "replies.txt")
+    assert "does not change" not in caplog.text
+    assert json.loads(Path("run/tuned.json").read_text())["systems"]["dag-mmi"]["metric"] == "hits"
+    assert set(Path("run/output/test.dag-mmi.txt").read_text().splitlines()) <= set(desk.REPLIES)
+    assert "retrieval" in train.output and "hit_at_3" in Path("run/results.json").read_text()
+    mmi_nat("report", "run", "--reuse", "--kind", "dialogue", "--replies", "none")
+    assert "--replies does not change" in caplog.text
 
 
 def test_a_failure_names_its_cause_and_its_log(train, tmp_path):
