@@ -18,10 +18,11 @@ from transformers import AutoModel, AutoTokenizer
 
 from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.common.progress import progress
-from fairseq_mmi_nat.models.contrastive import HIDDEN_WIDTH, SCALE, VECTOR_WIDTH
 from fairseq_mmi_nat.models.pretrained import find_encoder
 
 BATCH = 64
+HIDDEN_WIDTH, VECTOR_WIDTH = 512, 128
+SCALE = 15.0  # nats for a cosine of 1
 HEAD_RATE, ENCODER_RATE = 1e-3, 2.5e-4
 RIVALS = 0.1  # the share of the other replies that compete in a batch
 PRIOR_WEIGHT = 0.5  # of the log of a reply's count, which the encoder then need not learn

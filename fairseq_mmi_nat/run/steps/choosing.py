@@ -16,8 +16,9 @@ from fairseq_mmi_nat.decoding.options import DecodingOptions, Flags
 START = {"mmi_lambda": 0.7, "ngram_weight": 0.8, "length_reward": 1.0}
 GRIDS = {
     "mmi_lambda": (0.0, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95),
-    "ngram_weight": (0.3, 0.5, 0.8, 1.2, 2.0, 3.0),  # never 0, as free generation needs the LM
-    "length_reward": (-1.0, -0.5, 0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0),
+    # Never 0, as free generation needs the LM. At a high λ it is the prior, and so weighs much.
+    "ngram_weight": (0.3, 0.5, 0.8, 1.2, 2.0, 3.0, 5.0, 8.0, 12.0),
+    "length_reward": (-1.0, -0.5, 0.0, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0),
 }
 LEAST_COVERAGE = 0.1  # of the valid set's replies; a set with fewer of them cannot guide tuning
 RIVALS = 128
