@@ -95,7 +95,9 @@ def print_scores(args: argparse.Namespace) -> None:
         good = sum(is_good[[number for number, _ in line]].any(0) for line in found)
         best = Counter(line[0][1] for line in found)
         words = np.mean([len(reply.split()) for reply in best.elements()])
-        rows.append([name, *map(str, good), f"{words:.1f}", str(len(best)), str(max(best.values()))])
+        rows.append(
+            [name, *map(str, good), f"{words:.1f}", str(len(best)), str(max(best.values()))]
+        )
     print(align(rows))
 
 

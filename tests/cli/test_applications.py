@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from random import Random
 
+import one_process
 import pytest
 
 import fairseq_mmi_nat
@@ -35,7 +36,8 @@ def records(output):
 def suggest(folder, typed=""):
     script = ROOT / "examples/suggestions/suggest.py"
     command = [sys.executable, script, folder / "chats.jsonl", folder, "--updates=20", "--cpu"]
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    one_process.install(folder)
+    path = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
     command += ["--tune-lines=2", "--dag-flags", " ".join(map(str, SMALL))]
     return subprocess.check_output(command, input=typed, text=True, env=os.environ | path)
 

@@ -1,7 +1,6 @@
 import functools
 import http.server
 import logging
-import multiprocessing
 import os
 import shutil
 import subprocess
@@ -9,12 +8,13 @@ import sys
 import threading
 from pathlib import Path
 
+import one_process
 import pytest
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.train import launch, plan
 
-from commands import fairseq, mmi_nat
+from commands import mmi_nat
 
 FROZEN = Path(__file__).parents[2] / "frozen"
 EXAMPLES = Path(__file__).parents[3] / "examples"
@@ -38,21 +38,7 @@ def train(caplog, monkeypatch, tmp_path):
 @pytest.fixture
 def in_process(monkeypatch):
     """The stages' commands really run, but in this process, since a new one takes seconds."""
-
-    def run(launcher, *commands, log=None, watch=None, stdout=None):
-        for command in commands:
-            program, *words = map(str, command.words)
-            ours = program == "mmi-nat"
-            output = mmi_nat(*words) if ours else fairseq(program.removeprefix("fairseq-"), *words)
-            for loader in multiprocessing.active_children():  # a fork holds the run's lock too
-                loader.kill()
-                loader.join()
-            if stdout:
-                stdout.write(output)
-            if log:
-                log.write_text(output)
-
-    monkeypatch.setattr(launch.Launcher, "run", run)
+    monkeypatch.setattr(launch.Launcher, "run", one_process.run)
 
 
 @pytest.fixture
@@ -94,6 +80,12 @@ def programs(tmp_path):
         (tmp_path / "bin" / name).chmod(0o755)
 
     return write
+
+
+@pytest.fixture
+def quick_stages(programs, tmp_path):
+    """As `in_process`, for the `mmi-nat train` that a recipe starts."""
+    one_process.install(tmp_path / "bin")
 
 
 @pytest.fixture

@@ -36,7 +36,7 @@ def results(run):
     return json.loads((run / "results.json").read_text())
 
 
-def test_dialogue_from_the_downloads_to_table_1(recipe, mirror, tmp_path):
+def test_dialogue_from_the_downloads_to_table_1(recipe, quick_stages, mirror, tmp_path):
     folder, address = mirror
     words = ["UNknown", *ANIMALS, *THINGS]
     coded = [
@@ -91,7 +91,7 @@ def test_translation_from_the_downloads_and_again(recipe, mirror, tmp_path):
     assert "dag-best" in again.stdout and f"mmi-nat decode {run}" in again.stdout
 
 
-def test_stock_data_and_a_stock_checkpoint_are_adopted(recipe, tmp_path):
+def test_stock_data_and_a_stock_checkpoint_are_adopted(recipe, quick_stages, tmp_path):
     def pieces(rows):
         return [[" ".join(f"{w[:2]}@@ {w[2:]}" for w in x.split()) for x in row] for row in rows]
 
