@@ -200,3 +200,10 @@ class Slots:
 
     def select(self, rows: Tensor | slice) -> "Slots":
         return Slots(self.sentence[rows], self.position[rows], self.length[rows])
+
+
+def rank_and_workers() -> tuple[int, int]:
+    """This worker's number in a training, and how many there are."""
+    if not torch.distributed.is_initialized():
+        return 0, 1
+    return torch.distributed.get_rank(), torch.distributed.get_world_size()

@@ -90,8 +90,8 @@ def add_train(parser: ArgumentParser) -> None:
     add(
         "--teacher",
         metavar="SYSTEM",
-        help="who distils, or none (default: none at tiny size, with --init and with --data-bin; "
-        "else ar, or ar-token-mmi for dialogue)",
+        help="who distils, or none (default: none at tiny size, with --init, with --data-bin and "
+        "for dialogue with a contrastive model; else ar, or ar-token-mmi for dialogue)",
     )
     add(
         "--recipe",

@@ -11,6 +11,7 @@ import numpy as np
 
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.search.graph.lattice import TINY
 
 FLOOR = -60.0  # nats; a reply is hopeless by then, and a lower figure would sway the fit
 
@@ -19,8 +20,11 @@ def evidence(candidate: Candidate, source_length: int) -> list[float]:
     """The features of a reply. None depends on the weights, or on its rivals."""
     parts, size = candidate.parts(), len(candidate.tokens) + 1
     lm = max(parts.get("lm", 0.0), FLOOR)
-    forward = max(parts.get("ar_forward", parts.get("forward", 0.0)), FLOOR)
     pmi = (candidate.specificity or 0.0) * source_length
+    forward = parts.get("ar_forward", parts.get("forward", 0.0))
+    if candidate.pmi is not None and parts["length"] <= np.log(TINY):
+        forward = lm + pmi  # as its score has it, since the reply is too long for the graph
+    forward = max(forward, FLOOR)
     return [1.0, forward, forward / size, lm, pmi, math.log(size)]
 
 

@@ -174,7 +174,7 @@ class Decoder:
             return self._search_orders(batch, options)
         constraints = constraints or self.constraints.compile(options)
         nbest: NBest = [[] for _ in batch.sources]
-        if not constraints.problem:
+        if options.replies or not constraints.problem:  # a list may hold what no token can spell
             setups = [SearchSetup(constraints, _sampler(options, seed)) for seed in batch.seeds]
             with self.backend.running():
                 candidates = self._candidates(batch, options, setups)
@@ -240,9 +240,11 @@ class Decoder:
         self, batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]
     ) -> NBest:
         if replies := self.reply_set(options):
-            allowed = replies.meeting(setups[0].constraints)
+            allowed = replies.meeting(options, self.constraints)
             if allowed.any() or not (options.prefix or options.require_words):
                 return self._choose(batch, replies, allowed, options, setups)
+        if setups[0].constraints.problem:
+            return [[] for _ in setups]
         if not options.varied:
             return self._propose(batch, options, setups)
         batch.memo = batch.memo or {}  # the networks run once for all the searches

@@ -4,6 +4,7 @@ Over a finite set, Eq. 3 has an exact optimum. To save time a rough score of eve
 shortlist, and only that is scored as `rerank` would score it.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -12,17 +13,20 @@ from itertools import chain
 import numpy as np
 
 from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.common.symbols import UNK
 from fairseq_mmi_nat.decoding import contrastive
 from fairseq_mmi_nat.decoding.backend import Backend, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Candidate, Tokens, best_first
-from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
+from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, ConstraintCompiler, Constraints
 from fairseq_mmi_nat.decoding.meanings import distinct
-from fairseq_mmi_nat.decoding.options import CONTRASTIVE, DecodingOptions
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, DecodingOptions
+from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
 from fairseq_mmi_nat.decoding.reply_list import ReplyList
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Misspelt
+from fairseq_mmi_nat.errors import warn_once
 from fairseq_mmi_nat.search import NgramModel
-from fairseq_mmi_nat.search.constraints.automata import NO_AUTOMATA, TokenSpellings, needs_after
+from fairseq_mmi_nat.search.constraints.automata import TokenSpellings, needs_after
 from fairseq_mmi_nat.search.constraints.phrases import token_spellings
 from fairseq_mmi_nat.search.graph.sampling import Sampler
 
@@ -65,13 +69,28 @@ class ReplySet:
         spelt = self._tokens[self._starts[row] : self._starts[row + 1]]
         return self._misspelt.get(row) or spelt.tolist()
 
-    def meeting(self, constraints: Constraints) -> np.ndarray:
-        """[N] whether each reply meets the constraints, which read it as one long token."""
-        if constraints is UNCONSTRAINED:
-            return np.ones(len(self.texts), bool)
-        automata = constraints.automata._replace(
-            spellings=self._spellings, forced=NO_AUTOMATA.forced
+    def meeting(self, options: DecodingOptions, compiler: ConstraintCompiler) -> np.ndarray:
+        """[N] whether each reply has the prefix and the required words, and no banned one."""
+        vocabulary, required = self.backend.vocabulary, options.require_words or ()
+        spelt = tuple(
+            x for x in required if UNK not in vocabulary.reply_ids(x.replace(IN_ORDER, " "))
         )
+        allowed = self._accepted(compiler.compile(replace(options, prefix="", require_words=spelt)))
+        # The automata know only the vocabulary's characters, so the rest is matched as text.
+        normalise = vocabulary.codec.normalise
+        unspelt = (entry.split(IN_ORDER) for entry in required if entry not in spelt)
+        patterns = [".*".join(re.escape(normalise(x)) for x in phrases) for phrases in unspelt]
+        if prefix := (options.prefix or "").lstrip():
+            patterns.append(f"^{re.escape(normalise(prefix))}" + " " * prefix[-1].isspace())
+        for search in (re.compile(pattern).search for pattern in patterns):
+            allowed &= np.fromiter(map(search, self._normalised), bool)
+        return allowed
+
+    def _accepted(self, constraints: Constraints) -> np.ndarray:
+        """[N] by the automata, which read each reply as one long token."""
+        if constraints is UNCONSTRAINED or constraints.problem:
+            return np.full(len(self.texts), not constraints.problem)
+        automata = constraints.automata._replace(spellings=self._spellings)
         return needs_after(automata, automata.automata.starts, 0, np.arange(len(self.texts))) == 0
 
     def choose(
@@ -111,10 +130,18 @@ class ReplySet:
         if beam is None:
             beam = OTHER_BEAM if pmi is None else CONTRASTIVE_BEAM
         rows, count = np.flatnonzero(allowed), max(beam, options.nbest)
-        if not beam or len(rows) <= count or not options.backward_model:
+        if not beam or len(rows) <= count:
             return rows
-        pmi = self._summed_gains(line, options) if pmi is None else pmi
-        terms = contrastive.Terms.estimated(self.lm, self.lengths, pmi)
+        if pmi is not None:
+            terms = contrastive.Terms.estimated(self.lm, self.lengths, pmi)
+        elif options.backward_model or self.backend.capabilities.has_table:
+            counted = replace(options, backward_model=options.backward_model or COUNTS)
+            gains = self._summed_gains(line, counted)
+            terms = contrastive.Terms.estimated(self.lm, self.lengths, gains)
+            terms = terms._replace(pmi=gains / (self.lengths + 1) ** options.lenpen)  # as in Eq. 7
+        else:
+            warn_once("every reply is scored, since a shortlist needs `mmi-nat counts` on the run")
+            return rows
         rough = terms.scores(options)[rows]
         return np.sort(rows[np.argpartition(-rough, count)[:count]])
 
@@ -133,9 +160,12 @@ class ReplySet:
         return np.unique(self._tokens).astype(np.int64)
 
     @cached_property
+    def _normalised(self) -> list[str]:
+        return list(map(self.backend.vocabulary.codec.normalise, self.texts))
+
+    @cached_property
     def _spellings(self) -> TokenSpellings:
-        normalise = self.backend.vocabulary.codec.normalise
-        return token_spellings([f" {normalise(text)}" for text in self.texts])
+        return token_spellings([f" {text}" for text in self._normalised])
 
 
 def _drawn(candidates: list[Candidate], sampler: Sampler, count: int) -> list[Candidate]:

@@ -115,6 +115,8 @@ def _resolve_backward_model(options: DecodingOptions, can: Capabilities) -> None
         raise UserError(_lack_of_backward_model(name, available, can))
     if name != COUNTS and options.echo_discount:  # no refusal, since tuning may have stored it
         warn_once("--echo-discount acts only on --backward-model counts, and is left out")
+    if name != COUNTS and options.counts_score == "sentence":
+        warn_once("--counts-score acts only on --backward-model counts, and is left out")
     options.backward_model = name
     if options.mmi_lambda is None:
         options.mmi_lambda = DEFAULT_LAMBDA if name and can.kind != "beam" else 0.0

@@ -23,7 +23,7 @@ from fairseq_mmi_nat.models.config import DagConfig
 from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm
 from fairseq_mmi_nat.models.reader import PretrainedReader
-from fairseq_mmi_nat.tensors import Sentences
+from fairseq_mmi_nat.tensors import Sentences, rank_and_workers
 from fairseq_mmi_nat.text.history import AGES, split_turns, turn_marks
 
 BAG_WIDTH = 256
@@ -132,7 +132,8 @@ class ContrastiveModel(TrainedBackward):
         fairseq's batch is small and of one length, so in it long and short replies never compete.
         """
         starts = np.cumsum([0, *(len(sources) for sources, _ in self.shards)])
-        rows = torch.randint(int(starts[-1]), (self.pairs,)).unique().numpy()
+        rank, workers = rank_and_workers()  # fairseq gives every worker the same seed
+        rows = torch.randint(int(starts[-1]), (workers, self.pairs))[rank].unique().numpy()
         shards = starts.searchsorted(rows, "right") - 1
         places = list(zip(shards.tolist(), (rows - starts[shards]).tolist(), strict=True))
         turns, replies = (

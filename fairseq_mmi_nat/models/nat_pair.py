@@ -8,11 +8,11 @@ from fairseq.models import register_model
 from torch import Tensor, nn
 
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.models import backward_transformer, lexical  # noqa: F401 (they register)
 from fairseq_mmi_nat.models.backward import backward_model_type
 from fairseq_mmi_nat.models.base import StampedModel
-from fairseq_mmi_nat.models.checkpoints import read_checkpoint
+from fairseq_mmi_nat.models.checkpoints import read_checkpoint, trained_with
 from fairseq_mmi_nat.models.config import DagConfig, NatConfig, register_sizes
 from fairseq_mmi_nat.models.contrastive import ContrastiveModel
 from fairseq_mmi_nat.models.dag_forward import DagForward
@@ -138,6 +138,9 @@ class DagPair(ParallelPair):
         if cfg.pretrained_encoder:
             if start := cfg.frozen_forward or task.starting_checkpoint():
                 self.use_encoder(self._stored_encoder(read_checkpoint(start)["model"]))
+                stored = trained_with(Path(start), "model")["pretrained_encoder"]
+                if stored != cfg.pretrained_encoder:
+                    warn_once(f"{start} brings its encoder {stored}, which serves instead")
             else:
                 named = (cfg.pretrained_encoder, cfg.fine_tune_encoder, cfg.max_positions)
                 self.use_encoder(PretrainedEncoder.named(*named))

@@ -147,7 +147,9 @@ class PretrainedEncoder(nn.Module):
     def digest(self) -> str:
         hashed = hashlib.sha256()
         for tensor in self.state_dict().values():
-            hashed.update(tensor.cpu().contiguous().view(torch.uint8).numpy())
+            # As a checkpoint of --fp16 holds it, so that a resumed training finds its cache.
+            rounded = tensor.half() if tensor.is_floating_point() else tensor
+            hashed.update(rounded.cpu().contiguous().view(torch.uint8).numpy())
         return hashed.hexdigest()[:16]
 
     def train(self, mode: bool = True) -> "PretrainedEncoder":
@@ -168,7 +170,8 @@ class PretrainedEncoder(nn.Module):
             new = {text: x.cpu().half() for text, x in self._encode(set(texts) - found.keys())}
             self.stored.write(new)
             rows = [new[text] if text in new else found[text] for text in texts]
-            return list(torch.cat(rows).to(weight).split(list(map(len, rows))))
+            with torch.autocast("cpu", enabled=False):  # which refuses to join half precision
+                return list(torch.cat(rows).to(weight).split(list(map(len, rows))))
         found = {text: x for text in texts if (x := self._recent.get(text)) is not None}
         new = dict(self._encode(set(texts) - found.keys()))
         if not self.training:

@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pad_sequence
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.pretrained import PretrainedEncoder
-from fairseq_mmi_nat.tensors import Sentences, length_mask
+from fairseq_mmi_nat.tensors import Sentences, length_mask, rank_and_workers
 from fairseq_mmi_nat.text.history import AGES, ages_of_rows
 
 SUMMARY_WIDTH = 512
@@ -65,9 +65,7 @@ class PretrainedReader(nn.Module):
 
     def fill_cache(self, shards: list[tuple[Any, Any]], with_replies: bool, device: str) -> None:
         """Encode the training data. Several workers each take a share."""
-        grouped = torch.distributed.is_initialized()
-        rank = torch.distributed.get_rank() if grouped else 0
-        workers = torch.distributed.get_world_size() if grouped else 1
+        rank, workers = rank_and_workers()
         starts = [(shard, x) for shard in shards for x in range(0, len(shard[0]), BLOCK_PAIRS)]
         starts = starts[rank::workers]
 

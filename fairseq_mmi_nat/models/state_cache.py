@@ -30,11 +30,12 @@ class StateCache:
         self.width = width
         self.is_full = False
         path.parent.mkdir(parents=True, exist_ok=True)
+        pages = max(1, megabytes * 10**6 // PAGE_BYTES)  # to SQLite, 0 is no limit
         with self._explained():
             self._file = sqlite3.connect(path, LOCK_SECONDS)
             self._file.execute(f"PRAGMA page_size = {PAGE_BYTES}")
             self._file.execute("CREATE TABLE IF NOT EXISTS states (text BLOB UNIQUE, rows BLOB)")
-            self._file.execute(f"PRAGMA max_page_count = {megabytes * 10**6 // PAGE_BYTES}")
+            self._file.execute(f"PRAGMA max_page_count = {pages}")
 
     def read(self, texts: Iterable[str]) -> dict[str, Tensor]:
         """The states [S, H] of those texts that it holds."""

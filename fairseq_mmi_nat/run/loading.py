@@ -103,6 +103,9 @@ def _system_flags(
         raise UserError(f"fairseq splits paths at {os.pathsep!r}: rename {run.folder}")
     if system is None and "path" not in flags:
         system = systems.default_system(run)
-    chosen = systems.system_flags(run, systems.find_system(system), tuned) if system else {}
+    chosen: Flags = {}
+    if system:
+        named = systems.find_system(system)
+        chosen = systems.system_flags(run, named, tuned, flags.get("backward_model"))
     source, target = run.langs
     return system, {"task": "mmi", "source_lang": source, "target_lang": target, **chosen}

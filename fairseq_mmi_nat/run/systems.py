@@ -9,7 +9,7 @@ from typing import Any
 from fairseq_mmi_nat.common.flags import field_name, flag_name
 from fairseq_mmi_nat.common.records import from_record, write_record
 from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, Flags
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.run.folder import RUN_FORMAT, Run
 from fairseq_mmi_nat.run.migrate import tuned_systems
 
@@ -103,6 +103,8 @@ _DIALOGUE = {
 _GRAPH = {"ngram_weight": 0.3, "repeats": "both", "top_tokens": 8, "search_beam": 8}
 _GRAPH_DIALOGUE = {"ngram_weight": 0.8, "length_weight": 0.8, "length_reward": 0.08}
 _GRAPH_MMI_DIALOGUE = _GRAPH_DIALOGUE | {"mmi_lambda": 0.66}
+# With a contrastive model every term is a sum over the reply, so the weights are of other sizes.
+_CONTRASTIVE = {"mmi_lambda": 0.7, "ngram_weight": 0.8, "length_reward": 1.0}
 
 
 def _graph(name: str, flags: Flags, tunable: tuple[str, ...], **needs: Any) -> System:
@@ -211,13 +213,22 @@ def store_tuned(run: Run, name: str, result: dict[str, Any]) -> None:
     write_record(run.tuned, {"systems": tuned_systems(run) | {name: entry}}, RUN_FORMAT)
 
 
-def system_flags(run: Run, system: System, tuned: bool = True) -> Flags:
-    """Return all that fairseq-generate needs beside the data: paths, flags and tuned weights."""
-    weights: Flags = {}
+def _weighted(run: Run, system: System, tuned: bool, model: str | None) -> tuple[System, Flags]:
+    """The system as it was tuned, and its weights for the backward `model` that the user gave."""
+    contrastive = is_contrastive(run, system, {"backward_model": model})
     if tuned and (entry := tuned_systems(run).get(system.name)):
         stored = from_record(TunedSystem, entry, run.tuned)
-        system = replace(system, flags=stored.system_flags, refining=stored.refining_flags)
-        weights = stored.flags
+        if not model or contrastive == is_contrastive(run, system, stored.flags):
+            system = replace(system, flags=stored.system_flags, refining=stored.refining_flags)
+            return system, stored.flags
+        warn_once("the tuned weights are for another kind of --backward-model, and are left out")
+    start = _CONTRASTIVE if contrastive else {}
+    return system, {name: start[name] for name in start if name in system.tunable}
+
+
+def system_flags(run: Run, system: System, tuned: bool = True, model: str | None = None) -> Flags:
+    """Return all that fairseq-generate needs beside the data: paths, flags and tuned weights."""
+    system, weights = _weighted(run, system, tuned, model)
     flags = dict(system.flags)
     if system.counted:
         usual = COUNTS if run.counts.exists() else "lexical"

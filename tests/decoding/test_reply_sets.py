@@ -13,6 +13,7 @@ import pytest
 import fairseq_mmi_nat
 from fairseq_mmi_nat.backends.onnx.pack import Pack, storable
 from fairseq_mmi_nat.decoding import reply_list
+from fairseq_mmi_nat.decoding.confidence import evidence
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.steps.calibration import fitted
 from fairseq_mmi_nat.run.steps.choosing import reciprocal_rank
@@ -63,6 +64,9 @@ def test_so_it_does_without_a_contrastive_model(frozen_graph, system):
     chosen = model.generate("cat dog", replies=listed, reply_beam=0, nbest=5)
     assert_same(pairs(chosen), expected[:5])
     assert model.translate("cat dog", replies=listed, reply_beam=30) == expected[0][0]
+    assert len(model.generate("cat dog", replies=listed, prefix="cup ", nbest=99)) == len(
+        [text for text in listed if text.startswith("cup ")]
+    )
 
 
 def test_a_narrow_shortlist_still_finds_the_best(model):
@@ -83,8 +87,11 @@ def test_the_score_is_eq_3_of_its_parts(model):
 
 
 def test_a_reply_that_is_too_long_for_the_graph_can_still_compete(model):
-    (reply,) = model.rerank(TURN, ["I will send you a new ticket. " * 4])
+    (reply,) = model.rerank(TURN, [text := "I will send you a new ticket. " * 4])
+    ids = [model.vocabulary.source_ids(TURN)], [[model.vocabulary.reply_ids(text)]]
     assert reply.parts["forward"] < -600 and reply.score > -20
+    parts, candidate = reply.parts, model.decoder.rescore(*ids, model.options(), True)[0][0]
+    assert evidence(candidate, len(ids[0][0]))[1] == pytest.approx(parts["lm"] + parts["gain"])
 
 
 @pytest.mark.parametrize(
@@ -94,6 +101,8 @@ def test_a_reply_that_is_too_long_for_the_graph_can_still_compete(model):
         ({"ban_words": ["café"]}, r"^(?!Café)"),
         ({"require_words": ["room", "is"]}, r"(?=.*\broom)(?=.*\bis\b)"),
         ({"prefix": "Your pa"}, r"^Your pa"),
+        ({"prefix": "Café ☕"}, r"^Café"),
+        ({"require_words": ["☕", "is"]}, r"☕"),
         ({"prefix": "The ", "ban_words": ["room"]}, r"^The (?!room)"),
     ],
 )
@@ -180,6 +189,13 @@ def test_min_confidence_drops_just_the_replies_below_it(model, caplog):
     assert kept == [reply for reply in replies if reply.confidence >= levels[-3]]
     assert "--min-confidence" in model.generate(TURN, min_confidence=1).reason
     assert model.translate(TURN, min_confidence=1) == "" and not caplog.text
+
+
+def test_tuning_stores_a_threshold_with_its_calibration(graph_run):
+    tuning = ("tune", graph_run, "--system", "dag", "--lines", 2, "--min-confidence", 0.2)
+    assert "is for dialogue" in refusal(*tuning, "--metric", "bleu")
+    mmi_nat(*tuning, "--metric", "dialogue")
+    assert fairseq_mmi_nat.load(graph_run, "dag").options().min_confidence == 0.2
 
 
 def test_without_a_calibration_there_is_no_confidence():

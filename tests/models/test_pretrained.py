@@ -56,6 +56,9 @@ def test_cached_states_are_computed_once_and_stay_within_the_limit(bert, tmp_pat
         encoder.stored.write({str(number): torch.ones(3000, 32).half()})
     assert (tmp_path / "states").stat().st_size <= 1e6 and caplog.text.count("is full") == 1
     assert encoder.stored.missing("07") == {"7"} and len(encoder(["new"])[0]) == 3
+    (none := StateCache(tmp_path / "none", 32, 0)).write({"a": torch.ones(3000, 32).half()})
+    assert none.missing("a") == {"a"}
+    assert encoder.digest() == encoder.half().float().digest()
     (tmp_path / "damaged").write_text("not a database" * 99)
     with pytest.raises(UserError, match="delete it"):
         StateCache(tmp_path / "damaged", 32, 1)
@@ -113,7 +116,7 @@ def test_training_resumes_decodes_and_packs_without_the_download(
     flags = [*GRAPH, "--optimizer", "muon", "--disable-validation"]
     folder = shutil.copytree(bert, tmp_path / "bert")
     flags += [] if kind == "no encoder" else ["--pretrained-encoder", folder]
-    flags += ["--fine-tune-encoder"] * (kind == "fine-tuned")
+    flags += {"fine-tuned": ["--fine-tune-encoder"], "frozen": ["--cpu-autocast"]}.get(kind, [])
     train(run / "data-bin", run / "dag", 2, *flags)
     shutil.rmtree(folder)
     state = read_checkpoint(train(run / "data-bin", run / "dag", 4, *flags))
@@ -129,6 +132,19 @@ def test_training_resumes_decodes_and_packs_without_the_download(
     for turn in TURNS:
         found, expected = (x.rerank(turn, [*desk.REPLIES[:4], "猫."]) for x in (pack, model))
         assert_same(*([(x.text, x.score) for x in replies] for replies in (found, expected)))
+
+
+def test_weights_for_the_contrastive_model_are_not_given_to_another(
+    frozen_encoder, tmp_path, caplog
+):
+    assert fairseq_mmi_nat.load(frozen_encoder).options().calibration
+    run = shutil.copytree(frozen_encoder, tmp_path / "run")
+    mmi_nat("counts", run)
+    options = fairseq_mmi_nat.load(run, backward_model="counts").options()
+    assert (options.mmi_lambda, options.length_reward, options.lenpen) == (0.1, 0, 1)
+    assert "another kind of --backward-model" in caplog.text
+    (run / "tuned.json").unlink()
+    assert fairseq_mmi_nat.load(run).options().mmi_lambda == 0.7
 
 
 def test_the_encoder_reads_what_the_dictionary_cannot_spell(frozen_encoder):

@@ -32,6 +32,7 @@ EXACT = {
 VARIANTS = {
     "glancing-graph": [*DAG, *MUON, *HALF, "--fp16-init-scale", 2**14],
     "dialogue-graph": [*DAG, "--backward-models=none", "--vertices-per-token=0", "--update-freq=2"],
+    "contrastive": [*DAG, *MUON, "--backward-models=contrastive", "--contrastive-pairs=4"],
     "frozen-graph": [*DAG, *MUON, *BOTH, "--frozen-forward", "GRAPH"],
     "glancing": [*NAT, *MUON, "--glancing=1", "--mask-predict=0.5", "--backward-models=lexical"],
     "mask-predict": [*NAT, *HALF, "--mask-predict=1", "--backward-models=transformer"],

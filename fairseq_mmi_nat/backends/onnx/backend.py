@@ -21,6 +21,7 @@ from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, given_lengths, 
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
+from fairseq_mmi_nat.errors import warn_once
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.search.model1.table import Model1Gains
@@ -127,6 +128,8 @@ class OnnxLine(Batch):
         is_listed = np.isin(self.networks.known(tokens), usual.vocabulary)
         shared = usual.lattice(tokens[is_listed], np.zeros(is_listed.sum()))
         unlisted = set(tokens[~is_listed].tolist())
+        if unlisted and options.replies:
+            warn_once("a reply set is slow with this pack's shortlist: pack with --shortlist 0")
 
         def lattice(tokens: np.ndarray) -> GraphLattice:
             if unlisted.isdisjoint(tokens.tolist()):

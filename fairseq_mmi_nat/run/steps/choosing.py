@@ -12,8 +12,6 @@ from fairseq_mmi_nat.decoding.contrastive import Terms
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.options import DecodingOptions, Flags
 
-# Here every term is a sum over the reply, so the weights are of other sizes than in a search.
-START = {"mmi_lambda": 0.7, "ngram_weight": 0.8, "length_reward": 1.0}
 GRIDS = {
     "mmi_lambda": (0.0, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95),
     # Never 0, as free generation needs the LM. At a high λ it is the prior, and so weighs much.

@@ -19,8 +19,9 @@ from fairseq_mmi_nat.decoding.options import (
     Flags,
     checked_flags,
 )
-from fairseq_mmi_nat.decoding.reply_list import ReplyList
+from fairseq_mmi_nat.decoding.reply_list import FREELY, ReplyList
 from fairseq_mmi_nat.decoding.resolve import served_flags
+from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation import Scorer, ScoringOptions
 from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.defaults import HITS
@@ -42,8 +43,9 @@ MOST_MINED = 5000  # replies, of a set that is mined only for tuning
 class Trials:
     """Decodes the same sources under many weights, running each network once where it can."""
 
-    def __init__(self, model: Model, sources: Sequence[Tokens]) -> None:
+    def __init__(self, model: Model, sources: Sequence[Tokens], **flags: Any) -> None:
         self.decoder = model.decoder
+        self.flags = flags  # of every trial
         self.size = len(sources)
         self.batches = list(self.decoder.batches(sources, self.decoder.options))
         for batch in self.batches:
@@ -51,7 +53,7 @@ class Trials:
 
     def tokens(self, **flags: Any) -> list[tuple[int, ...]]:
         """The best reply to each source."""
-        options = self.decoder.options_with(flags)
+        options = self.decoder.options_with(self.flags | flags)
         best: list[tuple[int, ...]] = [()] * self.size
         for batch in self.batches:
             for row, group in zip(batch.rows, self.decoder.search(batch, options), strict=True):
@@ -170,10 +172,15 @@ def tune(
     """
     import_plugins(flags.get("user_dir"))
     system = find_system(name)
+    threshold = {x: flags[x] for x in flags if x == "min_confidence"}  # needs the calibration first
+    flags = {x: flags[x] for x in flags if x not in threshold}
+    calibrates = metric in DIALOGUE_METRICS and not flags.get("source_orders")
+    if threshold and not calibrates:
+        raise UserError("--min-confidence is for dialogue: drop it, or give --metric reader")
+    start: Flags
     if is_contrastive(run, system, flags):
         tunable = tuple(weight for weight in system.tunable if weight != "length_weight")
-        start = {weight: value for weight, value in choosing.START.items() if weight in tunable}
-        grids = GRIDS | choosing.GRIDS
+        start, grids = {}, GRIDS | choosing.GRIDS
     else:
         tunable, grids = system.tunable, system.grids
         start = system.dialogue if metric in DIALOGUE_METRICS else {}
@@ -202,13 +209,16 @@ def tune(
             names += ["echo_discount"] if options.backward_model == COUNTS and has_gains else []
             fluency = Fluency(find_judge(run, hub), valid.sources, valid.targets)
             more = partial(_reader_scores, fluency, scorer.score(valid.references)["echo_rate"])
-        tuned = tune_weights(Trials(hub, valid.sources), scorer, metric, names, fixed, grids, more)
-    if metric not in DIALOGUE_METRICS or options.source_orders:
+        # Without a contrastive model, each trial would score a thousand replies a line afresh.
+        freely = {} if options.backward_model == CONTRASTIVE else {"replies": FREELY}
+        trials = Trials(hub, valid.sources, **freely)
+        tuned = tune_weights(trials, scorer, metric, names, fixed, grids, more)
+    if not calibrates:
         return tuned
     sets = dict.fromkeys([ReplyList(), ReplyList((listed or options).replies or ())])
     settings = [hub.options(**tuned.flags, replies=replies) for replies in sets]
     calibration = calibrate(hub.decoder, settings, valid.sources, valid.references)
-    return replace(tuned, flags=tuned.flags | {"calibration": str(calibration)})
+    return replace(tuned, flags=tuned.flags | {"calibration": str(calibration)} | threshold)
 
 
 class ValidLines(NamedTuple):

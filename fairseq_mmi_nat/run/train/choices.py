@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, Flags
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.models.checkpoints import abilities, trained_with
+from fairseq_mmi_nat.models.checkpoints import abilities, newest_whole, trained_with
 from fairseq_mmi_nat.plugin.registration import PACKAGE_FOLDER
 from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION, Defaults, Size
 from fairseq_mmi_nat.run.folder import STUDENTS, Run
@@ -75,6 +75,8 @@ class Choices:
     def teacher(self) -> System | None:
         recipe, name = self.recipe, self.recipe.teacher
         pays = self.size_name not in self.defaults.untaught_sizes and not recipe.init
+        # A contrastive model is to rank replies that people wrote, so it must learn from those.
+        pays = pays and not (self.kind == DIALOGUE and self.contrastive)
         if not name and not recipe.data_bin and (pays or recipe.recipe):
             name = self.defaults.teachers[self.kind]
         if not name or name == "none":
@@ -136,7 +138,11 @@ class Choices:
             return CONTRASTIVE in abilities(checkpoint).backward_models
         if recipe.backward_model:
             return recipe.backward_model == CONTRASTIVE
-        return bool(recipe.encoder or recipe.replies) and self.kind == DIALOGUE
+        if self.kind != DIALOGUE or not (recipe.encoder or recipe.replies):
+            return False
+        # A reply set needs no retraining, so it leaves a graph that has begun as it is.
+        begun = None if recipe.encoder else newest_whole(recipe.out / "dag")
+        return begun is None or CONTRASTIVE in abilities(begun).backward_models
 
     def _usual_updates(self, name: str) -> int:
         updates = self.size.updates[UPDATES_COLUMN[name]]

@@ -10,18 +10,19 @@ from typing import Any
 
 from fairseq_mmi_nat.common.files import read_lines, staged, write_lines, write_text
 from fairseq_mmi_nat.common.progress import StageBar
+from fairseq_mmi_nat.common.records import read_record
 from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.models.checkpoints import abilities
+from fairseq_mmi_nat.models.checkpoints import abilities, trained_with
 from fairseq_mmi_nat.run.defaults import DIALOGUE, HITS, TRANSLATION
-from fairseq_mmi_nat.run.folder import AVERAGE, DECODED_WITH, STUDENTS, Run, digest
+from fairseq_mmi_nat.run.folder import AVERAGE, DECODED_WITH, RUN_FORMAT, STUDENTS, Run, digest
 from fairseq_mmi_nat.run.loading import generation_arguments
 from fairseq_mmi_nat.run.steps.checkpoints import numbered_checkpoints
 from fairseq_mmi_nat.run.systems import System, as_arguments, split_values
 from fairseq_mmi_nat.run.train.choices import MODELS, Choices
 from fairseq_mmi_nat.run.train.launch import Command, Launcher
 from fairseq_mmi_nat.run.train.stages import Stage, StageRecord
-from fairseq_mmi_nat.run.train.training import Training
+from fairseq_mmi_nat.run.train.training import ENCODER, ENCODER_CONTENT, Training
 from fairseq_mmi_nat.text.codec import COUNTS_FILE
 
 TABLE = "report.txt"
@@ -96,12 +97,23 @@ class Planner:
         return Stage(
             name=name,
             work=lambda record: training.train(self.launcher, record),
-            settings=training.settings | minutes,
+            settings=self._with_recorded_encoder(name, training.settings) | minutes,
             asked=training.asked | minutes,
             reads=("prepare", *reads),
             writes=WRITES[name],
             product=training.folder,
         )
+
+    def _with_recorded_encoder(self, name: str, settings: Flags) -> Flags:
+        """An encoder's folder may be gone by now. Checkpoints hold it, so that is no change."""
+        if ENCODER not in settings or not (checkpoint := self.run.checkpoint(name)):
+            return settings
+        recorded = read_record(self.run.stages / f"{name}.json", RUN_FORMAT).get("settings", {})
+        trained = trained_with(checkpoint, "model").get("pretrained_encoder")
+        if ENCODER_CONTENT not in recorded or trained != settings[ENCODER]:
+            return settings
+        others = {flag: value for flag, value in settings.items() if flag != ENCODER}
+        return others | {ENCODER_CONTENT: recorded[ENCODER_CONTENT]}
 
     def _pair(self, name: str) -> Stage:
         recipe = self.choices.recipe

@@ -39,6 +39,7 @@ INCIDENTAL = (
     "encoder_cache",
 )
 ENCODER = "--pretrained-encoder"
+ENCODER_CONTENT = f"the model of {ENCODER}"
 
 
 def present_architectures() -> dict[str, Flags]:
@@ -104,10 +105,12 @@ def as_settings(values: Flags) -> Flags:
     for flag in ("--finetune-from-model", "--frozen-forward", "--restore-file"):
         if Path(settings.get(flag) or "").is_file():
             settings[f"the checkpoint of {flag}"] = digest([Path(settings.pop(flag))])
+    if "the checkpoint of --finetune-from-model" in settings:  # which holds the encoder
+        settings.pop(ENCODER, None)
     if (encoder := settings.get(ENCODER)) and Path(encoder).is_dir():
         folder = Path(settings.pop(ENCODER))
         files = (path for kind in ("*.safetensors", "*.json") for path in folder.glob(kind))
-        settings[f"the model of {ENCODER}"] = digest(sorted(files))
+        settings[ENCODER_CONTENT] = digest(sorted(files))
     return settings
 
 

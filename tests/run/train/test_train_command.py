@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +61,26 @@ def test_a_help_desk_is_tuned_decoded_and_reported_within_its_reply_set(
     assert "retrieval" in train.output and "hit_at_3" in Path("run/results.json").read_text()
     mmi_nat("report", "run", "--reuse", "--kind", "dialogue", "--replies", "none")
     assert "--replies does not change" in caplog.text
+
+
+def test_neither_a_reply_set_nor_a_deleted_encoder_retrains_a_graph(train, in_process, tmp_path):
+    desk.write_corpus(tmp_path / "text")
+    Path("replies.txt").write_text("\n".join(desk.REPLIES))
+    flags = [*HERE, *QUICK, "--updates", 2, "--kind", "dialogue", "--stage", "prepare,dag"]
+    train(*flags)
+    assert train(*flags, "--replies", "replies.txt")["dag"] == "done already"
+    flags += ["--encoder", desk.write_encoder(tmp_path / "bert")]
+    assert train(*flags)["dag"].startswith("afresh")
+    shutil.rmtree("bert")
+    assert train(*flags)["dag"] == "done already"
+
+
+def test_a_contrastive_model_learns_from_real_replies_at_every_size(train, tmp_path):
+    desk.write_corpus(tmp_path / "text")
+    flags = [*HERE, "--kind", "dialogue", "--size", "small", "--dry-run"]
+    for model, is_taught in (("counts", True), ("contrastive", False)):
+        train(*flags, "--backward-model", model)
+        assert ("mmi-nat distill" in train.output) == is_taught
 
 
 def test_a_failure_names_its_cause_and_its_log(train, tmp_path):
