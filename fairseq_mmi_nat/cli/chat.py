@@ -41,9 +41,7 @@ def run_chat(args: Namespace) -> None:
     piped = decode_lines(sys.stdin.buffer, "standard input", args.encoding)
     try:
         if args.run is None:
-            print(
-                "This is a small demonstration: its replies can be wrong or rude.", file=sys.stderr
-            )
+            print("This model suggests replies to everyday texts, and can err.", file=sys.stderr)
         print(f"Talking to {conversation.system}. /help lists the commands.", file=sys.stderr)
         for line in map(str.strip, _typed_lines() if sys.stdin.isatty() else piped):
             if line.lower() == "/quit":

@@ -14,6 +14,7 @@ from fairseq_mmi_nat.backends.onnx.archive import MANIFEST, coarse
 from fairseq_mmi_nat.backends.onnx.networks import best_columns
 from fairseq_mmi_nat.backends.onnx.pack import Pack
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
+from fairseq_mmi_nat.decoding.stance import STANCES, stance
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.opening import CHAT_MODEL
 from fairseq_mmi_nat.search.model1.table import Model1Table
@@ -132,13 +133,24 @@ def test_chat_and_long_lines(capsys, caplog):
 
 
 def test_with_no_model_named_the_shipped_one_answers(capsys):
-    turns = ["What is your favorite movie?", "Who is the best quarterback in the NFL?"]
+    turns = ["I passed my driving test today!", "My grandmother died last night."]
     replies = fairseq_mmi_nat.load().translate(turns)
-    assert len(set(replies)) == 2 and all(len(reply.split()) > 3 for reply in replies)
+    assert ["sorry" in reply.lower() for reply in replies] == [False, True]
     assert mmi_nat("decode", stdin="\n".join(turns)).splitlines() == replies
     assert mmi_nat("chat", stdin="\n".join(turns)).splitlines() == replies
-    assert "wrong or rude" in capsys.readouterr().err
-    assert CHAT_MODEL.stat().st_size <= 8e6
+    assert "can err" in capsys.readouterr().err
+    assert CHAT_MODEL.stat().st_size <= 25e6
+
+
+def test_the_shipped_model_chooses_among_the_written_replies_unless_told_not_to():
+    model = fairseq_mmi_nat.load()
+    files = (Path(__file__).parents[2] / "examples/chat/exchanges").glob("*.txt")
+    written = {x[2:] for path in files for x in path.read_text().splitlines() if x[:1] == "<"}
+    assert len(model.options().replies) > 1500 and {*model.options().replies} <= written
+    (answers,) = model.texts(["Did you lock the back door?"], nbest=3, varied=True)
+    assert {*map(stance, answers)} >= {*STANCES}
+    assert {*model.texts(["Hello!"], nbest=20, replies="none")[0]} - written
+    assert model.translate("Who is your favorite band?", prefix="I like the Bea")[:9] == "I like th"
 
 
 def test_a_flags_value_is_not_taken_for_the_model(frozen):
