@@ -1,6 +1,8 @@
 """The value of --replies: a list of whole replies, from a file or from Python."""
 
+import csv
 import os
+import re
 import reprlib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -13,6 +15,7 @@ from fairseq_mmi_nat.errors import UserError
 
 FREELY = "none"
 MOST_REPLIES = 1_000_000
+_QUOTED_CELL = re.compile(r'^("(?:[^"]|"")*+")[,;]')
 
 
 class ReplyList(tuple[str, ...]):
@@ -54,9 +57,17 @@ def _read(path: Path) -> Iterator[str]:
             f"--replies {path}: there is no such file; give one with a reply on each line, "
             f"in Python a list, or {FREELY}"
         )
-    is_table = ".csv" in map(str.lower, path.suffixes)
-    for number, line in enumerate(list_lines(path), 1):
-        cell = line.strip().strip(",;" * is_table)
-        if "\t" in cell:
-            raise UserError(f"{path}, line {number}, has several columns: keep only the replies")
-        yield cell if (inner := unquoted(cell)) is None else inner
+    lines = list_lines(path)
+    if ".csv" in map(str.lower, path.suffixes):
+        # Where cells are parted by semicolons, a comma is not quoted. So only a quoted cell's end
+        # shows that another follows.
+        cells = (line.strip().strip(",;") for line in lines if not line.startswith("sep="))
+        rows = csv.reader((_QUOTED_CELL.sub(r"\1\t", x) + "\n" for x in cells), delimiter="\t")
+        lines = map("\t".join, rows)
+    try:
+        for number, line in enumerate(map(str.strip, lines), 1):
+            if "\t" in line:
+                raise UserError(f"{path}, row {number}, has several columns: keep only the replies")
+            yield line if (inner := unquoted(line)) is None else inner
+    except csv.Error as error:
+        raise UserError(f"{path} is no sound table ({error}): close its quotes") from error

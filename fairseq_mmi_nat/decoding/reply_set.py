@@ -19,7 +19,7 @@ from fairseq_mmi_nat.decoding.backend import Backend, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Candidate, Tokens, best_first
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, ConstraintCompiler, Constraints
 from fairseq_mmi_nat.decoding.meanings import distinct
-from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, DecodingOptions
+from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, DecodingOptions, Flags
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
 from fairseq_mmi_nat.decoding.reply_list import ReplyList
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
@@ -75,7 +75,8 @@ class ReplySet:
         spelt = tuple(
             x for x in required if UNK not in vocabulary.reply_ids(x.replace(IN_ORDER, " "))
         )
-        allowed = self._accepted(compiler.compile(replace(options, prefix="", require_words=spelt)))
+        changed: Flags = {"prefix": "", "require_words": spelt}
+        allowed = self._accepted(compiler.compile(replace(options, **changed)))
         # The automata know only the vocabulary's characters, so the rest is matched as text.
         normalise = vocabulary.codec.normalise
         unspelt = (entry.split(IN_ORDER) for entry in required if entry not in spelt)

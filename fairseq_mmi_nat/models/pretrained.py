@@ -67,7 +67,8 @@ def read_encoder(name: str) -> tuple[Any, Tokenizer]:
             raise unsuitable(f"is a {config.model_type}, which is no plain text encoder")
         # Read here, since transformers would follow a config or an index to any other file.
         weights = {name: x for path in files for name, x in load_file(path).items()}
-        network, loaded = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        kind: Any = transformers.MODEL_MAPPING[type(config)]
+        network, loaded = kind.from_pretrained(
             None, config=config, state_dict=weights, output_loading_info=True, **PLAIN
         )
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **safely).backend_tokenizer

@@ -56,7 +56,7 @@ class MmiTaskConfig(TranslationConfig, GenerationFlags):
     training_folder: str = II("checkpoint.save_dir")
     training_restores: str = II("checkpoint.restore_file")
     training_starts_from: Optional[str] = II("checkpoint.finetune_from_model")
-    training_on_cpu: bool = II("common.cpu")
+    training_on_cpu: Any = II("common.cpu")  # as a bool, fairseq would make it always true
     post_process: Optional[str] = II("common_eval.post_process")
     generation_path: Optional[str] = II("common_eval.path")
     generation_subset: str = II("dataset.gen_subset")

@@ -164,6 +164,8 @@ def test_a_pack_holds_its_list_and_none_lifts_it(models):
         ("a.txt", 'Yes, "sure".\nNo.\n'),
         ("a.txt", '\ufeff\r\n  Yes,  "sure". \r\n\r\nNo.\t\r\nNo.'),
         ("a.CSV", '"Yes, ""sure"".",,\n,,\nNo.,,\n'),
+        ("a.csv", 'Yes, "sure".\nNo.\n'),
+        ("a.csv", 'sep=;\n"Yes,\n""sure"".";\nNo.;;\n'),
     ],
 )
 def test_a_list_is_read_as_people_save_it(tmp_path, name, content):
@@ -176,6 +178,8 @@ def test_bad_lists_are_refused(tmp_path, models, monkeypatch):
     for content, cause in (("\n \n", "empty"), ("a\tb", "columns"), ("a\nb\nc\nd", "more than 3")):
         (path := tmp_path / "list.txt").write_text(content)
         assert cause in refusal("decode", PACKS / "graph.mmi", "--replies", path)
+    (path := tmp_path / "list.csv").write_text('"Yes, sure.",Remarks')
+    assert "several columns" in refusal("decode", PACKS / "graph.mmi", "--replies", path)
     for value, cause in (([], "empty"), ([1], "not a string"), (3, "a list"), ("Hi", "no such")):
         with pytest.raises(UserError, match=cause):
             models["pack"].generate(TURN, replies=value)

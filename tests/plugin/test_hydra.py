@@ -55,9 +55,8 @@ def by_flags(*flags):
 def shape(cfg):
     """What the model would be built from."""
     kind = models.ARCH_MODEL_REGISTRY[cfg.model._name]
-    with mock.patch.object(kind, "__init__", return_value=None) as build:
-        models.build_model(cfg.model, task())
-    return asdict(build.call_args.args[0]) | {"_name": None}
+    with mock.patch.object(kind, "__init__", lambda model, cfg, *_: vars(model).update(cfg=cfg)):
+        return asdict(models.build_model(cfg.model, task()).cfg) | {"_name": None}
 
 
 def hydra_train(name, *overrides, folder):
@@ -107,6 +106,7 @@ def test_the_task_the_criterion_and_muon_are_the_same_by_either_route():
     for part, values in given.items():
         assert dict(ours[part]) == dict(theirs[part])
         assert values.items() <= dict(ours[part]).items()
+    assert by_flags("--arch", "mmi_ar", "--cpu").task.training_on_cpu is True
 
 
 def test_a_checkpoint_keeps_its_shape_whatever_its_name(run):

@@ -86,6 +86,8 @@ def test_every_kind_of_model_trains_and_resumes_with_two_workers(tmp_path, caplo
 
     for name in EXACT | VARIANTS:
         first, second = (torch.load(tmp_path / name / f"{rank}.pt") for rank in (0, 1))
+        for key in [key for key in first if key.endswith("heads.offset")]:
+            assert first.pop(key) != second.pop(key)  # a mean over each worker's own draws
         torch.testing.assert_close(first, second, rtol=0, atol=0, msg=name)
         records = logged((tmp_path / name / "0.log").read_text())
         assert len(records) >= 4 and 0 < sum(r["gnorm"] for r in records) < 1e4, name
