@@ -15,7 +15,7 @@ from fairseq_mmi_nat.errors import UserError
 
 FREELY = "none"
 MOST_REPLIES = 1_000_000
-_QUOTED_CELL = re.compile(r'^("(?:[^"]|"")*+")[,;]')
+_IN_QUOTES = r'"(?:[^"]|"")*+'
 
 
 class ReplyList(tuple[str, ...]):
@@ -50,6 +50,16 @@ def as_replies(_: str, value: Any) -> ReplyList:
     return ReplyList(replies)
 
 
+def _tabbed(line: str) -> str:
+    """A line of a CSV file without its empty cells, and with a tab before any second one.
+
+    Where semicolons part the cells, a comma is not quoted. So only a closing quote ends a cell.
+    """
+    if re.fullmatch(_IN_QUOTES, line):  # the cell goes on in the next line
+        return line
+    return re.sub(f'^({_IN_QUOTES}")[,;]', "\\1\t", line.strip(",;"))
+
+
 def _read(path: Path) -> Iterator[str]:
     """One a line. A spreadsheet's quotes and empty cells are no part of it."""
     if not os.path.isfile(path):  # noqa: PTH113, as Path.is_file fails on an overlong name
@@ -59,11 +69,8 @@ def _read(path: Path) -> Iterator[str]:
         )
     lines = list_lines(path)
     if ".csv" in map(str.lower, path.suffixes):
-        # Where cells are parted by semicolons, a comma is not quoted. So only a quoted cell's end
-        # shows that another follows.
-        cells = (line.strip().strip(",;") for line in lines if not line.startswith("sep="))
-        rows = csv.reader((_QUOTED_CELL.sub(r"\1\t", x) + "\n" for x in cells), delimiter="\t")
-        lines = map("\t".join, rows)
+        tabbed = (_tabbed(line.strip()) + "\n" for line in lines if not line.startswith("sep="))
+        lines = map("\t".join, csv.reader(tabbed, delimiter="\t"))
     try:
         for number, line in enumerate(map(str.strip, lines), 1):
             if "\t" in line:
