@@ -215,14 +215,13 @@ def store_tuned(run: Run, name: str, result: dict[str, Any]) -> None:
 
 def _weighted(run: Run, system: System, tuned: bool, model: str | None) -> tuple[System, Flags]:
     """The system as it was tuned, and its weights for the backward `model` that the user gave."""
-    contrastive = is_contrastive(run, system, {"backward_model": model})
     if tuned and (entry := tuned_systems(run).get(system.name)):
         stored = from_record(TunedSystem, entry, run.tuned)
-        if not model or contrastive == is_contrastive(run, system, stored.flags):
+        if not model or (model == CONTRASTIVE) == is_contrastive(run, system, stored.flags):
             system = replace(system, flags=stored.system_flags, refining=stored.refining_flags)
             return system, stored.flags
         warn_once("the tuned weights are for another kind of --backward-model, and are left out")
-    start = _CONTRASTIVE if contrastive else {}
+    start = _CONTRASTIVE if is_contrastive(run, system, {"backward_model": model}) else {}
     return system, {name: start[name] for name in start if name in system.tunable}
 
 
