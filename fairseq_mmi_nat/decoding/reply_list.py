@@ -67,14 +67,19 @@ def _read(path: Path) -> Iterator[str]:
             f"--replies {path}: there is no such file; give one with a reply on each line, "
             f"in Python a list, or {FREELY}"
         )
-    lines = list_lines(path)
-    if ".csv" in map(str.lower, path.suffixes):
-        tabbed = (_tabbed(line.strip()) + "\n" for line in lines if not line.startswith("sep="))
-        lines = map("\t".join, csv.reader(tabbed, delimiter="\t"))
+    lines = map(str.strip, list_lines(path))
+    is_table = ".csv" in map(str.lower, path.suffixes)
+    for number, row in enumerate(_rows(path, lines) if is_table else lines, 1):
+        if "\t" in row:
+            raise UserError(f"{path}, row {number}, has several columns: keep only the replies")
+        yield row if is_table or (inner := unquoted(row)) is None else inner
+
+
+def _rows(path: Path, lines: Iterable[str]) -> Iterator[str]:
+    """A CSV file's rows, with tabs between cells. Strictly, or a stray quote would swallow rows."""
+    tabbed = (f"{_tabbed(line)}\n" for line in lines if not line.startswith("sep="))
     try:
-        for number, line in enumerate(map(str.strip, lines), 1):
-            if "\t" in line:
-                raise UserError(f"{path}, row {number}, has several columns: keep only the replies")
-            yield line if (inner := unquoted(line)) is None else inner
+        for cells in csv.reader(tabbed, delimiter="\t", strict=True):
+            yield "\t".join(cells).strip()
     except csv.Error as error:
-        raise UserError(f"{path} is no sound table ({error}): close its quotes") from error
+        raise UserError(f"{path} has a stray quote ({error}): close or remove it") from error

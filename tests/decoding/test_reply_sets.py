@@ -173,6 +173,11 @@ def test_a_list_is_read_as_people_save_it(tmp_path, name, content):
     assert reply_list.as_replies("", tmp_path / name) == ('Yes, "sure".', "No.")
 
 
+def test_a_cell_keeps_its_own_quotes(tmp_path):
+    (path := tmp_path / "list.csv").write_text('"""Soon."""')
+    assert reply_list.as_replies("", path) == ('"Soon."',)
+
+
 def test_bad_lists_are_refused(tmp_path, models, monkeypatch):
     monkeypatch.setattr(reply_list, "MOST_REPLIES", 3)
     for content, cause in (("\n \n", "empty"), ("a\tb", "columns"), ("a\nb\nc\nd", "more than 3")):
@@ -180,6 +185,8 @@ def test_bad_lists_are_refused(tmp_path, models, monkeypatch):
         assert cause in refusal("decode", PACKS / "graph.mmi", "--replies", path)
     (path := tmp_path / "list.csv").write_text('"Yes, sure.",Remarks')
     assert "several columns" in refusal("decode", PACKS / "graph.mmi", "--replies", path)
+    path.write_text('"Yes, sure.\nNo.\n')
+    assert "stray quote" in refusal("decode", PACKS / "graph.mmi", "--replies", path)
     for value, cause in (([], "empty"), ([1], "not a string"), (3, "a list"), ("Hi", "no such")):
         with pytest.raises(UserError, match=cause):
             models["pack"].generate(TURN, replies=value)
