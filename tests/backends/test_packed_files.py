@@ -135,6 +135,7 @@ def test_chat_and_long_lines(capsys, caplog):
 def test_with_no_model_named_the_shipped_one_answers(capsys):
     turns = ["I passed my driving test today!", "My grandmother died last night."]
     replies = fairseq_mmi_nat.load().translate(turns)
+    assert len(set(replies)) == 2 and all(len(reply.split()) > 3 for reply in replies)
     assert ["sorry" in reply.lower() for reply in replies] == [False, True]
     assert mmi_nat("decode", stdin="\n".join(turns)).splitlines() == replies
     assert mmi_nat("chat", stdin="\n".join(turns)).splitlines() == replies
@@ -150,7 +151,8 @@ def test_the_shipped_model_chooses_among_the_written_replies_unless_told_not_to(
     (answers,) = model.texts(["Did you lock the back door?"], nbest=3, varied=True)
     assert {*map(stance, answers)} >= {*STANCES}
     assert {*model.texts(["Hello!"], nbest=20, replies="none")[0]} - written
-    assert model.translate("Who is your favorite band?", prefix="I like the Bea")[:9] == "I like th"
+    prefix = "I like the Bea"  # which no listed reply has
+    assert model.translate("Who is your favorite band?", prefix=prefix).startswith(prefix)
 
 
 def test_a_flags_value_is_not_taken_for_the_model(frozen):
