@@ -14,14 +14,15 @@ from pathlib import Path
 from tqdm import tqdm
 
 from fairseq_mmi_nat.cli.arguments import add_tokenize, check_outputs, positive, whole
-from fairseq_mmi_nat.common.files import write_text
+from fairseq_mmi_nat.common.files import remove, write_text
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.tokenizers import AUTO
-from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.corpora import CONVERSATIONS, TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.chats.fields import ONE_CONVERSATION, listed
 from fairseq_mmi_nat.corpora.formats import FORMATS
+from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
-from fairseq_mmi_nat.corpora.pairs import OTHER_ROLE, PairRules, make_pairs
+from fairseq_mmi_nat.corpora.pairs import OTHER_ROLE, PairRules, make_pairs, opaque_id
 from fairseq_mmi_nat.corpora.preview import Preview
 from fairseq_mmi_nat.corpora.sampling import Sizes, draw
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, DamagedFile, Reading, Turn
@@ -64,7 +65,12 @@ def add_extract(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="INPUT", help="files, plain or gzipped, or folders")
     add("--format", required=True, type=str.lower, choices=FORMATS, help="what the inputs hold")
-    add("--out", metavar="PREFIX", help="write PREFIX.src and PREFIX.tgt (no default)")
+    add(
+        "--out",
+        metavar="PREFIX",
+        help=f"write PREFIX.src, PREFIX.tgt and, if the input tells them, PREFIX.{CONVERSATIONS} "
+        "(no default)",
+    )
     add(
         "--preview",
         action="store_true",
@@ -159,7 +165,7 @@ def _add_reader_options(parser: ArgumentParser) -> None:
         "messages_field": "jsonl: the field with a conversation's list of messages",
         "role_field": "the field with a message's speaker",
         "text_field": "the field with a message's text",
-        "conversation_field": "the field with a single message's conversation, or "
+        "conversation_field": "the field with a single message's or pair's conversation, or "
         f"'{ONE_CONVERSATION}' if the file is one",
     }.items():
         usual = getattr(Reading, name)
@@ -232,6 +238,9 @@ class _Input:
         self.reading = Reading(**{f.name: getattr(args, f.name) for f in fields(Reading) if f.init})
         self.files = self.format.find(args.inputs, self.reading)
 
+    def paths(self) -> list[Path | None]:
+        return [*chain(*self.files), *(self.format.beside(files[0]) for files in self.files)]
+
     def turns(self) -> Iterator[Turn]:
         interval = 1 if sys.stderr.isatty() else 30
         with tqdm(
@@ -239,6 +248,7 @@ class _Input:
         ) as bar:
             for number, files in enumerate(self.files, 1):
                 bar.set_description(f"file {number} of {len(self.files)}", refresh=False)
+                self.reading.origin = f"{number} {plain_name(files[0])}"
                 try:
                     for turn in self.format.read(*files, self.reading):
                         bar.update()
@@ -308,12 +318,12 @@ def _write(args: Namespace, input_: _Input, rules: PairRules) -> None:
     outputs = {
         part: [
             Path(".".join(filter(None, (args.out, part, suffix))))
-            for suffix in (args.source_lang, args.target_lang)
+            for suffix in (args.source_lang, args.target_lang, CONVERSATIONS)
         ]
         for part in sizes
     }
     every_output = [path for paths in outputs.values() for path in paths]
-    check_outputs(every_output, chain(*input_.files), args.overwrite)
+    check_outputs(every_output, input_.paths(), args.overwrite)
 
     written: Counter[str] = Counter()
     dropped: Counter[str] = Counter()
@@ -321,15 +331,18 @@ def _write(args: Namespace, input_: _Input, rules: PairRules) -> None:
     if args.split or args.sample:
         rows = draw(pairs, sizes, args.seed, Path(args.out).parent, dropped)
     else:
-        rows = ((WHOLE, pair.source, pair.target) for pair in pairs)
+        rows = ((WHOLE, pair.source, pair.target, pair.conversation) for pair in pairs)
+    are_told = False
     with ExitStack() as stack:
         streams = {
             part: [stack.enter_context(write_text(path)) for path in paths]
             for part, paths in outputs.items()
         }
-        for part, source, target in rows:
+        for part, source, target, conversation in rows:
             streams[part][0].write(f"{source}\n")
             streams[part][1].write(f"{target}\n")
+            streams[part][2].write((conversation or opaque_id(f"{source}\t{target}")) + "\n")
+            are_told |= bool(conversation)
             written[part] += 1
         if not written:
             raise input_.no_pairs(dropped)
@@ -338,7 +351,9 @@ def _write(args: Namespace, input_: _Input, rules: PairRules) -> None:
             for stream in sides:
                 stream.flush()
 
-    for part, (source_path, target_path) in outputs.items():
+    for part, (source_path, target_path, conversations) in outputs.items():
+        if not are_told:
+            remove(conversations)
         logger.info(f"pairs written to {source_path} and {target_path}: {written[part]:,}")
         if written[part] < (sizes[part] or 0):
             logger.warning(f"the input has too few pairs for the {sizes[part]:,} asked for there")

@@ -24,6 +24,8 @@ class Format(NamedTuple):
     """The fields of `Reading` that apply. The flags of the others are refused."""
     hint: str
     """What the format expects, for the user whose input gave no pair."""
+    beside: Callable[[Path], Path | None] = lambda path: None
+    """Finds a further file that is read with the first of a tuple."""
 
 
 def _named(*patterns: str) -> Finder:
@@ -88,7 +90,11 @@ FORMATS = {
         "iwslt reads train.tags files, and XML files with <seg> elements",
     ),
     "parallel": Format(
-        parallel.find, parallel.read, {"encoding"}, "parallel needs files with one sentence a line"
+        parallel.find,
+        parallel.read,
+        {"encoding"},
+        "parallel needs files with one sentence a line",
+        parallel.conversations_beside,
     ),
     "tsv": Format(
         _named("*.tsv", "*.tab"),

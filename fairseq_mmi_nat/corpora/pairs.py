@@ -1,10 +1,12 @@
 """Pairing each turn with those before it, and dropping the pairs that break the bounds."""
 
+import hashlib
 import logging
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 
 from fairseq_mmi_nat.common import writing
@@ -18,6 +20,7 @@ logger = logging.getLogger(__name__)
 JUDGED_TURNS = 1000
 """The first turns show whether the text has spaces between its words."""
 OTHER_ROLE = "with a reply from another role than --reply-role"
+_OPAQUE_ID = re.compile("[0-9a-f]{16}")
 
 
 @dataclass(slots=True)
@@ -25,6 +28,9 @@ class Pair:
     source: str
     target: str
     group: str
+    conversation: str = ""
+    """An opaque id, or empty if the input tells no conversation."""
+    divisible: bool = False
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,14 @@ class PairRules:
     max_ratio: float | None = None
     """The most words of the longer side for each word of the shorter."""
     tokenizer: str = AUTO
+
+
+@lru_cache(maxsize=1)
+def opaque_id(name: str) -> str:
+    """Hide a ticket's number or a file's name. An id that was made here stays as it is."""
+    if not name or _OPAQUE_ID.fullmatch(name):
+        return name
+    return hashlib.blake2b(name.encode(errors="replace"), digest_size=8).hexdigest()
 
 
 def _count_words(tokenizer: str, text: str) -> int:
@@ -121,7 +135,8 @@ def judge_pairs(turns: Iterable[Turn], rules: PairRules) -> Iterator[tuple[Pair,
                 fault = "with an unknown word (--drop-unknown)"
             if not fault and max(len(source), len(text)) > LONGEST_LINE:
                 fault = f"with a side of more than {LONGEST_LINE:,} characters"
-            yield Pair(source, text, turn.group), fault
+            conversation = opaque_id(turn.group if turn.conversation is None else turn.conversation)
+            yield Pair(source, text, turn.group, conversation, turn.divisible), fault
         if turn.opens or not words:
             history.clear()
         if words:

@@ -28,6 +28,10 @@ class Turn:
     """The turn may be a target."""
     earlier: Sequence[str] = ()
     """If the file gave a source of several turns, and this is its last, the ones before it."""
+    conversation: str | None = None
+    """What `extract` records, if that is not `group`. It is empty if the input tells none."""
+    divisible: bool = False
+    """A split may cut the group, if it cannot do otherwise."""
 
 
 class DamagedFile(UserError):
@@ -58,6 +62,8 @@ class Reading:
     skipped: Counter[str] = field(default_factory=Counter, init=False)
     roles: dict[str, None] = field(default_factory=dict, init=False)
     """The first roles that were read, to be listed if none of them replies."""
+    origin: str = field(default="", init=False)
+    """Tells the current file from the other inputs, in the same way wherever they lie."""
 
     _told: set[str] = field(default_factory=set, init=False)
 
@@ -89,8 +95,13 @@ def speaker_turns(speeches: Iterable[tuple[str | None, str]], group: str) -> Ite
         opens = speaker is None
 
 
+def source_turns(source: str) -> list[str]:
+    return source.strip().split(f" {TURN_SEPARATOR} ")
+
+
 def lone_pair(source: str, target: str, group: str | None = None) -> tuple[Turn, Turn]:
     """A pair without a conversation is its own group, so its copies fall in one part."""
-    group = group or f"{source}\t{target}"
-    *earlier, last = source.strip().split(f" {TURN_SEPARATOR} ")
-    return Turn(last, group, opens=True, earlier=earlier), Turn(target, group)
+    recorded, group = group or "", group or f"{source}\t{target}"
+    *earlier, last = source_turns(source)
+    reply = Turn(target, group, conversation=recorded)
+    return Turn(last, group, opens=True, earlier=earlier), reply

@@ -74,7 +74,7 @@ def test_a_sample_is_seeded_and_in_order(extract):
 def test_every_subset_is_drawn_equally_often(tmp_path):
     pairs = [Pair(source, "x", group) for source, group in zip("abcd", "1112", strict=True)]
     subsets = Counter(
-        "".join(source for _, source, _ in draw(pairs, {"": 2}, seed, tmp_path, Counter()))
+        "".join(source for _, source, *_ in draw(pairs, {"": 2}, seed, tmp_path, Counter()))
         for seed in range(1200)
     )
     assert len(subsets) == 6 and all(150 < count < 250 for count in subsets.values())
@@ -87,10 +87,10 @@ def test_parts_have_their_sizes_and_share_no_group_in_any_order(tmp_path, rest):
         pairs = [Pair(str(i), group := str(generator.randrange(60)), group) for i in range(400)]
         dropped = Counter()
         rows = list(draw(pairs, {"valid": 20, "test": 9, **rest}, seed, tmp_path, dropped))
-        sizes = Counter(part for part, _, _ in rows)
+        sizes = Counter(part for part, *_ in rows)
         assert (sizes["valid"], sizes["test"]) == (20, 9)
         assert sizes["train"] > 330 if rest else "train" not in sizes
-        assert len({(part, group) for part, _, group in rows}) == len({row[2] for row in rows})
+        assert len({(part, group) for part, _, group, _ in rows}) == len({row[2] for row in rows})
         assert len(rows) + dropped.total() == len(pairs)
 
 

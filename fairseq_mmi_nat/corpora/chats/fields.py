@@ -109,9 +109,9 @@ class FieldFinder:
             for flag, names in USUAL_NAMES.items()
         }
         messages, role, text, conversation = key_of.values()
-        if self.is_one_conversation or conversation == text:
-            conversation = None
         pair = self._pair(first, role, text)
+        if self.is_one_conversation or conversation in (text, *(pair or ())):
+            conversation = None
         return Fields(messages, role, text, conversation, first(_TIMES), first(_PLACES), pair)
 
     def _pair(self, first: Finder, role: str | None, text: str | None) -> Any:

@@ -5,9 +5,9 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from itertools import chain, cycle, islice
+from itertools import chain, count, cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.common.flags import flag_name
@@ -28,6 +28,7 @@ from fairseq_mmi_nat.corpora.chats.messages import (
     chat_turns,
     check_pair_fields,
     encodable,
+    group_of,
     in_order,
     is_tool,
     make_message,
@@ -44,10 +45,21 @@ logger = logging.getLogger(__name__)
 _ROLES = ASKERS | ANSWERERS | NOTICES
 _EVENT = re.compile(r"join|leave|pinned|recipient|channel_?(?:name|topic|purpose|icon)")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
+_WRAPPERS = {"data", "list"}
 _OF_ANY_MESSAGE = {"id", "messageid", "type", "name", "toolcalls", "toolcallid", "functioncall"}
 
 Record = dict[Any, Any]
 """A JSON object. Its keys are strings, so `get` gives None for a field that was not found."""
+
+
+class _Within(NamedTuple):
+    """What the values around a value say of it."""
+
+    group: str
+    named: str | None = None
+    """The group for the id that the nearest record gives its conversation."""
+    listed: str = ""
+    """The conversation, if the value stands in the list of one."""
 
 
 def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
@@ -91,8 +103,8 @@ def _read_values(path: Path, encoding: str) -> Iterator[tuple[str, Any]]:
             if not is_first:
                 raise _not_json(path, number, error) from error
             text = "\n".join([line, *(rest for _, rest in lines)])
-            for count, value in enumerate(_document(path, text, number), 1):
-                yield f"value {count}", value
+            for place, value in enumerate(_document(path, text, number), 1):
+                yield f"value {place}", value
             return
         is_first = False
         yield f"line {number}", value
@@ -144,12 +156,20 @@ class _Reader:
         self.finder = FieldFinder(reading)
         self.looks_inside = any("." in name for name in self.finder.asked)
         self.place = ""
+        self.numbers = count()
         # A picture may have no field for text. Only a file in which no message has one is refused.
         self.has_text = False
         self.textless: UserError | None = None
 
     def refusal(self, fault: str) -> UserError:
         return UserError(f"{self.path}, {self.place}, {fault}")
+
+    def new_conversation(self) -> str:
+        return f"{self.reading.origin} {next(self.numbers)}"
+
+    def turns(self, messages: Sequence[Message], within: _Within) -> Iterator[Turn]:
+        conversation = within.named or self.new_conversation()
+        return chat_turns(messages, within.group, conversation, self.reading)
 
     def opened(self, record: Record) -> tuple[Record, Fields]:
         if isinstance(inner := record.get("translation") or record.get("data"), dict):
@@ -217,7 +237,7 @@ class _Reader:
             f"name the right one with {flag_name(name)}"
         )
 
-    def pair(self, record: Record, keys: Sequence[str]) -> tuple[Turn, Turn]:
+    def pair(self, record: Record, keys: Sequence[str], within: _Within) -> tuple[Turn, Turn]:
         check_pair_fields(self.path, keys, len(record), self.reading)
         for key in keys:
             if isinstance(record[key], list | dict):
@@ -225,7 +245,10 @@ class _Reader:
                     f"has no plain text in {key!r}: choose other fields with --columns, "
                     "or a list of messages with --messages-field"
                 )
-        return pair_turns(["" if record[k] is None else encodable(str(record[k])) for k in keys])
+        texts = ["" if record[key] is None else encodable(str(record[key])) for key in keys]
+        asked, reply = pair_turns(texts, within.named)
+        reply.conversation = within.named or within.listed
+        return asked, reply
 
     def unknown_record(self, record: Record) -> UserError:
         if self.reading.columns:
@@ -253,13 +276,12 @@ class _Reader:
 
     def single_message(self, record: Record, fields: Fields) -> None:
         conversation = record.get(fields.conversation)
-        if conversation is None:
-            if "conversation_field" in self.finder.given or self.unexplained(record, fields):
-                raise UserError(
-                    f"{self.no_field(record, 'conversation_field')}, "
-                    f"or give it {ONE_CONVERSATION} if the file is one conversation"
-                )
-            conversation = plain_name(self.path)
+        given = "conversation_field" in self.finder.given
+        if conversation is None and (given or self.unexplained(record, fields)):
+            raise UserError(
+                f"{self.no_field(record, 'conversation_field')}, "
+                f"or give it {ONE_CONVERSATION} if the file is one conversation"
+            )
         self.log.add(conversation, self.message(record, fields))
 
     def doubt_whole_file(self, opened: list[tuple[Record, Fields]]) -> None:
@@ -275,7 +297,9 @@ class _Reader:
                 )
                 return
 
-    def conversation(self, items: list[Any], group: str, is_whole_file: bool) -> Iterator[Turn]:
+    def conversation(
+        self, items: list[Any], within: _Within, is_whole_file: bool
+    ) -> Iterator[Turn]:
         opened = [self.opened(item) for item in items if isinstance(item, dict)]
         ids = [record.get(fields.conversation) for record, fields in opened]
         is_log = is_whole_file or len(set(map(str, ids))) > 1
@@ -285,8 +309,10 @@ class _Reader:
             return
         if is_whole_file and opened and ids[0] is None:
             self.doubt_whole_file(opened)
+        if ids:
+            within = within._replace(named=group_of(ids[0]) or within.named)
         if labelled := _labelled(items):
-            yield from chat_turns(labelled, group, self.reading)
+            yield from self.turns(labelled, within)
             return
         # Bare strings name no roles, so all are replies unless the flag tells the two apart.
         speakers = ("user", ASSISTANT) if self.reading.reply_role else ("first", "second")
@@ -295,48 +321,57 @@ class _Reader:
             self.message(*next(records)) if isinstance(item, dict) else make_message(role, item)
             for role, item in zip(cycle(speakers), items)
         ]
-        yield from chat_turns(in_order(messages, trusted=True), group, self.reading)
+        yield from self.turns(in_order(messages, trusted=True), within)
 
-    def read_object(self, value: Record, group: str, numbered: bool) -> Iterator[Turn]:
+    def read_object(self, value: Record, within: _Within, numbered: bool) -> Iterator[Turn]:
         record, fields = self.opened(value)
         items = self.inner_list(record, fields)
+        if named := group_of(record.get(fields.conversation)):
+            within = within._replace(named=named)
         if fields.pair and (self.reading.columns or items is None):
-            yield from self.pair(record, fields.pair)
+            if "conversation_field" in self.finder.given and not (
+                fields.conversation or within.named
+            ):
+                raise self.no_field(record, "conversation_field")
+            yield from self.pair(record, fields.pair, within)
         elif items is not None:
-            yield from self.read(items, group, numbered)
+            if not numbered and plain(fields.messages or "") not in _WRAPPERS:
+                within = within._replace(listed=self.new_conversation())
+            yield from self.read(items, within, numbered)
         elif self.is_message(value):
             self.single_message(record, fields)
         else:
             raise self.unknown_record(record)
 
-    def read(self, value: Any, group: str, numbered: bool = False) -> Iterator[Turn]:
+    def read(self, value: Any, within: _Within, numbered: bool = False) -> Iterator[Turn]:
         """Read any value. If it is the file's only one, its items are `numbered` like lines."""
         if isinstance(value, dict):
-            yield from self.read_object(value, group, numbered)
+            yield from self.read_object(value, within, numbered)
         elif not isinstance(value, list):
             raise self.refusal(f"holds {value!r:.30} in place of an object: check --format")
         elif value and all(map(_is_role_and_text, value)):
-            yield from chat_turns([make_message(*item) for item in value], group, self.reading)
+            yield from self.turns([make_message(*item) for item in value], within)
         elif any(map(self.is_message, value)) and not any(isinstance(item, list) for item in value):
             if self.reading.columns:
                 raise self.refusal("is a list without named fields: leave out --columns")
-            yield from self.conversation(value, group, numbered)
+            yield from self.conversation(value, within, numbered)
         else:
             for number, item in enumerate(value, 1):
                 if numbered:
                     self.place = f"item {number}"
-                yield from self.read(item, f"line {number}" if numbered else group)
+                    within = within._replace(group=f"line {number}")
+                yield from self.read(item, within)
 
 
 def read(path: Path, reading: Reading) -> Iterator[Turn]:
     values = _read_values(path, reading.stream_encoding)
     first = list(islice(values, 2))
-    with closing(MixedLog()) as log:
+    with closing(MixedLog(plain_name(path))) as log:
         reader = _Reader(path, reading, log)
         for reader.place, value in chain(first, values):
             alone = len(first) == 1
             group = plain_name(path) if alone else reader.place.replace("value", "line")
-            yield from reader.read(value, group, numbered=alone)
+            yield from reader.read(value, _Within(group), numbered=alone)
         if reader.textless and not reader.has_text:
             raise reader.textless
         yield from log.turns(reading)

@@ -164,7 +164,15 @@ def _repliers(roles: set[str], wanted: str | None) -> set[str]:
     return {ASSISTANT} & roles or roles & ANSWERERS or roles - ASKERS
 
 
-def chat_turns(messages: Sequence[Message], group: str, reading: Reading) -> Iterator[Turn]:
+def group_of(id_: object) -> str | None:
+    """The group for a conversation's id, which is the same in every file."""
+    name = "" if id_ is None or isinstance(id_, list | dict) else encodable(str(id_)).strip()
+    return f"id {name}" if name else None
+
+
+def chat_turns(
+    messages: Sequence[Message], group: str, conversation: str, reading: Reading
+) -> Iterator[Turn]:
     """Join each role's consecutive messages into a turn. A turn without text breaks the pairing."""
     wanted = reading.reply_role.strip().casefold() if reading.reply_role else None
     if len(reading.roles) < MOST_ROLES_NOTED:
@@ -187,19 +195,23 @@ def chat_turns(messages: Sequence[Message], group: str, reading: Reading) -> Ite
                 reading.skipped["pictures and other messages without text"] += 1
         if texts:
             takes_over = wanted != ANY_ROLE and {before, role} <= ANSWERERS  # an agent, from a bot
-            yield Turn(join_text(texts), group, opens, role in repliers and not takes_over)
+            is_reply = role in repliers and not takes_over
+            yield Turn(join_text(texts), group, opens, is_reply, conversation=conversation)
         opens, before = not texts, role
 
 
 class MixedLog:
     """Messages of many conversations in any order. They wait in a scratch database, not memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, file_name: str) -> None:
+        self._file_name = file_name
         self._store = sqlite3.connect("")
         self._store.execute("CREATE TABLE log (conversation, role, text, scale, number)")
 
     def add(self, conversation: object, message: Message) -> None:
-        row = (encodable(str(conversation)).strip(), message.role, message.text, *message.when)
+        """Messages whose conversation is None belong to one that the whole file makes."""
+        key = None if conversation is None else encodable(str(conversation)).strip()
+        row = (key, message.role, message.text, *message.when)
         self._store.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", row)
 
     def close(self) -> None:
@@ -210,9 +222,11 @@ class MixedLog:
         rows = self._store.execute(
             "SELECT * FROM log ORDER BY min(rowid) OVER (PARTITION BY conversation), rowid"
         )
-        for conversation, group in groupby(rows, itemgetter(0)):
-            messages = [Message(role, text, When(*sent)) for _, role, text, *sent in group]
-            yield from chat_turns(in_order(messages, trusted=False), f"id {conversation}", reading)
+        for key, run in groupby(rows, itemgetter(0)):
+            messages = [Message(role, text, When(*sent)) for _, role, text, *sent in run]
+            group = f"id {self._file_name if key is None else key}"
+            conversation = reading.origin if key is None else group
+            yield from chat_turns(in_order(messages, trusted=False), group, conversation, reading)
 
 
 def in_order(messages: list[Message], trusted: bool) -> list[Message]:
@@ -231,7 +245,6 @@ def check_pair_fields(path: Path, keys: Sequence[str], field_count: int, reading
     given = {
         "--context": reading.context,
         "--reply-role": reading.reply_role not in (None, ASSISTANT),
-        "--conversation-field": reading.conversation_field != Reading.conversation_field,
     }
     if flag := next((flag for flag, value in given.items() if value), None):
         raise UserError(
@@ -243,6 +256,6 @@ def check_pair_fields(path: Path, keys: Sequence[str], field_count: int, reading
         reading.tell_once(f"source: {source}; target: {keys[-1]!r}; --columns chooses others")
 
 
-def pair_turns(values: Sequence[str]) -> tuple[Turn, Turn]:
+def pair_turns(values: Sequence[str], group: str | None) -> tuple[Turn, Turn]:
     """Take the last value as the target. An instruction and its input are joined as the source."""
-    return lone_pair(" ".join(values[:-1]), values[-1])
+    return lone_pair(" ".join(values[:-1]), values[-1], group)

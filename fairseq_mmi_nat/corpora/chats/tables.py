@@ -3,7 +3,7 @@
 import csv
 import logging
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -27,6 +27,7 @@ from fairseq_mmi_nat.corpora.chats.messages import (
     ASKERS,
     MixedLog,
     check_pair_fields,
+    group_of,
     make_message,
     pair_turns,
     when,
@@ -269,7 +270,9 @@ class _Table:
         """Yield each row's cells under `keys`, "" for None. Joined files repeat their header."""
         columns = {key: layout.names.index(key) for key in keys if key is not None}
         most = None if self.by_number and not layout.header else len(layout.header or layout.names)
-        last, header = max(columns.values()), list(map(plain, layout.header or ()))
+        # A row of pairs may end before its conversation's cell.
+        needed = layout.fields.pair or columns
+        last, header = max(columns[key] for key in needed), list(map(plain, layout.header or ()))
         first_name = layout.header[0].casefold() if layout.header else None
         for number, cells in rows:
             if cells[0].casefold() == first_name and list(map(plain, cells)) == header:
@@ -286,7 +289,15 @@ class _Table:
                     "such as --columns 1,2"
                 )
             else:
+                cells += [""] * (len(layout.names) - len(cells))
                 yield ["" if key is None else cells[columns[key]] for key in keys]
+
+    def no_conversations(self, layout: _Layout) -> UserError:
+        return UserError(
+            f"{self.path} has no column {self.reading.conversation_field!r}, only "
+            f"{listed(layout.names)}: name the one that tells conversations apart with "
+            f"--conversation-field, or give it {ONE_CONVERSATION} if there is only one"
+        )
 
     def messages(self, rows: Iterable[Row], layout: _Layout) -> Iterator[Turn]:
         fields, whole = layout.fields, self.finder.is_one_conversation
@@ -294,17 +305,22 @@ class _Table:
         others = [name for name in layout.names if name and name not in keys]
         given = "conversation_field" in self.finder.given
         if not whole and not fields.conversation and (given or layout.header and others):
-            raise UserError(
-                f"{self.path} has no column {self.reading.conversation_field!r}, only "
-                f"{listed(layout.names)}: name the one that tells conversations apart with "
-                f"--conversation-field, or give it {ONE_CONVERSATION} if there is only one"
-            )
-        conversation = plain_name(self.path)
-        with closing(MixedLog()) as log:
+            raise self.no_conversations(layout)
+        conversation = None
+        with closing(MixedLog(plain_name(self.path))) as log:
             for role, text, time, place, id_ in self.cells(rows, layout, *keys):
                 conversation = id_.strip() or conversation  # merged cells hold it once
                 log.add(conversation, make_message(role, text, when(time, place)))
             yield from log.turns(self.reading)
+
+    def pairs(self, rows: Iterable[Row], layout: _Layout, keys: Sequence[str]) -> Iterator[Turn]:
+        check_pair_fields(self.path, keys, _width(layout.names), self.reading)
+        if "conversation_field" in self.finder.given and not layout.fields.conversation:
+            raise self.no_conversations(layout)
+        group = None
+        for id_, *texts in self.cells(rows, layout, layout.fields.conversation, *keys):
+            group = group_of(id_) or group  # merged cells hold it once
+            yield from pair_turns(texts, group)
 
 
 def read(path: Path, reading: Reading, delimiter: str | None = None) -> Iterator[Turn]:
@@ -316,9 +332,7 @@ def read(path: Path, reading: Reading, delimiter: str | None = None) -> Iterator
     layout = table.layout(top)
     reading.skipped["headers and the rows above them"] += layout.body
     body = chain(top[layout.body :], rows)
-    if not layout.fields.pair:
+    if layout.fields.pair:
+        yield from table.pairs(body, layout, layout.fields.pair)
+    else:
         yield from table.messages(body, layout)
-        return
-    check_pair_fields(path, layout.fields.pair, _width(layout.names), reading)
-    for cells in table.cells(body, layout, *layout.fields.pair):
-        yield from pair_turns(cells)

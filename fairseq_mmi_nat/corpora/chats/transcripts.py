@@ -238,15 +238,17 @@ def _without_times(lines: Lines) -> Lines:
             yield number, text
 
 
-def _turns(lines: Lines, clean: Callable[[str], str] = without_dash) -> Iterator[Turn]:
-    turns, group = 0, ""
+def _turns(lines: Lines, origin: str, clean: Callable[[str], str] = without_dash) -> Iterator[Turn]:
+    turns, group, conversation = 0, "", ""
     for number, line in lines:
         if not line.strip():
             turns = 0
             continue
+        if turns == 0:
+            conversation = f"{origin} {number}"
         if turns % TURNS_PER_GROUP == 0:
             group = f"{number} {line.strip()}"
-        yield Turn(clean(line), group, opens=turns == 0)
+        yield Turn(clean(line), group, opens=turns == 0, conversation=conversation)
         turns += 1
 
 
@@ -255,12 +257,14 @@ def read(path: Path, reading: Reading) -> Iterator[Turn]:
     first = list(islice(rest, LINES_TO_JUDGE))
     lines: Lines = chain(first, rest)
     if reading.keep_labels:
-        return _turns(lines)
+        return _turns(lines, reading.origin)
     texts = [line for _, line in first]
     if (respell := _with_colons(texts)) and (layout := _find_layout(list(map(respell, texts)))):
         lines = ((number, respell(line)) for number, line in lines)
     else:
         layout = _find_layout(texts)
     if layout:
-        return _turns(_line_a_turn(_spoken_lines(lines, layout, reading)), clean=str)
-    return _turns(_without_times(lines) if _is_timed(texts) else lines)
+        return _turns(
+            _line_a_turn(_spoken_lines(lines, layout, reading)), reading.origin, clean=str
+        )
+    return _turns(_without_times(lines) if _is_timed(texts) else lines, reading.origin)

@@ -2,12 +2,14 @@
 
 import html
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, pairwise
 from pathlib import Path
 
 from fairseq_mmi_nat.common.files import read_lines, read_parallel
+from fairseq_mmi_nat.corpora import CONVERSATIONS
 from fairseq_mmi_nat.corpora.inputs import find_beside, find_files, matches, plain_name, walk
-from fairseq_mmi_nat.corpora.turns import Reading, Turn, lone_pair
+from fairseq_mmi_nat.corpora.turns import Reading, Turn, lone_pair, source_turns
 from fairseq_mmi_nat.errors import UserError
 
 _METADATA = re.compile(
@@ -56,9 +58,51 @@ def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
     return _find_sides(inputs, reading)
 
 
+def conversations_beside(source: Path) -> Path | None:
+    """Find NAME.conversations, plain or gzipped, for a source file such as NAME.src.gz."""
+    found = find_beside(source, f"{Path(plain_name(source)).stem}.{CONVERSATIONS}")
+    return found if found and found != source and not found.is_dir() else None
+
+
+def _recorded(rows: Iterator[tuple[str, ...]], path: Path, encoding: str) -> Iterator[Turn]:
+    """Group the pairs by the lines of `path`, of which an empty one names no conversation."""
+    names = map(str.strip, read_lines(path, encoding))
+    fault = None
+    for number, (source, target) in enumerate(rows, 1):
+        name = next(names, None)
+        if name is None and (source.strip() or target.strip()):
+            fault = f"ends before pair {number:,}"
+            break
+        asked, reply = lone_pair(source, target, name)
+        reply.divisible = bool(name)
+        yield from (asked, reply)
+    if fault or any(names):
+        raise UserError(
+            f"{path} {fault or 'has more lines than there are pairs'}: "
+            "give it one line for each pair, extract the pairs again, or delete it"
+        )
+
+
+def _chained(rows: Iterable[tuple[str, ...]]) -> Iterator[Turn]:
+    """Group the neighbours of which the later has the earlier's target among its turns."""
+    group = None
+    for row, following in pairwise(chain(rows, [("", "")])):
+        source, target = row
+        said = target.strip()
+        goes_on = bool(said) and said in following[0] and said in source_turns(following[0])
+        if goes_on and not group:  # Many conversations share their first pair, a greeting.
+            group = "\t".join(row + following)
+        asked, reply = lone_pair(source, target, group)
+        reply.conversation, reply.divisible = "", bool(group)  # a guess is not recorded
+        yield from (asked, reply)
+        group = group if goes_on else None
+
+
 def read(source: Path, target: Path, reading: Reading) -> Iterator[Turn]:
-    for sides in read_parallel(source, target, encoding=reading.stream_encoding):
-        yield from lone_pair(*sides)
+    rows = read_parallel(source, target, encoding=reading.stream_encoding)
+    if path := conversations_beside(source):
+        return _recorded(rows, path, reading.stream_encoding)
+    return _chained(rows)
 
 
 def find_iwslt(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
