@@ -8,7 +8,7 @@ from typing import Any, overload
 import numpy as np
 
 from fairseq_mmi_nat.common.flags import flag_name
-from fairseq_mmi_nat.common.writing import checked_text
+from fairseq_mmi_nat.common.writing import checked_text, composed
 from fairseq_mmi_nat.decoding.candidate import Candidate, Tokens
 from fairseq_mmi_nat.decoding.decoder import Decoder, warn_of_unanswered
 from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, DecodingOptions
@@ -22,8 +22,10 @@ from fairseq_mmi_nat.decoding.requests import (
 )
 from fairseq_mmi_nat.decoding.reranking import shortfall
 from fairseq_mmi_nat.errors import UserError, warn_once
+from fairseq_mmi_nat.placeholders.details import PLACEHOLDER
+from fairseq_mmi_nat.placeholders.filling import Conversation, filled
 from fairseq_mmi_nat.text.codec import warn_of_cuts
-from fairseq_mmi_nat.text.history import as_source
+from fairseq_mmi_nat.text.history import as_source, turns_of
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ class Reply:
     """What it tells about its input, comparable across inputs. None without a backward model."""
     confidence: float | None = None
     """The chance that a person would send this very reply. None unless tuning has calibrated it."""
+    placeholders: tuple[str, ...] = ()
+    """The blanks in its text, such as "[TIME]", which a person must fill before it is sent."""
 
 
 class NoReplies(list[Reply]):
@@ -160,7 +164,7 @@ class Model:
             if getattr(options, name) or any(name in request.constraints for request in requests):
                 warn_once(f"{flag_name(name)} acts on a search, and reranking leaves it out")
         asked = list(map(self._source_ids, requests))
-        replies = [list(map(self.vocabulary.reply_ids, texts)) for texts in groups]
+        replies = [list(map(self.vocabulary.given_ids, texts)) for texts in groups]
         longest = [max(map(len, group), default=0) for group in replies]
         for name, lengths in (("source", list(map(len, asked))), ("candidate", longest)):
             warn_of_cuts(
@@ -180,8 +184,8 @@ class Model:
         return [
             NoReplies(group[0].withheld)
             if group[0].withheld
-            else [self._reply(candidate, self._text(candidate, prefix)) for candidate in group]
-            for group, prefix in self._decode(inputs, first_line, flags, specificity=True)
+            else list(map(self._reply, group, texts))
+            for group, texts in self._decode(inputs, first_line, flags, specificity=True)
         ]
 
     def texts(
@@ -189,8 +193,8 @@ class Model:
     ) -> list[list[str]]:
         """Only the texts of `replies`, which is quicker."""
         return [
-            [self._text(candidate, prefix) for candidate in group if not candidate.withheld]
-            for group, prefix in self._decode(inputs, first_line, flags, specificity=False)
+            [] if group[0].withheld else texts
+            for group, texts in self._decode(inputs, first_line, flags, specificity=False)
         ]
 
     def best_tokens(self, sources: Sequence[Tokens], first_line: int = 1) -> list[tuple[int, ...]]:
@@ -201,8 +205,8 @@ class Model:
 
     def _decode(
         self, inputs: Iterable[Input | Request], line: int, flags: dict[str, Any], specificity: bool
-    ) -> Iterator[tuple[list[Candidate], str | None]]:
-        """Yield each request's candidates and prefix. Like-constrained neighbours go together."""
+    ) -> Iterator[tuple[list[Candidate], list[str]]]:
+        """Yield each request's candidates and texts. Like-constrained neighbours go together."""
         common = self.decoder.options_with(flags)
         seed = None if flags.get("seed") is None else common.seed
         requests = map(as_request, inputs)
@@ -216,11 +220,30 @@ class Model:
                     if isinstance(words, tuple)
                 }
                 options = self.decoder.options_with({**flags, **constraints, **added})
-            sources = list(map(self._source_ids, neighbours))
+            asked = list(neighbours)
+            sources = list(map(self._source_ids, asked))
             nbest = self.decoder.decode(sources, options, line, specificity, seed)
             warn_of_unanswered(nbest, count(line))
             line += len(sources)
-            yield from ((group, options.prefix) for group in nbest)
+            for request, group in zip(asked, nbest, strict=True):
+                yield self._finished(group, request, options)
+
+    def _finished(
+        self, group: list[Candidate], request: Request, options: DecodingOptions
+    ) -> tuple[list[Candidate], list[str]]:
+        """Fill the slots from the whole conversation, of which the model may read only a part."""
+        texts = [self._text(candidate, options.prefix) for candidate in group]
+        if not any(map(PLACEHOLDER.search, texts)):
+            return group, texts
+        turns = turns_of(request.said) if isinstance(request.said, str) else request.said
+        said, fills = Conversation(map(composed, turns)), self.vocabulary.facts.fills
+        kept: dict[str, Candidate] = {}  # a filled template may be another reply of the list
+        for candidate, text in zip(group, texts, strict=True):
+            is_listed = candidate.text is not None
+            kept.setdefault(
+                filled(text, said, fills, is_listed, options.ban_words or ()), candidate
+            )
+        return list(kept.values()), list(kept)
 
     def _source_ids(self, request: Request) -> list[int]:
         if isinstance(request.said, str):
@@ -234,7 +257,7 @@ class Model:
         """A prefix stands as it was typed, even where the model would spell it otherwise."""
         if candidate.text is not None:
             return candidate.text
-        text = self.vocabulary.text(candidate.tokens)
+        text = candidate.grounded or self.vocabulary.text(candidate.tokens)
         if prefix:
             spelt = self.vocabulary.text(self.vocabulary.reply_ids(prefix))
             if text.startswith(spelt):
@@ -252,7 +275,8 @@ class Model:
         )
         tokens = tuple(Token(*values) for values in zip(*columns, strict=False))
         measures = (candidate.specificity, candidate.confidence)
-        return Reply(text, candidate.score, candidate.parts(), tokens, *measures)
+        blanks = tuple(PLACEHOLDER.findall(text))
+        return Reply(text, candidate.score, candidate.parts(), tokens, *measures, blanks)
 
     def _ranked(
         self, scored: list[Candidate], texts: list[str], options: DecodingOptions

@@ -10,7 +10,7 @@ if [[ ! -e $out/encoder/tokenizer.json ]]; then
 fi
 mmi-nat train --data "$out/data" --out "$out/run" --kind dialogue --replies "$out/data/replies.txt" \
   --encoder "$out/encoder" --vocab-size 3000 --updates 2400 --dropout 0.1 \
-  --dag-flags='--extra-vertices 24' --tune-lines 1000
+  --dag-flags='--extra-vertices 24' --tune-lines 1000 --no-redact --min-conversations 1
 # Tuning for hits favours the replies that suit most turns. A lighter LM gives more specific ones.
 mmi-nat pack "$out/run" --out "$out/chat.mmi" --replies "$out/data/replies.txt" --overwrite \
   --mmi-lambda 0.9 --ngram-weight 3 --length-reward 1

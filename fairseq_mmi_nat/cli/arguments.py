@@ -1,6 +1,12 @@
 """Arguments that several subcommands share, and checks on the files that they name."""
 
-from argparse import Action, ArgumentParser, ArgumentTypeError, _ActionsContainer
+from argparse import (
+    Action,
+    ArgumentParser,
+    ArgumentTypeError,
+    BooleanOptionalAction,
+    _ActionsContainer,
+)
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -64,6 +70,21 @@ def add_model(parser: ArgumentParser) -> None:
 
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", type=Path, metavar="RUN", help="the run folder")
+
+
+def add_privacy(parser: _ActionsContainer, usual: str = "for dialogue") -> None:
+    parser.add_argument(
+        "--redact",
+        action=BooleanOptionalAction,
+        help="put placeholders such as [EMAIL] for addresses, links, phone numbers and codes "
+        f"(default: on {usual})",
+    )
+    parser.add_argument(
+        "--min-conversations",
+        type=positive,
+        metavar="K",
+        help=f"leave out the words that fewer conversations hold (default: 3 {usual})",
+    )
 
 
 def add_shards(parser: ArgumentParser) -> None:

@@ -191,7 +191,8 @@ def run_report(args: Namespace) -> None:
     refuse_repeats(args.runs, "give each seed's run once")
     runs = [Run.open(folder) for folder in args.runs]
     scoring = evaluate_flags.scoring_options(args)
-    from fairseq_mmi_nat.run.steps.report import ReportSettings, holds_dialogue, report
+    from fairseq_mmi_nat.run.steps.objectives import holds_dialogue
+    from fairseq_mmi_nat.run.steps.report import ReportSettings, report
 
     outputs = evaluate_flags.table_files(args)
     reports = [path.resolve() for run in runs for path in (run.results, run.report_page)]
@@ -201,7 +202,9 @@ def run_report(args: Namespace) -> None:
     has_test = any(run.has_split("test") for run in runs)
     split = args.split or ("test" if has_test else "valid")
     asked = (split, args.lines, args.baseline, args.adversarial, args.reuse, args.title)
-    dialogue = args.kind == DIALOGUE if args.kind else holds_dialogue(runs[0])
+    # Without the training pairs nothing can be retrieved.
+    retrieves = runs[0].has_split("train")
+    dialogue = args.kind == DIALOGUE if args.kind else retrieves and holds_dialogue(runs[0])
     if not dialogue and (args.hit_lines or args.baseline == RETRIEVAL):
         flag = "--hit-lines" if args.hit_lines else f"--baseline {RETRIEVAL}"
         raise UserError(f"{flag} is for dialogue: drop it, or give --kind {DIALOGUE}")

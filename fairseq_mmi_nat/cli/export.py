@@ -3,15 +3,16 @@
 import logging
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
 from pathlib import Path
 
-from fairseq_mmi_nat.cli.arguments import add_run, add_system, whole
+from fairseq_mmi_nat.cli.arguments import add_privacy, add_run, add_system, whole
 from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import register
-from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.opening import PACK_SUFFIX
+from fairseq_mmi_nat.run.folder import PACK_SUFFIX, Run
+from fairseq_mmi_nat.run.steps.objectives import holds_dialogue
 
 
 def megabytes(text: str) -> float:
@@ -41,6 +42,7 @@ def add_pack(parser: ArgumentParser) -> None:
     )
     add("--lines", type=whole, default=1000, help="valid lines to check on; 0 checks none")
     add("--overwrite", action="store_true", help="replace the file")
+    add_privacy(parser.add_argument_group("for a run of an earlier release, or from a --data-bin"))
 
 
 def run_pack(args: Namespace) -> None:
@@ -59,21 +61,25 @@ def run_pack(args: Namespace) -> None:
         make_pack,
         packable_system,
     )
+    from fairseq_mmi_nat.run.steps.packing.scrubbing import secrets_to_leave_out
 
     system = packable_system(folder, args.system)
     hub = open_run(folder, system, flags)
-    about = describe(folder, system, hub, args.precision)
+    dialogue = holds_dialogue(folder)
+    about = describe(replace(folder.facts, dialogue=dialogue), system, hub, args.precision)
     sources, references = _valid_lines(folder, args.lines)
+    secrets = secrets_to_leave_out(folder, dialogue, args.redact, args.min_conversations)
     asked = list(map(hub.vocabulary.source_ids, sources))
     examples = list(zip(asked, hub.best_tokens(asked), strict=True))
-    pack = make_pack(
-        hub, about, PackOptions(args.precision, args.lm_size, args.shortlist), examples
-    )
+    wanted = PackOptions(args.precision, args.lm_size, args.shortlist, secrets)
+    pack = make_pack(hub, about, wanted, examples)
     pack.save(args.out)
     listed = f", a shortlist of {pack.shortlist.size}" if pack.shortlist else ""
     print(f"{args.out}: {system}, {args.precision}{listed}, {args.out.stat().st_size / 1e6:.2f} MB")
     if examples:
         expected = [hub.vocabulary.text(reply) for _, reply in examples]
+        if dialogue:  # whose tokens do not show the slots that are filled, or blanked
+            expected = hub.translate(sources)
         print(compare(hub, args.out, sources, references, expected))
 
 

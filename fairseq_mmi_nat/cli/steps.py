@@ -4,9 +4,11 @@ import logging
 import re
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import (
+    add_privacy,
     add_run,
     add_shards,
     add_system,
@@ -23,17 +25,18 @@ from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import register
-from fairseq_mmi_nat.run.defaults import DEFAULTS, HITS
+from fairseq_mmi_nat.run.defaults import DEFAULTS, DIALOGUE, HITS, KINDS
 from fairseq_mmi_nat.run.folder import AVERAGE, Run
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER, is_dialogue
 from fairseq_mmi_nat.run.steps.prepare import SPLITS, Corpus, VocabularyChoice, adopt, prepare
+from fairseq_mmi_nat.run.steps.privacy import privacy_of, refuse_for_data_bin
 from fairseq_mmi_nat.run.steps.workers import available_cores
 from fairseq_mmi_nat.run.systems import as_arguments, find_system, is_contrastive, store_tuned
 
 logger = logging.getLogger(__name__)
 
 PIECE_FLAGS = ("vocab_size", "sample")
-TEXT_FLAGS = (*PIECE_FLAGS, "vocabulary", "normalise", "encoding", "workers")
+TEXT_FLAGS = (*PIECE_FLAGS, "vocabulary", "normalise", "encoding", "workers", "kind")
 
 
 def add_prepare(parser: ArgumentParser) -> None:
@@ -61,6 +64,10 @@ def add_prepare(parser: ArgumentParser) -> None:
     )
     add("--normalise", choices=NORMALISERS, help="normalise all text so, now and when decoding")
     add("--encoding", help="encoding of the text (default: utf-8)")
+    add(
+        "--kind", choices=KINDS, help="of the pairs (default: dialogue if both are in one language)"
+    )
+    add_privacy(parser)
     add("--workers", type=positive, help="processes to use (default: one for each available core)")
     add("--overwrite", action="store_true", help="replace the run's data")
 
@@ -90,10 +97,14 @@ def run_prepare(args: Namespace) -> None:
         if given and given.resolve().is_relative_to(data_bin.resolve()):
             raise UserError(f"{given} lies in the data-bin that would be replaced: copy it out")
     if args.data_bin:
+        refuse_for_data_bin(args.redact, args.min_conversations)
         adopt(args.data_bin, args.out, (args.source_lang, args.target_lang))
         return
     langs = (args.source_lang or "src", args.target_lang or "tgt")
     corpus = Corpus(prefixes, *langs, args.encoding or "utf-8", args.normalise)
+    dialogue = args.kind == DIALOGUE if args.kind else corpus.looks_like_dialogue()
+    privacy = privacy_of(dialogue, args.redact, args.min_conversations)
+    corpus = replace(corpus, dialogue=dialogue, privacy=privacy)
     size = VocabularyChoice.size if args.vocab_size is None else args.vocab_size
     sample = VocabularyChoice.sample if args.sample is None else args.sample
     vocabulary = VocabularyChoice(size, sample, args.vocabulary, args.init)

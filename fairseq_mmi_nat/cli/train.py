@@ -8,7 +8,14 @@ from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
 
-from fairseq_mmi_nat.cli.arguments import add_run, comma_list, positive, take_other_flags, whole
+from fairseq_mmi_nat.cli.arguments import (
+    add_privacy,
+    add_run,
+    comma_list,
+    positive,
+    take_other_flags,
+    whole,
+)
 from fairseq_mmi_nat.common.locking import lock_run
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS
@@ -48,12 +55,13 @@ def add_train(parser: ArgumentParser) -> None:
     add(
         "--kind",
         choices=KINDS,
-        help="sets the graph's size and tuning's aim (default: dialogue if the sides share a "
-        "language)",
+        help="sets privacy, the graph's size and tuning's aim (default: dialogue if the sides "
+        "share a language)",
     )
     add("--encoding", default="utf-8", help="encoding of the text")
     add("--normalise", choices=NORMALISERS, help="normalise all text so, now and when decoding")
     add("--vocab-size", type=positive, metavar="N", help="most sub-words (default: by size)")
+    add_privacy(group, "for dialogue, but not with --recipe")
 
     group = parser.add_argument_group("models")
     add = group.add_argument

@@ -43,6 +43,7 @@ class Candidate:
     specificity: float | None = None
     confidence: float | None = None
     text: str | None = None  # as its reply set has it, where it was chosen from one
+    grounded: str | None = None  # with placeholders, where its tokens spell a made-up detail
     withheld: str = ""  # if there is no reply, an empty candidate stands in and this says why
 
     def parts(self) -> dict[str, float]:

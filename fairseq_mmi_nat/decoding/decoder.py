@@ -20,6 +20,7 @@ from fairseq_mmi_nat.decoding.backend import Backend, Batch
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens, best_first
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, ConstraintCompiler, Constraints
 from fairseq_mmi_nat.decoding.diverse import diverse_nbest
+from fairseq_mmi_nat.decoding.grounding import grounded_nbest
 from fairseq_mmi_nat.decoding.options import (
     CONTRASTIVE,
     SPECS,
@@ -178,7 +179,10 @@ class Decoder:
             setups = [SearchSetup(constraints, _sampler(options, seed)) for seed in batch.seeds]
             with self.backend.running():
                 candidates = self._candidates(batch, options, setups)
-                nbest = [group[: options.nbest] for group in candidates]
+                nbest = [
+                    grounded_nbest(group, source, self.vocabulary, options, constraints)
+                    for group, source in zip(candidates, batch.sources, strict=True)
+                ]
                 if specificity or options.min_specificity is not None or options.min_confidence:
                     nbest = measured(batch, nbest, options)
         return [

@@ -231,6 +231,13 @@ class GenerationFlags:
         limits=(0, 2**31),
         needs="replies",
     )
+    invented_facts: Optional[str] = option(
+        None,
+        "what becomes of a number, time, day or address that free generation writes and the "
+        "conversation lacks (default: blank for dialogue, else keep)",
+        choices=("blank", "keep"),
+        ranking=True,
+    )
     varied: bool = option(False, "make the --nbest replies say different things")
     min_specificity: Optional[float] = option(
         None, "give no reply that tells less about its input, in nats for each token of that"

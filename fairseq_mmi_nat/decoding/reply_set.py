@@ -49,7 +49,7 @@ class ReplySet:
         self.texts = texts
         self.backend = backend
         vocabulary = backend.vocabulary
-        replies = [vocabulary.cut(vocabulary.reply_ids(text)) for text in texts]
+        replies = [vocabulary.cut(vocabulary.given_ids(text)) for text in texts]
         self._misspelt = {row: x for row, x in enumerate(replies) if isinstance(x, Misspelt)}
         self._tokens = np.fromiter(chain.from_iterable(replies), np.int32)  # end to end
         self._starts = np.cumsum([0, *map(len, replies)])

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from fairseq_mmi_nat.common.symbols import UNK
-from fairseq_mmi_nat.corpora import TURN_SEPARATOR
-from fairseq_mmi_nat.text.codec import TextCodec, is_special
-from fairseq_mmi_nat.text.history import newest_pieces, newest_turns, turn_marks
+from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, STAND_INS
+from fairseq_mmi_nat.text.codec import CorpusFacts, TextCodec, is_special
+from fairseq_mmi_nat.text.history import newest_pieces, newest_turns, turn_marks, turns_of
 
 
 class Misspelt(list[int]):
@@ -33,6 +34,7 @@ class Vocabulary:
         context_turns: int = 0,
         target_size: int | None = None,
         source_tokens: Iterable[int] | None = None,
+        facts: CorpusFacts | None = None,
     ) -> None:
         """
         Args:
@@ -43,6 +45,7 @@ class Vocabulary:
         """
         self.symbols = list(symbols)  # a copy: fairseq-generate adds words to its dictionary
         self.codec = codec
+        self.facts = facts or CorpusFacts()
         self.longest_source = longest_source
         self.context_turns = context_turns
         self.target_size = target_size or len(symbols)
@@ -62,6 +65,7 @@ class Vocabulary:
 
     def source_ids(self, text: str) -> list[int]:
         """Encode a source as the training data was, without the oldest turns that do not fit."""
+        text = self.codec.redact(text)
         pieces = self.codec.encode(text)
         kept = newest_pieces(pieces, self.longest_source) if self.context_turns else pieces
         tokens = [self._source_ids.get(piece, UNK) for piece in kept]
@@ -69,6 +73,14 @@ class Vocabulary:
 
     def reply_ids(self, text: str) -> list[int]:
         return self._with_text([self._reply_ids.get(x, UNK) for x in self.codec.encode(text)], text)
+
+    def given_ids(self, reply: str) -> list[int]:
+        """Encode a reply that is to be scored, as its like stood among the training targets."""
+
+        def spelt(blank: Any) -> str:
+            return blank[0] if blank[0] in self._reply_ids else STAND_INS.get(blank[0], blank[0])
+
+        return self.reply_ids(PLACEHOLDER.sub(spelt, self.codec.redact(reply)))
 
     def _with_text(self, tokens: list[int], text: str) -> list[int]:
         return Misspelt(tokens, self.codec.normalise(text)) if UNK in tokens else tokens
@@ -87,7 +99,7 @@ class Vocabulary:
 
     def turn_texts(self, source: Sequence[int]) -> list[str]:
         """A source's turns, oldest first."""
-        return [turn.strip() for turn in self.whole_text(source).split(TURN_SEPARATOR)]
+        return turns_of(self.whole_text(source))
 
     def text(self, tokens: Iterable[int]) -> str:
         return self.codec.decode([self.symbols[token] for token in tokens])

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from fairseq_mmi_nat.common.writing import reply_key
 from fairseq_mmi_nat.evaluation.bootstrap import Statistic, mean
 from fairseq_mmi_nat.evaluation.options import Runs
+from fairseq_mmi_nat.placeholders.templates import says
 
 SUGGESTIONS = 3
 Suggestions = Sequence[Sequence[str]]
@@ -12,11 +12,10 @@ Suggestions = Sequence[Sequence[str]]
 
 
 def hit_statistics(suggestions: Suggestions, references: Runs) -> dict[str, Statistic]:
-    """Any of a line's references counts, in any spelling. A blank one is never hit."""
+    """Any of a line's references counts, in any spelling or as a template, unless blank."""
     first, among = [], []
     for texts, truths in zip(suggestions, zip(*references, strict=True), strict=False):
-        wanted = set(map(reply_key, truths)) - {""}
-        hits = [reply_key(text) in wanted for text in texts[:SUGGESTIONS]]
+        hits = [any(says(text, truth) for truth in truths) for text in texts[:SUGGESTIONS]]
         first.append(any(hits[:1]))
         among.append(any(hits))
     return {"hit_at_1": mean(first), "hit_at_3": mean(among)}

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from fairseq_mmi_nat.backends.torch.ar_scores import alignment
 from fairseq_mmi_nat.backends.torch.backend import TorchBackend
 from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
-from fairseq_mmi_nat.common.symbols import EOS, UNK
+from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import Batch
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens
 from fairseq_mmi_nat.decoding.decoder import Decoder, warn_of_unanswered
@@ -173,8 +173,9 @@ class MmiGenerator:
             models = self.backend.ensemble.ar.forward
             aligned = alignment(models, source, candidate.tokens, soft=str(form) == "soft")
         tokens = candidate.tokens
-        if candidate.text and UNK in tokens:  # a reply of a set is printed as it stands there
-            pieces = self.decoder.vocabulary.codec.encode(candidate.text)
+        vocabulary, text = self.decoder.vocabulary, candidate.text or candidate.grounded
+        if text and text != vocabulary.text(tokens):  # printed as it stands, whatever was scored
+            pieces = vocabulary.codec.encode(text)
             tokens = tuple(map(self.task.target_dictionary.add_symbol, pieces))
         return {
             "tokens": torch.tensor([*tokens, EOS]),

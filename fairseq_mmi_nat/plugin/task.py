@@ -205,7 +205,7 @@ class MmiTask(TranslationTask):
             bpe.decode = partial(data_utils.post_process, symbol="sentencepiece")
             if self.codec.keeps_text and not bpe.enable_sampling:
                 codec = replace(self.codec, sentencepiece=bpe.sp.serialized_model_proto())
-                bpe.encode = lambda line: " ".join(codec.encode(line))
+                bpe.encode = lambda line: " ".join(codec.encode(codec.redact(line)))
         if bpe is not None and self.cfg.post_process:
             # The pieces are joined already, and SentencePiece would now strip the spaces.
             bpe.decode = str
@@ -220,15 +220,19 @@ class MmiTask(TranslationTask):
             self.context_turns,
             self.target_size,
             None if self.source_ids is None else self.source_ids.tolist(),
+            self.facts,
         )
 
     @cached_property
     def context_turns(self) -> int:
         """The most before a turn in training. A stock data-bin shows only that some stood there."""
-        recorded = CorpusFacts.of(Path(utils.split_paths(self.cfg.data)[0]))
-        if recorded.source_lang is not None:
-            return recorded.context_turns
+        if self.facts.source_lang is not None:
+            return self.facts.context_turns
         return self.limit * bool(turn_marks(self.source_dictionary.symbols))
+
+    @cached_property
+    def facts(self) -> CorpusFacts:
+        return CorpusFacts.of(Path(utils.split_paths(self.cfg.data)[0]))
 
     @cached_property
     def codec(self) -> TextCodec:

@@ -16,6 +16,7 @@ from fairseq_mmi_nat.text.dictionaries import joint_dictionary, renumbering
 
 RUN_FORMAT = 2  # of tuned.json, defaults.json and the stage records
 STUDENTS = ("dag", "nat", "nat-fast")  # the models that learn from distilled targets
+PACK_SUFFIX = ".mmi"
 TEXT_FOLDER = "text"
 DECODED_WITH = ".flags"  # the suffix of the file that lists a decoded text's arguments
 AVERAGE = "checkpoint_average.pt"
@@ -46,6 +47,11 @@ class Run:
     @classmethod
     def open(cls, folder: Path) -> "Run":
         run = cls(folder)
+        if folder.suffix.lower() == PACK_SUFFIX and not folder.is_dir():
+            raise UserError(
+                f"{folder} names a packed model, which holds only what decoding needs: "
+                "give the folder of the run that it was packed from"
+            )
         if not any(run.data_bin.glob("dict.*.txt")):
             raise UserError(
                 f"{folder} is not a run, having no data-bin: make one with `mmi-nat prepare`"

@@ -8,9 +8,8 @@ from fairseq_mmi_nat.decoding.options import checked_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import PACKAGE_FOLDER, register
 from fairseq_mmi_nat.replies import Model
-from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.folder import PACK_SUFFIX, Run
 
-PACK_SUFFIX = ".mmi"
 CHAT_MODEL = PACKAGE_FOLDER / "shipped" / f"chat{PACK_SUFFIX}"
 
 

@@ -3,8 +3,9 @@
 import logging
 import re
 import unicodedata
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from fairseq_mmi_nat.common.writing import composed, single_spaced
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.normalise import FIRST_NORMALISERS, NORMALISERS
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, redacted
 
 logger = logging.getLogger(__name__)
 
@@ -28,7 +30,7 @@ BPE_JOINT = "@@"
 LONE_UNKNOWN_WORD = re.compile(f"(?<![^ ]){UNKNOWN_WORD}(?![^ ])")  # elsewhere it is punctuation
 NAMED_LINES = 10
 
-FACTS_FORMAT = 2
+FACTS_FORMAT = 3
 TEXT_EDITION = 2
 """In edition 1 SentencePiece normalises, by NFKC. In 2 the text keeps its NFC form."""
 STAND_INS = {WORD_START: "\ufdd0", "\u2585": "\ufdd1"}
@@ -70,6 +72,12 @@ class CorpusFacts:
     normaliser: str | None = None
     context_turns: int = 0
     text_edition: int = 1
+    dialogue: bool | None = None
+    """None in an older run or an adopted data-bin, from which nothing private was left out."""
+    redacted: bool = False
+    min_conversations: int = 1
+    inherits_text: bool = False  # it began from a run that kept more of its own corpus
+    fills: dict[str, str] = field(default_factory=dict)  # which slots a conversation may fill
 
     @classmethod
     def of(cls, data_bin: Path) -> "CorpusFacts":
@@ -87,11 +95,16 @@ class TextCodec:
     sentencepiece: Path | bytes | None = None
     normaliser: str | None = None
     edition: int = 1
+    redacts: bool = False
 
     @classmethod
     def of(cls, data_bin: Path) -> "TextCodec":
         model, facts = data_bin / SENTENCEPIECE_MODEL, CorpusFacts.of(data_bin)
-        return cls(model if model.exists() else None, facts.normaliser, facts.text_edition)
+        return cls.with_facts(model if model.exists() else None, facts)
+
+    @classmethod
+    def with_facts(cls, sentencepiece: Path | bytes | None, facts: CorpusFacts) -> "TextCodec":
+        return cls(sentencepiece, facts.normaliser, facts.text_edition, facts.redacted)
 
     @property
     def keeps_text(self) -> bool:
@@ -128,7 +141,17 @@ class TextCodec:
             line, normalisers = " ".join(line.split()), FIRST_NORMALISERS
         else:
             line, normalisers = single_spaced(composed(line)), NORMALISERS
-        return normalisers[self.normaliser](line) if self.normaliser else line
+        if not self.normaliser:
+            return line
+        normalise = normalisers[self.normaliser]
+        if not (self.redacts and (kept := PLACEHOLDER.findall(line))):
+            return normalise(line)
+        parts = zip(map(normalise, PLACEHOLDER.split(line)), [*kept, ""], strict=True)
+        return " ".join(filter(None, chain(*parts)))
+
+    def redact(self, line: str) -> str:
+        """Put placeholders for private details, if the training text had them."""
+        return redacted(composed(line)) if self.redacts else line
 
     def encode(self, line: str) -> list[str]:
         # Unknown control characters are dropped, and a line of them alone is still not blank.

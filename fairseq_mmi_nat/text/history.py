@@ -20,6 +20,11 @@ def as_source(turns: Sequence[str], earlier: int) -> str:
     return f" {TURN_SEPARATOR} ".join(said[-1 - earlier :])
 
 
+def turns_of(source: str) -> list[str]:
+    """A source's turns, oldest first."""
+    return [turn.strip() for turn in source.split(TURN_SEPARATOR)]
+
+
 def turn_marks(symbols: Sequence[str]) -> frozenset[int]:
     """Return the ids of the symbols that separate turns."""
     return frozenset(index for index, symbol in enumerate(symbols) if TURN_SEPARATOR in symbol)

@@ -43,7 +43,7 @@ class OnnxBackend(Backend):
         self.replies = pack.replies
         self.lexical_unigram = pack.lexical_unigram
         with as_damage(path):
-            codec = TextCodec(pack.sentencepiece, about.facts.normaliser, about.facts.text_edition)
+            codec = TextCodec.with_facts(pack.sentencepiece, about.facts)
             codec.encode("")  # reads the sub-word model
             vocabulary = Vocabulary(
                 pack.symbols,
@@ -52,6 +52,7 @@ class OnnxBackend(Backend):
                 about.facts.context_turns,
                 about.target_size,
                 None if pack.inputs is None else pack.inputs.tolist(),
+                about.facts,
             )
             # The n-grams go before the networks open, which lowers the peak of memory.
             self.lm = NgramModel.of(pack.lm, len(pack.symbols))

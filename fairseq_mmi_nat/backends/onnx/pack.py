@@ -64,7 +64,7 @@ def storable(flags: dict[str, Any], kind: str) -> dict[str, Any]:
 
 
 def _upgraded(manifest: dict[str, Any], symbols: list[str], members: Members) -> dict[str, Any]:
-    """Bring a manifest of format 1 or 2 up to date. Format 4 only adds members to format 3."""
+    """Bring a manifest of format 1 or 2 up to date. Formats 4 and 5 only add to format 3."""
     if manifest["format"] >= 3:
         return manifest
     flags = manifest["flags"]

@@ -4,10 +4,11 @@ The blocks end up in the .bin and .idx files of fairseq-preprocess, which takes 
 """
 
 import pickle
+import re
 import shutil
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -17,15 +18,17 @@ from typing import Any
 import numpy as np
 
 from fairseq_mmi_nat.common.symbols import END_SYMBOL, UNKNOWN_SYMBOL
-from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.common.writing import composed, reply_key
+from fairseq_mmi_nat.placeholders.details import KINDS, placeholder
+from fairseq_mmi_nat.run.steps.conversations import Pair, earlier_turns
+from fairseq_mmi_nat.run.steps.privacy import Redactor
 from fairseq_mmi_nat.run.steps.subwords import characters_of, in_units
 from fairseq_mmi_nat.text.codec import TextCodec
-
-Pair = tuple[str, str]
 
 BLOCK_CHARACTERS = 4_000_000
 """Large enough for most words to repeat in a block, where each is worked on once."""
 PAIR_OVERHEAD = 20  # in characters, so that blocks of blank lines end too
+_NO_LETTERS = re.compile(r"[\W_\u02bc]+")
 
 
 @dataclass(frozen=True)
@@ -95,35 +98,68 @@ class Contents:
     fates: Counter[str] = field(default_factory=Counter)  # what became of its pairs
     most_turns: int = 0  # the earlier turns in a source
     characters: set[str] = field(default_factory=set)
+    placeholders: set[str] = field(default_factory=set)
+    is_kept: bytearray = field(default_factory=bytearray)  # for each pair
+    written: int = 0  # characters in the targets
+    hidden: int = 0  # those of them that were in rare words
 
     def add(self, other: "Contents") -> None:
         self.fates += other.fates
         self.most_turns = max(self.most_turns, other.most_turns)
         self.characters |= other.characters
+        self.placeholders |= other.placeholders
+        self.is_kept += other.is_kept
+        self.written += other.written
+        self.hidden += other.hidden
+
+
+class HeldOutPairs:
+    """The pairs of valid and test, which it knows in any case, spacing and punctuation."""
+
+    def __init__(self, pairs: Collection[Pair]) -> None:
+        self._letters = {_letters(target) for _, target in pairs}
+        self._keys = {(reply_key(source), reply_key(target)) for source, target in pairs}
+
+    def __contains__(self, pair: Pair) -> bool:
+        # The keys take long to make, and the letters rule out nearly every pair.
+        return _letters(pair[1]) in self._letters and tuple(map(reply_key, pair)) in self._keys
+
+
+def _letters(text: str) -> str:
+    return _NO_LETTERS.sub("", composed(text).casefold())
 
 
 @dataclass(frozen=True)
 class Filter:
-    """Stores the usable training pairs, normalised."""
+    """Stores the usable training pairs, redacted and normalised."""
 
     codec: TextCodec
-    reserved: set[Pair]
+    reserved: HeldOutPairs
+    redactor: Redactor
 
     def __call__(self, job: tuple[Block, list[Pair]]) -> tuple[Block, Contents]:
         block, pairs = job
-        normalise = self.codec.normalise
-        fates: Counter[str] = Counter()
+        normalise, redactor, contents = self.codec.normalise, self.redactor, Contents()
         kept: list[str] = []
         for source, target in pairs:
             pair = (normalise(source), normalise(target))
             fate = "blank" if not all(pair) else "held out" if pair in self.reserved else "kept"
-            fates[fate] += 1
-            if fate == "kept":
-                kept += pair
+            contents.fates[fate] += 1
+            contents.is_kept.append(fate == "kept")
+            if fate == "kept" and not redactor.is_idle:
+                template = redactor.template(source, target)
+                reply = redactor.rare.hidden(template)
+                contents.written += len(template)
+                contents.hidden += redactor.rare.size(template) if reply != template else 0
+                pair = (normalise(redactor.source(source)), normalise(reply))
+            kept += pair if fate == "kept" else ()
         store_lines(block.text, kept)
-        separator = f" {TURN_SEPARATOR} "
-        turns = max((source.count(separator) for source in kept[::2]), default=0)
-        return block, Contents(fates, turns, characters_of(kept))
+        contents.most_turns = max(map(earlier_turns, kept[::2]), default=0)
+        contents.characters = characters_of(kept)
+        if redactor.redacts:
+            text = "".join(kept)
+            contents.placeholders = {x for x in map(placeholder, KINDS) if x in text}
+        return block, contents
 
 
 def store_units(job: tuple[Block, np.ndarray]) -> None:

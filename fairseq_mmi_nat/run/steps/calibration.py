@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from fairseq_mmi_nat.common.writing import reply_key
 from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.confidence import FEATURES, Calibration, evidence
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.placeholders.templates import says
 
 SUGGESTIONS = 3
 
@@ -27,9 +27,13 @@ def calibrate(
         nbest = decoder.decode(sources, replace(options, nbest=SUGGESTIONS), specificity=True)
         for group, source, reference in zip(nbest, sources, references, strict=True):
             for candidate in (x for x in group if x.tokens):
-                text = candidate.text or decoder.vocabulary.text(candidate.tokens)
+                text = (
+                    candidate.text
+                    or candidate.grounded
+                    or decoder.vocabulary.text(candidate.tokens)
+                )
                 rows.append(evidence(candidate, max(len(source), 1)))
-                hits.append(reply_key(text) == reply_key(reference))
+                hits.append(says(text, reference))
     weights = fitted(np.array(rows).reshape(-1, FEATURES), np.array(hits, bool))
     return Calibration(settings[0].backward_model or "", tuple(weights.tolist()))
 

@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from fairseq_mmi_nat.common.writing import reply_key
 from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.contrastive import Terms
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.options import DecodingOptions, Flags
+from fairseq_mmi_nat.placeholders.templates import says, template_key
 
 GRIDS = {
     "mmi_lambda": (0.0, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95),
@@ -23,8 +23,10 @@ RIVALS = 128
 
 
 def covers(replies: Sequence[str], references: Sequence[str]) -> bool:
-    keys = set(map(reply_key, replies))
-    return sum(reply_key(text) in keys for text in references) >= LEAST_COVERAGE * len(references)
+    keys = set(map(template_key, replies))
+    return sum(key in keys for key in map(template_key, references)) >= LEAST_COVERAGE * len(
+        references
+    )
 
 
 def reciprocal_rank(
@@ -37,8 +39,7 @@ def reciprocal_rank(
     wide = replace(options, nbest=RIVALS, reply_beam=RIVALS, varied=False, sampling=False)
     lines = []
     for group, reference in zip(decoder.decode(sources, wide), references, strict=True):
-        key = reply_key(reference)
-        is_right = np.array([reply_key(candidate.text or "") == key for candidate in group])
+        is_right = np.array([says(candidate.text or "", reference) for candidate in group])
         if is_right.any() and not group[0].withheld:
             lines.append((Terms.of(group, np.array([x.pmi for x in group])), is_right))
     # All lines end to end, so that a trial is a few operations on arrays.

@@ -153,10 +153,10 @@ class LmText:
                 bar.update(rows.stop - rows.start)
 
     def _encoded(self, path: Path, symbols: Sequence[str]) -> Iterator[int]:
-        ids = {symbol: index for index, symbol in enumerate(symbols)}
+        ids, codec = {symbol: index for index, symbol in enumerate(symbols)}, self.run.codec
         for line in progress(read_lines(path, self.encoding), "encoding", "lines"):
             if line.strip():
-                yield from [ids.get(piece, UNK) for piece in self.run.codec.encode(line)]
+                yield from [ids.get(piece, UNK) for piece in codec.encode(codec.redact(line))]
                 yield EOS
 
 

@@ -1,31 +1,75 @@
-"""Mining a list of replies: the training targets that recur across conversations.
-
-A run does not record where a conversation ends, but its pairs stand in the corpus's order. So
-uses of a reply that stand close together are taken for one conversation's.
-"""
+"""Mining a list of replies: the training targets that recur across conversations, as templates."""
 
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
+from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.common.progress import progress
-from fairseq_mmi_nat.common.symbols import UNK
-from fairseq_mmi_nat.common.writing import reply_key
+from fairseq_mmi_nat.common.writing import plain_words, reply_key
+from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, PRIVATE, with_names
+from fairseq_mmi_nat.placeholders.filling import RELIABLE, Conversation, filled
+from fairseq_mmi_nat.placeholders.templates import TemplateFinder, as_template, says
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps.stored_tokens import stored_side, stored_symbols
-from fairseq_mmi_nat.search.vocabulary import Side, check_ids
+from fairseq_mmi_nat.run.steps.conversations import Conversations, Tally
+from fairseq_mmi_nat.run.steps.stored_tokens import stored_lines, stored_side, stored_symbols
+from fairseq_mmi_nat.text.history import turns_of
 
 MIN_COUNT = 3
-NEAR = 10
-"""A use within this many pairs of the one before it is in the same conversation."""
-LONGEST_CONVERSATION = 200
-"""In pairs. Without it, a reply that every conversation has would count once."""
-BLOCK_LINES = 20_000
 CACHED_REPLIES = 2**16
 NO_REPLY = -1  # which `hash` never returns
+
+Tokens = tuple[int, ...]
+
+
+class _Targets:
+    """A run's training pairs, whose targets it turns into templates.
+
+    `prepare` has done most of that, unless the run is older or is not redacted.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.symbols = stored_symbols(run)
+        self.sides = [stored_side(run, "train", lang) for lang in run.langs]
+        self.count = len(self.sides[1].sizes)
+        self.text = lru_cache(CACHED_REPLIES)(self._text)
+        self.template = lru_cache(CACHED_REPLIES)(self._template)
+        finder, details_of = TemplateFinder(), lru_cache(CACHED_REPLIES)(with_names)
+        for source, target in self.pairs("finding templates"):
+            if details := details_of(text := self.text(target)):
+                finder.add(text, details, self.conversation(source).values)
+        self.templates = finder.templates()
+
+    def pairs(self, name: str) -> Iterator[tuple[Tokens, Tokens]]:
+        sources, targets = (stored_lines(side, len(self.symbols)) for side in self.sides)
+        return iter(progress(zip(sources, targets, strict=True), name, "pairs", self.count))
+
+    def conversation(self, source: Tokens) -> Conversation:
+        return Conversation(turns_of(self._text(source)))
+
+    def _text(self, tokens: Tokens) -> str:
+        return self.run.codec.decode([self.symbols[token] for token in tokens])
+
+    def _template(self, tokens: Tokens) -> str:
+        """Empty if it has an unknown word, or nothing but placeholders."""
+        text = self.text(tokens)
+        details = with_names(text)
+        slots = self.templates.slots(text, details)
+        private = PRIVATE if self.run.facts.dialogue is None else ()  # an older run never chose
+        text = as_template(text, [*(x for x in details if x.kind in private), *slots])
+        is_bare = PLACEHOLDER.search(text) and not plain_words(PLACEHOLDER.sub("", text))
+        return "" if UNKNOWN_WORD in text or is_bare else text
+
+    def is_misfilled(self, source: Tokens, target: Tokens) -> bool:
+        """Whether decoding would give this reply's template a wrong value."""
+        text, template = self.text(target), self.template(target)
+        if template in (text, ""):
+            return False
+        said = self.conversation(source)
+        return not says(filled(template, said, self.run.facts.fills, is_listed=True), text)
 
 
 def mine_replies(run: Run, min_count: int = MIN_COUNT, most: int | None = None) -> list[str]:
@@ -33,61 +77,37 @@ def mine_replies(run: Run, min_count: int = MIN_COUNT, most: int | None = None) 
 
     Only hashes are kept of the pairs, and the texts that are chosen are read again.
     """
-    sources, targets = (stored_side(run, "train", lang) for lang in run.langs)
-    symbols = stored_symbols(run)
+    targets = _Targets(run)
+    conversations = Conversations.stored(run.data_bin, targets.count)
+    hashed_key = lru_cache(CACHED_REPLIES)(lambda x: hash(reply_key(x)) if x else NO_REPLY)
+    keys, pairs, spellings = np.empty((3, targets.count), np.int64)
+    misfilled = np.zeros(targets.count, bool)
+    for row, (source, target) in enumerate(targets.pairs("mining")):
+        key = hashed_key(template := targets.template(target))
+        keys[row], pairs[row], spellings[row] = key, hash((key, source)), hash(template)
+        misfilled[row] = targets.is_misfilled(source, target)
 
-    def text(tokens: list[int] | tuple[int, ...]) -> str:
-        return run.codec.decode([symbols[token] for token in tokens])
-
-    @lru_cache(CACHED_REPLIES)
-    def hashed_key(tokens: tuple[int, ...]) -> int:
-        key = "" if UNK in tokens else reply_key(text(tokens))
-        return hash(key) if key else NO_REPLY
-
-    lines = len(targets.sizes)
-    keys, pairs, spellings = np.empty((3, lines), np.int64)
-    both = zip(_lines(sources, len(symbols)), _lines(targets, len(symbols)), strict=True)
-    for row, (source, target) in enumerate(progress(both, "mining", "pairs", lines)):
-        key = hashed_key(target)
-        keys[row], pairs[row], spellings[row] = key, hash((key, source)), hash(target)
-
-    # In a small corpus, a reply that is used throughout must still be able to count.
-    longest = min(LONGEST_CONVERSATION, max(NEAR, lines // 10))
-    found = []
-    for rows in _uses(keys, pairs, min_count):
-        if _conversations(rows, longest) >= min_count:
+    counted = np.arange(targets.count)
+    if conversations.ids is None:  # then copies of a pair may well be of one conversation
+        counted = np.sort(np.unique(pairs, return_index=True)[1])
+    found, tally = [], Tally[int](conversations, min_count)
+    for rows in _uses(keys, counted, min_count):
+        for row in rows:
+            tally.add({rows[0]}, row)
+        if rows[0] in tally.common and misfilled[rows].mean() <= 1 - RELIABLE:
             spelt = spellings[rows].tolist()
             ((usual, _),) = Counter(spelt).most_common(1)
             found.append((-len(rows), rows[0], rows[spelt.index(usual)]))
-    ends = np.cumsum(np.append(0, targets.sizes[:]))
-    chosen = (targets.tokens[ends[row] : ends[row + 1] - 1] for *_, row in sorted(found)[:most])
-    return [text(tokens.tolist()) for tokens in chosen]
+    side = targets.sides[1]
+    ends = np.cumsum(np.append(0, side.sizes[:]))
+    chosen = (side.tokens[ends[row] : ends[row + 1] - 1] for *_, row in sorted(found)[:most])
+    return [targets.template(tuple(tokens.tolist())) for tokens in chosen]
 
 
-def _lines(side: Side, vocabulary: int) -> Iterator[tuple[int, ...]]:
-    """Yield each line's tokens, without </s>."""
-    done = 0
-    for start in range(0, len(side.sizes), BLOCK_LINES):
-        ends = np.cumsum(side.sizes[start : start + BLOCK_LINES]).tolist()
-        block = side.tokens[done : done + ends[-1]]
-        check_ids(block, vocabulary)
-        tokens, done = block.tolist(), done + ends[-1]
-        yield from (tuple(tokens[first : end - 1]) for first, end in pairwise([0, *ends]))
-
-
-def _uses(keys: np.ndarray, pairs: np.ndarray, fewest: int) -> Iterator[list[int]]:
-    """Yield the rows of each reply that has `fewest` or more, without the pairs that are copies."""
-    rows = np.sort(np.unique(pairs, return_index=True)[1])
+def _uses(keys: np.ndarray, rows: np.ndarray, fewest: int) -> Iterator[list[int]]:
+    """Among `rows`, yield those of each reply that has `fewest` or more."""
     rows = rows[keys[rows] != NO_REPLY]
     rows = rows[np.argsort(keys[rows], kind="stable")]
     _, starts, counts = np.unique(keys[rows], return_index=True, return_counts=True)
     for start, count in zip(starts[counts >= fewest], counts[counts >= fewest], strict=True):
         yield rows[start : start + count].tolist()
-
-
-def _conversations(rows: list[int], longest: int) -> int:
-    count, opened = 1, rows[0]
-    for before, row in pairwise(rows):
-        if row - before > NEAR or row - opened >= longest:
-            count, opened = count + 1, row
-    return count

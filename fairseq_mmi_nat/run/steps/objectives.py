@@ -11,8 +11,11 @@ from fairseq_mmi_nat.common.writing import (
     unsegmented_writing,
     unspaced_writing,
 )
+from fairseq_mmi_nat.run.folder import Run
 
 Scores = Mapping[str, float]
+
+JUDGED_PAIRS = 5000  # to tell dialogue from translation
 
 
 def dialogue_score(scores: Scores) -> float:
@@ -46,6 +49,17 @@ OBJECTIVES: dict[str, Callable[[Scores], float]] = {
     "dialogue": dialogue_score,
     READER: reader_score,
 }
+
+
+def holds_dialogue(run: Run) -> bool:
+    """What the run records. An older one is judged by its pairs, as `train` does."""
+    if run.facts.dialogue is not None:
+        return run.facts.dialogue
+    if not (split := next(filter(run.has_split, ("train", "valid")), None)):
+        return False
+    sides = [run.binarised(split, lang) for lang in run.langs]
+    rows = range(min(len(sides[0]), JUDGED_PAIRS))
+    return is_dialogue(*([run.text(side[row][:-1]) for row in rows] for side in sides))
 
 
 def is_dialogue(sources: Sequence[str], targets: Sequence[str]) -> bool:

@@ -5,14 +5,18 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, cast
+
+import numpy as np
 
 from fairseq_mmi_nat.common.files import read_lines, read_parallel, staged, write_lines
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.writing import composed
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.placeholders.details import KINDS, placeholder
 from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
 from fairseq_mmi_nat.run.steps.blocks import (
@@ -20,7 +24,7 @@ from fairseq_mmi_nat.run.steps.blocks import (
     Contents,
     Encoder,
     Filter,
-    Pair,
+    HeldOutPairs,
     binarise,
     build_dictionary,
     in_blocks,
@@ -28,6 +32,15 @@ from fairseq_mmi_nat.run.steps.blocks import (
     store_units,
     take,
     take_tokens,
+)
+from fairseq_mmi_nat.run.steps.conversations import Conversations, Pair, may_have_context
+from fairseq_mmi_nat.run.steps.objectives import JUDGED_PAIRS, is_dialogue
+from fairseq_mmi_nat.run.steps.privacy import (
+    PUBLIC,
+    Privacy,
+    Redactor,
+    check_hidden,
+    learn_redactor,
 )
 from fairseq_mmi_nat.run.steps.subwords import draw_lines, keep_only, learn_pieces
 from fairseq_mmi_nat.run.steps.workers import parallel_map
@@ -46,6 +59,8 @@ class Corpus:
     target_lang: str = "tgt"
     encoding: str = "utf-8"
     normaliser: str | None = None
+    dialogue: bool = False
+    privacy: Privacy = PUBLIC
 
     @property
     def langs(self) -> tuple[str, str]:
@@ -62,6 +77,15 @@ class Corpus:
         sides = (self.file(split, lang) for lang in self.langs)
         return cast(Iterator[Pair], read_parallel(*sides, encoding=self.encoding))
 
+    def looks_like_dialogue(self) -> bool:
+        first = list(islice(self.pairs("train"), JUDGED_PAIRS))
+        return bool(first) and is_dialogue(*zip(*first, strict=True))
+
+    @cached_property
+    def conversations(self) -> Conversations:
+        """Those of the training pairs."""
+        return Conversations.beside(self.file("train", self.source_lang), self.encoding)
+
 
 @dataclass(frozen=True)
 class VocabularyChoice:
@@ -75,30 +99,27 @@ class VocabularyChoice:
 def prepare(
     corpus: Corpus, vocabulary: VocabularyChoice, run_folder: Path, workers: int = 1
 ) -> None:
-    """The result does not depend on `workers`, and memory does not grow with the training text."""
+    """The result does not depend on `workers`, and the training text is never all in memory."""
     if corpus.source_lang == corpus.target_lang:
         raise UserError("-s and -t name the same suffix: give the source's and the target's")
     _protect_checkpoints(Run(run_folder), vocabulary)
     old = Run.open(vocabulary.init) if vocabulary.init else None
     if old:
         corpus = _normalised_as(old, corpus)
+        _check_context(old, corpus)
     known = None
     if vocabulary.words and not old:
         rows = (composed(line).split() for line in read_lines(vocabulary.words, corpus.encoding))
         known = {row[0] for row in rows if row}
     learns = old is None and known is None
-    speller = TextCodec(None, corpus.normaliser, old.facts.text_edition if old else TEXT_EDITION)
 
     with staged(Run(run_folder).data_bin) as data_bin:
         scratch, model = data_bin / "scratch", data_bin / SENTENCEPIECE_MODEL
         scratch.mkdir(parents=True)
-        held_out, reserved = _store_held_out(corpus, speller, data_bin, scratch)
-        sizes, contents = _store_train(corpus, Filter(speller, reserved), scratch, workers)
+        held_out, sizes, contents = _store_text(corpus, old, data_bin, scratch, workers)
         train = list(sizes)
-        facts = CorpusFacts(*corpus.langs, corpus.normaliser, contents.most_turns, speller.edition)
-        facts.save(data_bin)
         if learns:
-            model.write_bytes(_learn(sizes, contents.characters, vocabulary, workers))
+            model.write_bytes(_learn(sizes, contents, vocabulary, workers))
         elif old and old.codec.sentencepiece:
             shutil.copyfile(old.data_bin / SENTENCEPIECE_MODEL, model)
 
@@ -124,6 +145,53 @@ def prepare(
                     "spell and tokenise the text like that run's, or prepare without --init"
                 )
         scratch.rmdir()
+
+
+def _store_text(
+    corpus: Corpus, old: Run | None, data_bin: Path, scratch: Path, workers: int
+) -> tuple[dict[str, list[Block]], dict[Block, int], Contents]:
+    """Store the blocks of every split, and the facts of the corpus."""
+    privacy = corpus.privacy
+    edition = old.facts.text_edition if old else TEXT_EDITION
+    speller = TextCodec(None, corpus.normaliser, edition, privacy.redact)
+    redactor = Redactor()
+    if privacy != PUBLIC:
+        known = set(old.dictionary.symbols) if old else None
+        kinds = [kind for kind in KINDS if known is None or placeholder(kind) in known]
+        read = partial(corpus.pairs, "train")
+        redactor = learn_redactor(read, corpus.conversations, privacy, kinds)
+    held_out, reserved = _store_held_out(corpus, speller, redactor, data_bin, scratch)
+    sizes, contents = _store_train(corpus, Filter(speller, reserved, redactor), scratch, workers)
+    if corpus.dialogue:
+        check_hidden(contents.hidden / max(contents.written, 1), corpus.conversations, privacy)
+        corpus.conversations.store(data_bin, np.frombuffer(contents.is_kept, bool))
+    facts = CorpusFacts(
+        *corpus.langs,
+        corpus.normaliser,
+        context_turns=old.facts.context_turns if old else contents.most_turns,
+        text_edition=edition,
+        dialogue=corpus.dialogue,
+        redacted=privacy.redact,
+        min_conversations=privacy.min_conversations,
+        inherits_text=old is not None and _keeps_more(old.facts, privacy),
+        fills=(old.facts.fills if old else {}) | redactor.fills,
+    )
+    facts.save(data_bin)
+    return held_out, sizes, contents
+
+
+def _keeps_more(old: CorpusFacts, privacy: Privacy) -> bool:
+    is_laxer = old.redacted < privacy.redact or old.min_conversations < privacy.min_conversations
+    return old.inherits_text or is_laxer
+
+
+def _check_context(old: Run, corpus: Corpus) -> None:
+    context, sources = old.facts.context_turns, (source for source, _ in corpus.pairs("train"))
+    if not may_have_context(sources, corpus.conversations, context):
+        raise UserError(
+            f"{old.folder} learned from pairs with --context {context}, and these have another: "
+            f"extract them with --context {context}, or train without --init"
+        )
 
 
 def _protect_checkpoints(run: Run, vocabulary: VocabularyChoice) -> None:
@@ -162,8 +230,8 @@ def _normalised_as(old: Run, corpus: Corpus) -> Corpus:
 
 
 def _store_held_out(
-    corpus: Corpus, speller: TextCodec, data_bin: Path, scratch: Path
-) -> tuple[dict[str, list[Block]], set[Pair]]:
+    corpus: Corpus, speller: TextCodec, redactor: Redactor, data_bin: Path, scratch: Path
+) -> tuple[dict[str, list[Block]], HeldOutPairs]:
     """Return the blocks of valid and test, and their normalised pairs."""
     normalise = speller.normalise
     blocks: dict[str, list[Block]] = {split: [] for split in corpus.prefixes if split != "train"}
@@ -173,16 +241,20 @@ def _store_held_out(
             raise UserError(
                 f"{corpus.file(split, corpus.source_lang)} is empty: give --{split} text"
             )
-        pairs = [(normalise(source), normalise(target)) for source, target in raw]
-        reserved.update(pairs)
+        reserved.update((normalise(source), normalise(target)) for source, target in raw)
         for side, lang in enumerate(corpus.langs):
-            # Normalising is asked for; otherwise references are stored as they came.
-            lines = (pair[side] for pair in (pairs if corpus.normaliser else raw))
-            write_lines(data_bin / TEXT_FOLDER / f"{split}.{lang}", lines)
+            # Redacting and normalising are asked for; otherwise references stay as they came.
+            lines = (speller.redact(pair[side]) for pair in raw)
+            path = data_bin / TEXT_FOLDER / f"{split}.{lang}"
+            write_lines(path, map(normalise, lines) if corpus.normaliser else lines)
+        # The sources keep their rare words, as a user's will.
+        targets = (redactor.rare.hidden(redactor.template(*pair)) for pair in raw)
+        sources = (speller.redact(source) for source, _ in raw)
+        pairs = zip(map(normalise, sources), map(normalise, targets), strict=True)
         for block, rows in in_blocks(pairs, scratch / split):
             store_lines(block.text, chain(*rows))
             blocks[split].append(block)
-    return blocks, reserved
+    return blocks, HeldOutPairs(reserved)
 
 
 def _store_train(
@@ -207,12 +279,12 @@ def _store_train(
 
 
 def _learn(
-    sizes: dict[Block, int], characters: set[str], vocabulary: VocabularyChoice, workers: int
+    sizes: dict[Block, int], contents: Contents, vocabulary: VocabularyChoice, workers: int
 ) -> bytes:
     jobs = zip(sizes, draw_lines(list(sizes.values()), vocabulary.sample), strict=True)
     list(progress(parallel_map(store_units, jobs, workers), "sampling", "blocks", len(sizes)))
     lines = (line for block in sizes for line in take(block.units).splitlines())
-    return learn_pieces(lines, vocabulary.size, characters=characters)
+    return learn_pieces(lines, vocabulary.size, 0, contents.characters, contents.placeholders)
 
 
 def _encode(encoder: Encoder, blocks: list[Block], workers: int) -> Counter[str]:

@@ -33,7 +33,6 @@ from fairseq_mmi_nat.evaluation.results import RETRIEVAL, Evaluation
 from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import DECODED_WITH, Run
 from fairseq_mmi_nat.run.loading import chosen_systems, open_run
-from fairseq_mmi_nat.run.steps.objectives import is_dialogue
 from fairseq_mmi_nat.run.steps.tune import Trials
 from fairseq_mmi_nat.run.systems import as_arguments, find_system
 
@@ -42,7 +41,6 @@ logger = logging.getLogger(__name__)
 TRAINING_SAMPLE = "train-sample"
 SUGGESTED = ".suggestions.tsv"
 BLOCK_LINES = 1000
-JUDGED_PAIRS = 5000  # to tell dialogue from translation
 HIT_LINES, HIT_LINES_WITH_AR = 2000, 300  # three suggestions take three searches
 
 # The weight that the plot moves, for the systems where moving it is cheap.
@@ -157,14 +155,6 @@ def _input(run: Run, source: Tokens) -> str:
     if run.codec.sentencepiece:
         return run.text(source)
     return " ".join(UNKNOWN_WORD if token == UNK else run.dictionary[token] for token in source)
-
-
-def holds_dialogue(run: Run) -> bool:
-    """Judge by the training pairs, as `train` does. Without them nothing can be retrieved."""
-    if not run.has_split("train"):
-        return False
-    sample = _training_sample(run, JUDGED_PAIRS)
-    return is_dialogue(*([run.text(pair[side]) for pair in sample] for side in (0, 1)))
 
 
 def report(

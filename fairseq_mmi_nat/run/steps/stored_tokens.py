@@ -6,7 +6,9 @@ they map stays resident once it is read.
 
 import logging
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +22,7 @@ from fairseq_mmi_nat.text.dictionaries import joint_symbols, renumbering
 logger = logging.getLogger(__name__)
 
 VALID_LINES = 10_000  # are plenty for choosing the weight of a mixture
+BLOCK_LINES = 20_000
 _HEADER = struct.Struct("<9sQBQ")  # of an .idx file: magic, version, type of token, lines
 _MAGIC = b"MMIDIDX\x00\x00"
 _TOKEN_TYPES = {1: "u1", 2: "i1", 3: "i2", 4: "i4", 5: "i8", 8: "u2", 9: "u4"}
@@ -66,6 +69,17 @@ def stored_side(run: Run, split: str, lang: str, data_bin: Path | None = None) -
     side, joint = _side_symbols(run, lang), stored_symbols(run)
     ids = None if side == joint[: len(side)] else renumbering(side, joint).astype(np.int32)
     return Side(FileArray(data, dtype, size // dtype.itemsize, ids=ids), sizes)
+
+
+def stored_lines(side: Side, vocabulary: int) -> Iterator[tuple[int, ...]]:
+    """Yield each line's tokens, without </s>."""
+    done = 0
+    for start in range(0, len(side.sizes), BLOCK_LINES):
+        ends = np.cumsum(side.sizes[start : start + BLOCK_LINES]).tolist()
+        block = side.tokens[done : done + ends[-1]]
+        check_ids(block, vocabulary)
+        tokens, done = block.tolist(), done + ends[-1]
+        yield from (tuple(tokens[first : end - 1]) for first, end in pairwise([0, *ends]))
 
 
 def stored_symbols(run: Run) -> list[str]:

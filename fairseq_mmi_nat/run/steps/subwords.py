@@ -11,7 +11,7 @@ import regex
 
 from fairseq_mmi_nat.common.writing import WORD_CHARACTER
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.text.codec import LONE_UNKNOWN_WORD, with_stand_ins
+from fairseq_mmi_nat.text.codec import LONE_UNKNOWN_WORD, WORD_START, with_stand_ins
 
 logger = logging.getLogger(__name__)
 
@@ -66,21 +66,27 @@ def characters_of(normalised: list[str]) -> set[str]:
 
 
 def learn_pieces(
-    lines_in_units: Iterator[bytes], size: int, sample: int = 0, characters: Collection[str] = ()
+    lines_in_units: Iterator[bytes],
+    size: int,
+    sample: int = 0,
+    characters: Collection[str] = (),
+    placeholders: Collection[str] = (),
 ) -> bytes:
-    """Each of `characters` becomes a piece, also one that the lines lack."""
+    """Each of `characters` and `placeholders` becomes a piece, also one that the lines lack."""
     from sentencepiece import SentencePieceTrainer
 
     more = max(0, len(characters) - ALPHABET)
     on_top = f", and {more} more since the text has {len(characters)} characters" if more else ""
     logger.info(f"learning up to {size} sub-words{on_top}")
+    whole = [start + x for x in sorted(placeholders) for start in ("", WORD_START)]
     model = io.BytesIO()
     try:
         SentencePieceTrainer.train(
             sentence_iterator=chain(lines_in_units, map(str.encode, sorted(characters))),
             model_writer=model,
             model_type="bpe",  # the unigram model splits frequent words such as "It's"
-            vocab_size=size + more,
+            vocab_size=size + more + len(whole),
+            user_defined_symbols=whole,
             hard_vocab_limit=False,
             input_sentence_size=sample,
             max_sentence_length=2**30,
@@ -97,7 +103,7 @@ def learn_pieces(
 
 
 def keep_only(model: bytes, used: Collection[str]) -> tuple[bytes, list[str]]:
-    """Return a model that gives smaller pieces in place of unused ones, and its characters.
+    """Return a model that gives smaller pieces in place of unused ones, and those it must keep.
 
     Many pieces were only steps on the way to longer ones, and no dictionary would know them.
     """
@@ -106,7 +112,7 @@ def keep_only(model: bytes, used: Collection[str]) -> tuple[bytes, list[str]]:
     proto = schema.ModelProto.FromString(model)  # type: ignore[attr-defined]
     characters = []
     for entry in proto.pieces:
-        if len(entry.piece) == 1:
+        if len(entry.piece) == 1 or entry.type == entry.USER_DEFINED:
             characters.append(entry.piece)
         elif entry.type == entry.NORMAL and entry.piece not in used:
             entry.type = entry.UNUSED

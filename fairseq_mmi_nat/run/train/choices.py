@@ -9,7 +9,7 @@ from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import abilities, newest_whole, trained_with
 from fairseq_mmi_nat.plugin.registration import PACKAGE_FOLDER
-from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION, Defaults, Size
+from fairseq_mmi_nat.run.defaults import DIALOGUE, Defaults, Size
 from fairseq_mmi_nat.run.folder import STUDENTS, Run
 from fairseq_mmi_nat.run.systems import System, find_system
 from fairseq_mmi_nat.run.train.data import Survey
@@ -60,8 +60,7 @@ class Choices:
 
     @property
     def kind(self) -> str:
-        guess = DIALOGUE if self.survey.dialogue else TRANSLATION
-        return self.recipe.kind or self.recipe.recipe or guess
+        return self.recipe.kind_of(self.survey.dialogue)
 
     @cached_property
     def systems(self) -> list[System]:

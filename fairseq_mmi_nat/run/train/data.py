@@ -11,10 +11,14 @@ from fairseq_mmi_nat.common.files import read_blocks, read_parallel
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.common.writing import lacks_spaces
+from fairseq_mmi_nat.corpora import CONVERSATIONS
+from fairseq_mmi_nat.corpora.datasets.parallel import conversations_beside
 from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.run.defaults import DIALOGUE
 from fairseq_mmi_nat.run.folder import Run, digest
-from fairseq_mmi_nat.run.steps.objectives import is_dialogue
+from fairseq_mmi_nat.run.steps.objectives import JUDGED_PAIRS, is_dialogue
+from fairseq_mmi_nat.run.steps.privacy import PUBLIC, Privacy, privacy_of
 from fairseq_mmi_nat.run.systems import as_arguments
 from fairseq_mmi_nat.run.train.launch import Command, Launcher
 from fairseq_mmi_nat.run.train.recipe import Recipe
@@ -31,7 +35,6 @@ USUAL_LANGS = (("src", "tgt"), ("src", "trg"), ("source", "target"))
 RAW_FORMATS = {".jsonl": "jsonl", ".json": "jsonl", ".tsv": "tsv", ".csv": "csv"} | dict.fromkeys(
     (".srt", ".vtt", ".ass"), "subtitles"
 )
-JUDGED_PAIRS = 5000  # to tell dialogue from translation
 BYTES_A_TOKEN = 4
 MOST_HELD_OUT = 1000
 FEWEST_PAIRS = 20
@@ -106,7 +109,7 @@ def _groups(data: Path) -> dict[str, dict[str, Path]]:
     groups: dict[str, dict[str, Path]] = defaultdict(dict)
     for path in sorted(paths):  # plain before gzipped, as `prepare` chooses
         stem, lang = _stem_and_lang(path)
-        if stem and not stem.startswith(".") and path.is_file():
+        if stem and not stem.startswith(".") and lang != CONVERSATIONS and path.is_file():
             groups[stem].setdefault(lang, path)
     return groups
 
@@ -200,6 +203,8 @@ class DataPlanner:
         in_place = bool(source and source.resolve() == run.data_bin.resolve())
         asked = (recipe.data or source) and (recipe.wants("split") or recipe.wants("prepare"))
         if self.prepared and (not asked or in_place and ADOPTED not in self.prepared.settings):
+            held = Privacy(run.facts.redacted, run.facts.min_conversations)
+            held.refuse_others(run.folder, recipe.redact, recipe.min_conversations)
             survey = self._survey({}, lambda: Survey.of_data_bin(Run.open(run.folder), run.langs))
             return DataPlan(survey, [], [])
         if source:
@@ -211,6 +216,21 @@ class DataPlanner:
         remedy = remedy if run.data_bin.is_dir() else ""
         raise UserError(f"give --data, the folder or prefix of your pairs{remedy}")
 
+    def _privacy(self, kind: str) -> Privacy:
+        """The paper's recipes keep their public corpora as they are."""
+        recipe = self.recipe
+        if recipe.recipe == DIALOGUE:
+            return Privacy.asked(recipe.redact, recipe.min_conversations, PUBLIC)
+        return privacy_of(kind == DIALOGUE, recipe.redact, recipe.min_conversations)
+
+    def _goes_on_as_it_began(self, settings: Flags) -> bool:
+        """A run from before there was privacy is not trained again for that alone."""
+        recipe, record = self.recipe, self.prepared
+        if not record or recipe.force or recipe.redact or (recipe.min_conversations or 1) > 1:
+            return False
+        is_same = all(record.settings.get(name, value) == value for name, value in settings.items())
+        return is_same and self.run.data_bin.is_dir() and self.run.facts.dialogue is None
+
     def _survey(self, content: Flags, survey: Callable[[], Survey]) -> Survey:
         """Keep the stored survey of the same data, since a later release might judge otherwise."""
         record = self.prepared
@@ -218,8 +238,8 @@ class DataPlanner:
             return from_record(Survey, record.notes, self.run.stages / "prepare.json")
         return survey()
 
-    def _prepare(self, flags: Flags, settings: Flags, survey: Survey) -> Stage:
-        words = as_arguments({"out": self.run.folder, "overwrite": True, **flags})
+    def _prepare(self, flags: Flags, settings: Flags, survey: Survey, *more: str) -> Stage:
+        words = [*as_arguments({"out": self.run.folder, "overwrite": True, **flags}), *more]
         return Stage(
             name="prepare",
             work=self.launcher.work(Command(["mmi-nat", "prepare", *words])),
@@ -254,31 +274,48 @@ class DataPlanner:
         content = {"the data": digest(text.paths), "--encoding": encoding}
         content |= {flag_name(name): lang for name, lang in langs.items()}
         survey = self._survey(content, lambda: Survey.of_text(text, recipe.encoding))
+        settings, flags = self._vocabulary(vocabulary, usual_flags)
+        kind = recipe.kind_of(survey.dialogue)
+        privacy = self._privacy(kind)
+        if not self._goes_on_as_it_began(content | settings):
+            if recorded := conversations_beside(text.files["train"][0]):
+                content["the record of conversations"] = digest([recorded])
+            if kind == DIALOGUE:
+                settings |= {flag_name(name): value for name, value in asdict(privacy).items()}
         prefixes = {split: text.prefix(split) for split in text.files}
         if text.missing:
-            if encoding and "test" in text.files:
-                raise UserError(f"{recipe.data} has a test set and no valid set: save it as UTF-8")
             drawn = self.run.folder / "split" / "pairs"
-            size = max(1, min(MOST_HELD_OUT, survey.pairs // 20))
-            sizes = [*(f"{split}={size}" for split in text.missing), "train=rest"]
-            # The draw does not follow --seed, so that runs with different seeds share a test set.
-            reading = {"format": "parallel", **langs, "encoding": encoding, "split": sizes}
-            words = as_arguments(reading | {"out": drawn, "overwrite": True})
-            work = self.launcher.work(Command(["mmi-nat", "extract", *text.files["train"], *words]))
-            folder = drawn.parent
-            stages.append(
-                Stage(name="split", work=work, settings=content, writes=("split",), product=folder)
-            )
+            stages.append(self._split(text, langs | {"encoding": encoding}, content, survey, drawn))
             prefixes |= {split: Path(f"{drawn}.{split}") for split in ("train", *text.missing)}
             encoding = None
-        settings: Flags = content | {"--normalise": recipe.normalise}
-        flags: Flags = {**prefixes, **langs, "normalise": recipe.normalise, "encoding": encoding}
-        if recipe.init:
-            old = Run.open(recipe.init)
-            dictionary = old.data_bin / f"dict.{old.langs[1]}.txt"
-            settings["the vocabulary of --init"] = digest([dictionary])
-            flags["init"] = recipe.init
-        else:
-            settings["--vocab-size"] = vocabulary
-            flags |= usual_flags | {"vocab_size": vocabulary}
-        return DataPlan(survey, [*stages, self._prepare(flags, settings, survey)], text.paths)
+        flags = {**prefixes, **langs, "encoding": encoding, **flags, "kind": kind}
+        words = privacy.flags if kind == DIALOGUE else []
+        stages.append(self._prepare(flags, content | settings, survey, *words))
+        return DataPlan(survey, stages, text.paths)
+
+    def _vocabulary(self, size: int, usual_flags: Flags) -> tuple[Flags, Flags]:
+        """The settings and the flags of `prepare` that decide the sub-words."""
+        init, normaliser = self.recipe.init, self.recipe.normalise
+        settings: Flags = {"--normalise": normaliser}
+        flags: Flags = {"normalise": normaliser}
+        if not init:
+            return settings | {"--vocab-size": size}, flags | usual_flags | {"vocab_size": size}
+        old = Run.open(init)
+        dictionary = digest([old.data_bin / f"dict.{old.langs[1]}.txt"])
+        return settings | {"the vocabulary of --init": dictionary}, flags | {"init": init}
+
+    def _split(
+        self, text: ParallelFiles, reading: Flags, settings: Flags, survey: Survey, drawn: Path
+    ) -> Stage:
+        """`extract` keeps each conversation in one part."""
+        if reading["encoding"] and "test" in text.files:
+            raise UserError(f"{self.recipe.data} has a test set and no valid set: save it as UTF-8")
+        size = max(1, min(MOST_HELD_OUT, survey.pairs // 20))
+        sizes = [*(f"{split}={size}" for split in text.missing), "train=rest"]
+        # The draw does not follow --seed, so that runs with different seeds share a test set.
+        flags = {"format": "parallel", **reading, "split": sizes, "out": drawn, "overwrite": True}
+        command = Command(["mmi-nat", "extract", *text.files["train"], *as_arguments(flags)])
+        work = self.launcher.work(command)
+        return Stage(
+            name="split", work=work, settings=settings, writes=("split",), product=drawn.parent
+        )

@@ -235,9 +235,11 @@ class Planner:
         settings = {"--systems": sorted(self.names), **self._tuning_settings()}
         if replies := self.choices.recipe.replies:
             settings["the list of --replies"] = digest([replies])
+        # The paper's tables measure what the systems write.
+        as_written = ["--invented-facts=keep"] if self.choices.recipe.recipe == DIALOGUE else []
         return Stage(
             name="tune",
-            work=self.launcher.work(self._tuning(self.names, *self._reply_set)),
+            work=self.launcher.work(self._tuning(self.names, *self._reply_set, *as_written)),
             settings=settings,
             reads=("average", "lm", "counts", "critic"),
             product=self.run.tuned,

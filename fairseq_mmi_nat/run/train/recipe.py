@@ -6,6 +6,8 @@ from pathlib import Path
 
 from fairseq_mmi_nat.decoding.reply_list import as_replies
 from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION
+from fairseq_mmi_nat.run.steps.privacy import refuse_for_data_bin
 
 STAGES = (
     *("download", "extract"),  # of the scripts under examples/
@@ -26,6 +28,8 @@ class Recipe:
     encoding: str
     normalise: str | None
     vocab_size: int | None
+    redact: bool | None
+    min_conversations: int | None
     init: Path | None
     encoder: str | None
     fine_tune_encoder: bool
@@ -57,6 +61,9 @@ class Recipe:
 
     def wants(self, stage: str) -> bool:
         return not self.stages or stage in self.stages
+
+    def kind_of(self, looks_like_dialogue: bool) -> str:
+        return self.kind or self.recipe or (DIALOGUE if looks_like_dialogue else TRANSLATION)
 
     def check(self) -> None:
         """Refuse flags that contradict each other, or name what does not exist."""
@@ -99,5 +106,7 @@ class Recipe:
         for path in (self.data_bin, self.ar_checkpoint, self.nat_checkpoint):
             if path and not path.exists() and self.wants("prepare"):
                 raise UserError(f"there is no {path}")
+        if self.data_bin:
+            refuse_for_data_bin(self.redact, self.min_conversations)
         if self.data_bin and self.normalise:
             raise UserError("--data-bin is adopted as it is: drop --normalise")

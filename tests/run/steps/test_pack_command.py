@@ -128,7 +128,7 @@ def test_a_given_text_is_scored_though_the_shortlist_lacks_its_words(
 def test_the_shortlist_is_the_smallest_that_spells_the_runs_replies(frozen_graph, monkeypatch):
     monkeypatch.setattr(packing, "SMALLEST_SHORTLIST", 5)
     hub = fairseq_mmi_nat.load(frozen_graph, "nat-fast", cpu=True)
-    about = packing.describe(Run.open(frozen_graph), "nat-fast", hub, "int8")
+    about = packing.describe(Run.open(frozen_graph).facts, "nat-fast", hub, "int8")
     right = [(hub.vocabulary.source_ids(x), hub.vocabulary.source_ids(y)) for x, y in pairs(200, 6)]
     shortlist = packing.make_pack(hub, about, packing.PackOptions(), right).shortlist
     assert shortlist.size == 10  # with 5, no source token brings its translation

@@ -32,8 +32,10 @@ from fairseq_mmi_nat.run import systems
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.opening import open_model
 from fairseq_mmi_nat.run.steps.packing.networks import Exporter
+from fairseq_mmi_nat.run.steps.packing.scrubbing import Secrets
 from fairseq_mmi_nat.search.lm.arpa import Section, read_arpa
 from fairseq_mmi_nat.search.lm.backoff import Pruner
+from fairseq_mmi_nat.text.codec import CorpusFacts
 
 logger = logging.getLogger(__name__)
 
@@ -54,6 +56,7 @@ class PackOptions:
     precision: str = "int8"
     lm_megabytes: float | None = None
     shortlist: int | None = None
+    secrets: Secrets | None = None
 
     @property
     def int8(self) -> bool:
@@ -76,7 +79,7 @@ def packable_system(run: Run, name: str | None) -> str:
     raise UserError(f"{name} cannot be packed, since {reason}: choose from {', '.join(PACKABLE)}")
 
 
-def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
+def describe(facts: CorpusFacts, system: str, hub: MmiHub, precision: str) -> About:
     """Make the manifest, refusing the models and flags that a packed model cannot hold."""
     options = hub.options()
     can = hub.decoder.capabilities
@@ -99,10 +102,17 @@ def describe(run: Run, system: str, hub: MmiHub, precision: str) -> About:
     # Every value is stored, so that a later change of a default leaves the pack as it is.
     flags = storable(vars(options), can.kind)
     size = hub.vocabulary.target_size
-    return About(system, can.kind, precision, can.longest, size, can.refines, flags, run.facts, 0)
+    return About(system, can.kind, precision, can.longest, size, can.refines, flags, facts, 0)
 
 
 def make_pack(hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence[Example]) -> Pack:
+    pack = _whole_pack(hub, about, wanted, examples)
+    return wanted.secrets.without_tokens(pack) if wanted.secrets else pack
+
+
+def _whole_pack(
+    hub: MmiHub, about: About, wanted: PackOptions, examples: Sequence[Example]
+) -> Pack:
     options = hub.options()
     model = hub.models[0].forward_model
     symbols = hub.vocabulary.symbols
@@ -151,7 +161,7 @@ def _with_vectors(pack: Pack, vocabulary: Vocabulary) -> Pack:
         return pack
     reader = Reader(pack, Networks(pack, vocabulary.writable, torch.get_num_threads()), vocabulary)
     texts = progress(pack.replies, "encoding", "replies")
-    vectors = [reader.reply_vector(vocabulary.cut(vocabulary.reply_ids(text))) for text in texts]
+    vectors = [reader.reply_vector(vocabulary.cut(vocabulary.given_ids(text))) for text in texts]
     return replace(pack, reply_vectors=np.stack(vectors))
 
 
@@ -192,6 +202,8 @@ def _language_model(path: Path, symbols: Sequence[str], wanted: PackOptions) -> 
         return [Section(s.words, coarse(s.logprobs), coarse(s.backoffs)) for s in sections]
 
     whole = [section.sorted() for section in read_arpa(path, symbols)]
+    if wanted.secrets:
+        whole = wanted.secrets.without_ngrams(whole)
     limit = wanted.lm_megabytes or (DEFAULT_LM_MEGABYTES if wanted.int8 else np.inf)
     kept = rounded(whole)
     if (size := _megabytes(kept)) <= limit:
