@@ -1,9 +1,10 @@
 """Leaving out of a pack what only one conversation said, where `prepare` did not."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, compress
+from string import printable
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,7 +28,7 @@ from fairseq_mmi_nat.search.lm.arpa import Section
 from fairseq_mmi_nat.search.lm.backoff import make_trie, normalise
 from fairseq_mmi_nat.search.lm.rows import find_rows
 from fairseq_mmi_nat.search.model1.table import Model1Table
-from fairseq_mmi_nat.text.codec import is_special
+from fairseq_mmi_nat.text.codec import WORD_START, is_special
 
 logger = logging.getLogger(__name__)
 
@@ -77,10 +78,7 @@ class Secrets:
         is_secret = np.concatenate(marks)
         written = len(is_secret) - 2 * len(marks)
         check_hidden(is_secret.sum() / max(written, 1), conversations, privacy)
-        # A letter of the alphabet tells nothing, and inputs are spelt with it.
-        is_letter = np.array([len(text.strip()) < 2 and text.isascii() for text in texts])
-        stays = is_letter | [is_special(*entry) for entry in enumerate(symbols)]
-        return cls(seen[1] & ~seen[0] & ~stays, np.concatenate(targets), is_secret)
+        return cls(_secret_symbols(symbols, *seen), np.concatenate(targets), is_secret)
 
     def without_ngrams(self, lm: Sequence[Section]) -> list[Section]:
         """Drop the n-grams that the targets hold only where they touch a secret."""
@@ -117,15 +115,24 @@ class Secrets:
         return table._replace(starts=starts, words=table.words[kept], excess=table.excess[kept])
 
 
+def _parts(symbols: Iterable[str]) -> set[str]:
+    return {x[start:end] for x in symbols for end in range(len(x) + 1) for start in range(end)}
+
+
+def _secret_symbols(symbols: list[str], in_open: np.ndarray, in_secret: np.ndarray) -> np.ndarray:
+    """[V] whether a symbol is a part of some secret's token, and of no other that was used."""
+    secret = _parts(compress(symbols, in_secret)) - _parts(compress(symbols, in_open))
+    # A letter of the alphabet tells nothing, and inputs are spelt with it.
+    secret -= {start + letter for letter in printable for start in ("", WORD_START)}
+    return np.array([x in secret and not is_special(token, x) for token, x in enumerate(symbols)])
+
+
 def _without_pieces(model: bytes, gone: Sequence[str], kept: Sequence[str]) -> bytes:
     """Drop those pieces too that were only steps on the way to the ones that are gone."""
     from sentencepiece import sentencepiece_model_pb2 as schema
 
-    def parts(symbols: Sequence[str]) -> set[str]:
-        return {x[a:b] for x in symbols for b in range(len(x) + 1) for a in range(b)}
-
     proto = schema.ModelProto.FromString(model)  # type: ignore[attr-defined]
-    dropped = parts(gone) - parts([x for x in kept if not x.startswith(FILLER)])
+    dropped = _parts(gone) - _parts(x for x in kept if not x.startswith(FILLER))
     for place, entry in reversed(list(enumerate(proto.pieces))):
         if entry.piece in dropped and entry.type in (entry.NORMAL, entry.UNUSED):
             del proto.pieces[place]
