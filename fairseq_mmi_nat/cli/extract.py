@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections import Counter
@@ -19,13 +20,17 @@ from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.corpora import CONVERSATIONS, TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.chats.fields import ONE_CONVERSATION, listed
+from fairseq_mmi_nat.corpora.chats.marks import FILTERED, UNMATCHED
+from fairseq_mmi_nat.corpora.chats.messages import BARRED_BY_ROLE
+from fairseq_mmi_nat.corpora.chats.where import unknown_field
 from fairseq_mmi_nat.corpora.formats import FORMATS
 from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
-from fairseq_mmi_nat.corpora.pairs import OTHER_ROLE, PairRules, make_pairs, opaque_id
+from fairseq_mmi_nat.corpora.pairs import PairRules, make_pairs, opaque_id
 from fairseq_mmi_nat.corpora.preview import Preview
 from fairseq_mmi_nat.corpora.sampling import Sizes, draw
-from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, DamagedFile, Reading, Turn
+from fairseq_mmi_nat.corpora.summary import log_summary, tally
+from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, Condition, DamagedFile, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -52,6 +57,13 @@ def _columns(text: str) -> tuple[str, str]:
     if not source or not target:
         raise ArgumentTypeError("name two columns, as in 2,3 or question,answer")
     return source, target
+
+
+def _condition(text: str) -> Condition:
+    parts = re.fullmatch(r"([^=]*?[^=!\s])\s*(!?)==?(.*)", text, re.DOTALL)
+    if parts is None:
+        raise ArgumentTypeError("give FIELD=VALUE or FIELD!=VALUE, as in language=en")
+    return Condition(parts[1].strip(), parts[3], is_equal=not parts[2])
 
 
 def _delimiter(text: str) -> str:
@@ -178,6 +190,21 @@ def _add_reader_options(parser: ArgumentParser) -> None:
         "by any usual name, and where there is none everybody but the user)",
     )
     add(
+        "--where",
+        type=_condition,
+        action="append",
+        metavar="FIELD=VALUE",
+        help="read only the rows and messages with this value, or with FIELD!=VALUE those without; "
+        "repeat it for more fields, or for more values of one",
+    )
+    add(
+        "--ignore-field",
+        action="append",
+        metavar="NAME",
+        help="a field such as 'private' or 'weight' that is to mark nothing as a note, a draft, "
+        "a thought or not for training; may be repeated",
+    )
+    add(
         "--header",
         type=str.lower,
         choices=("yes", "no"),
@@ -226,10 +253,6 @@ def _check_values(args: Namespace) -> None:
         raise UserError(f"--out is the start of a file name: try {Path(args.out) / 'train'}")
 
 
-def _tally(counts: Counter[str]) -> str:
-    return "; ".join(f"{what}: {count:,}" for what, count in counts.most_common() if count)
-
-
 class _Input:
     """The input files, their reader, and the advice to give if they yield no pairs."""
 
@@ -257,15 +280,28 @@ class _Input:
                     if len(self.files) == 1:
                         raise
                     self.reading.skip_damaged(error)
+        if refusal := unknown_field(self.reading):
+            raise UserError(refusal)
+
+    def _field_remedies(self, dropped: Counter[str]) -> Iterator[str]:
+        reading = self.reading
+        if reading.skipped[FILTERED] or UNMATCHED in dropped:
+            yield "check --where, which both a reply and the message before it must pass"
+        for name in reading.marking:
+            yield f"if {name!r} means something else here, give --ignore-field {shlex.quote(name)}"
+
+    def _role_remedy(self, dropped: Counter[str]) -> str | None:
+        reading = self.reading
+        if not reading.roles or (dropped and not BARRED_BY_ROLE.intersection(dropped)):
+            return None
+        roles = f"the roles are {listed(reading.roles)}"
+        if len(reading.roles) == 1:
+            return f"{roles}: name the field that tells speakers apart with --role-field"
+        further = f"or give it {ANY_ROLE}" if dropped else "and check --conversation-field"
+        return f"{roles}: name the one that answers with --reply-role, {further}"
 
     def _remedy(self, dropped: Counter[str]) -> str:
         path, reading = self.files[0][0], self.reading
-        if reading.roles and (OTHER_ROLE in dropped or not dropped):
-            roles = f"the roles are {listed(reading.roles)}"
-            if len(reading.roles) == 1:
-                return f"{roles}: name the field that tells speakers apart with --role-field"
-            further = f"or give it {ANY_ROLE}" if dropped else "and check --conversation-field"
-            return f"{roles}: name the one that answers with --reply-role, {further}"
         if dropped:
             return "see them with --preview, and check the flags"
         is_empty = path.is_file() and not path.stat().st_size
@@ -274,11 +310,14 @@ class _Input:
         return f"{self.format.hint}; {advice}{encoding}"
 
     def no_pairs(self, dropped: Counter[str]) -> UserError:
-        remedy, skipped = self._remedy(dropped), self.reading.skipped
+        remedies = list(self._field_remedies(dropped))
+        if not remedies or dropped:
+            remedies.append(self._role_remedy(dropped) or self._remedy(dropped))
+        remedy = "; ".join(remedies)
+        counts = tally(dropped + self.reading.skipped)
         if dropped:
-            return UserError(f"every pair was dropped ({_tally(dropped)}); {remedy}")
-        left_out = f" (left out: {_tally(skipped)})" if skipped.total() else ""
-        return UserError(f"found no pairs{left_out}; {remedy}")
+            return UserError(f"every pair was dropped ({counts}); {remedy}")
+        return UserError(f"found no pairs{counts and f' (left out: {counts})'}; {remedy}")
 
 
 def _refuse_empty_parts(sizes: Sizes, written: Counter[str]) -> None:
@@ -295,6 +334,8 @@ def _preview(args: Namespace, input_: _Input, rules: PairRules) -> None:
     print(*preview.lines(input_.reading.skipped), sep="\n", flush=True)
     if not preview.kept and preview.is_whole:
         raise input_.no_pairs(preview.dropped)
+    if doubt := unknown_field(input_.reading):
+        logger.warning(f"warning: so far, {doubt}")
     if args.split or args.sample:
         logger.info(
             f"--{'split' if args.split else 'sample'} would draw from the pairs that are kept"
@@ -357,8 +398,4 @@ def _write(args: Namespace, input_: _Input, rules: PairRules) -> None:
         logger.info(f"pairs written to {source_path} and {target_path}: {written[part]:,}")
         if written[part] < (sizes[part] or 0):
             logger.warning(f"the input has too few pairs for the {sizes[part]:,} asked for there")
-    logger.info(
-        f"pairs dropped: {dropped.total():,}" + (f" ({_tally(dropped)})" if dropped else "")
-    )
-    if (skipped := input_.reading.skipped).total():
-        logger.info(f"left out before pairing: {_tally(skipped)}")
+    log_summary(dropped + input_.reading.skipped)

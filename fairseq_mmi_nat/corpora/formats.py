@@ -39,7 +39,8 @@ def _named(*patterns: str) -> Finder:
 
 
 _DIALOGUE = {"encoding", "context"}
-_CHAT = _DIALOGUE | {"columns", "role_field", "text_field", "conversation_field", "reply_role"}
+_FIELDS = {"columns", "role_field", "text_field", "conversation_field", "where", "ignore_field"}
+_CHAT = _DIALOGUE | _FIELDS | {"reply_role"}
 
 FORMATS = {
     "li2016": Format(

@@ -13,13 +13,13 @@ from fairseq_mmi_nat.common import writing
 from fairseq_mmi_nat.common.files import LONGEST_LINE, UNKNOWN_WORD
 from fairseq_mmi_nat.common.tokenizers import AUTO, misfit, open_tokenizer, proper_tokenizer
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import Turn
 
 logger = logging.getLogger(__name__)
 
 JUDGED_TURNS = 1000
 """The first turns show whether the text has spaces between its words."""
-OTHER_ROLE = "with a reply from another role than --reply-role"
 _OPAQUE_ID = re.compile("[0-9a-f]{16}")
 
 
@@ -96,17 +96,33 @@ def _words(text: str, rules: PairRules) -> list[str]:
     return (rules.normalise(text) if rules.normalise else text).split()
 
 
+def _measured(
+    text: str, rules: PairRules, count_words: Callable[[str], int] | None
+) -> tuple[str, int]:
+    words = _words(text, rules)
+    text = " ".join(words)
+    return text, count_words(text) if count_words else len(words)
+
+
 def _fault(turn: Turn, lengths: tuple[int, int], rules: PairRules) -> str | None:
-    if not turn.is_reply:
-        return OTHER_ROLE
+    if turn.barred:
+        return turn.barred
     if min(lengths) == 0:
-        return "with an empty side"
+        return "pairs with an empty side"
     if min(lengths) < rules.min_words:
-        return "shorter than --min-words"
+        return Expected("pairs shorter than --min-words")
     if rules.max_words is not None and max(lengths) > rules.max_words:
-        return "longer than --max-words"
+        return Expected("pairs longer than --max-words")
     if rules.max_ratio is not None and max(lengths) / min(lengths) > rules.max_ratio:
-        return "more uneven than --max-ratio"
+        return Expected("pairs more uneven than --max-ratio")
+    return None
+
+
+def _text_fault(source: str, target: str, rules: PairRules) -> str | None:
+    if rules.drop_unknown and UNKNOWN_WORD in source + target:
+        return Expected("pairs with an unknown word (--drop-unknown)")
+    if max(len(source), len(target)) > LONGEST_LINE:
+        return f"pairs with a side of more than {LONGEST_LINE:,} characters"
     return None
 
 
@@ -123,23 +139,19 @@ def judge_pairs(turns: Iterable[Turn], rules: PairRules) -> Iterator[tuple[Pair,
     earlier: list[str] = []
     last_length = 0
     for turn in turns:
-        words = _words(turn.text, rules)
-        text = " ".join(words)
-        length = count_words(text) if count_words else len(words)
+        text, length = _measured(turn.text, rules, count_words)
         if turn.opens:
             earlier = [" ".join(kept) for said in turn.earlier if (kept := _words(said, rules))]
         else:
             source = separator.join([*earlier, *history])
-            fault = _fault(turn, (last_length, length), rules)
-            if not fault and rules.drop_unknown and UNKNOWN_WORD in source + text:
-                fault = "with an unknown word (--drop-unknown)"
-            if not fault and max(len(source), len(text)) > LONGEST_LINE:
-                fault = f"with a side of more than {LONGEST_LINE:,} characters"
+            fault = _fault(turn, (last_length, length), rules) or _text_fault(source, text, rules)
             conversation = opaque_id(turn.group if turn.conversation is None else turn.conversation)
             yield Pair(source, text, turn.group, conversation, turn.divisible), fault
-        if turn.opens or not words:
+        if turn.as_history:
+            text, length = _measured(turn.as_history, rules, count_words)
+        if turn.opens or not text:
             history.clear()
-        if words:
+        if text:
             history.append(text)
         last_length = length
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from fairseq_mmi_nat.corpora.pairs import Pair, PairRules, judge_pairs
+from fairseq_mmi_nat.corpora.summary import sections
 from fairseq_mmi_nat.corpora.turns import Turn
 
 JUDGED_PAIRS = 50_000
@@ -16,6 +17,10 @@ def _printable(text: str) -> str:
     """Escape control characters, and shorten a long text to its end, the turn that is answered."""
     text = text if len(text) <= SHOWN_CHARACTERS else f"…{text[-SHOWN_CHARACTERS:]}"
     return "".join(ascii(c)[1:-1] if unicodedata.category(c) == "Cc" else c for c in text)
+
+
+def _shown(pair: Pair) -> str:
+    return f"  source  {_printable(pair.source)}\n  target  {_printable(pair.target)}\n"
 
 
 class Preview:
@@ -40,12 +45,9 @@ class Preview:
         half = SHOWN_KEPT // 2
         first, rest = self.kept[:half], self.kept[half:]
         spread = rest[::-1][:: max(1, len(rest) // half)][:half][::-1]
-        sections = {f"kept: {len(self.kept):,}": first + spread}
-        for fault, count in self.dropped.most_common():
-            sections[f"dropped, {fault}: {count:,}"] = self.examples[fault]
-        for title, pairs in sections.items():
-            yield f"Pairs {title}"
-            for pair in pairs:
-                yield f"  source  {_printable(pair.source)}\n  target  {_printable(pair.target)}\n"
-        for what, count in (+skipped).most_common():
-            yield f"Left out before pairing, {what}: {count:,}"
+        yield f"Pairs kept: {len(self.kept):,}"
+        yield from map(_shown, first + spread)
+        for title, counts in sections(self.dropped + skipped).items():
+            for what, count in counts.most_common():
+                yield f"{title.capitalize()}: {what}: {count:,}"
+                yield from map(_shown, self.examples.get(what, ()))

@@ -14,6 +14,7 @@ from typing import IO
 
 from fairseq_mmi_nat.corpora.pairs import Pair
 from fairseq_mmi_nat.corpora.stretches import Stretches
+from fairseq_mmi_nat.corpora.summary import Expected
 
 Sizes = Mapping[str, int | None]
 """Pairs wanted in each part. None takes the rest."""
@@ -120,6 +121,6 @@ def draw(
                 wanted[part] -= chosen
                 part = part if chosen else None
             if part is None:
-                dropped["not drawn"] += 1
+                dropped[Expected("pairs not drawn")] += 1
             else:
                 yield part, source, target, conversation

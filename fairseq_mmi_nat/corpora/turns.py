@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.errors import UserError
@@ -24,14 +25,24 @@ class Turn:
     """The film, talk or conversation, which a split keeps in one part."""
     opens: bool = False
     """The turn starts a conversation, so it answers nothing before it."""
-    is_reply: bool = True
-    """The turn may be a target."""
+    barred: str | None = None
+    """Why the turn is no target, if it is none."""
     earlier: Sequence[str] = ()
     """If the file gave a source of several turns, and this is its last, the ones before it."""
     conversation: str | None = None
     """What `extract` records, if that is not `group`. It is empty if the input tells none."""
     divisible: bool = False
     """A split may cut the group, if it cannot do otherwise."""
+    as_history: str | None = None
+    """The turn in later sources, if it has more than the `text` that may be a target."""
+
+
+class Condition(NamedTuple):
+    """One `--where`."""
+
+    field: str
+    value: str
+    is_equal: bool = True
 
 
 class DamagedFile(UserError):
@@ -54,6 +65,8 @@ class Reading:
     text_field: str = "content"
     conversation_field: str = "conversation_id"
     reply_role: str | None = None
+    where: list[Condition] | None = None
+    ignore_field: list[str] | None = None
     delimiter: str | None = None
     header: str | None = None
     context: int = 0
@@ -62,6 +75,12 @@ class Reading:
     skipped: Counter[str] = field(default_factory=Counter, init=False)
     roles: dict[str, None] = field(default_factory=dict, init=False)
     """The first roles that were read, to be listed if none of them replies."""
+    marking: dict[str, None] = field(default_factory=dict, init=False)
+    """The fields that marked something as private or the like, to be named if no pair is left."""
+    tested: set[str] = field(default_factory=set, init=False)
+    """The fields of `where` that some record had."""
+    fields: dict[str, None] = field(default_factory=dict, init=False)
+    """The first fields that were read, to be listed if `where` names another."""
     origin: str = field(default="", init=False)
     """Tells the current file from the other inputs, in the same way wherever they lie."""
 

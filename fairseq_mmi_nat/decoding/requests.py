@@ -8,9 +8,18 @@ from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.writing import checked_text, join_text
 from fairseq_mmi_nat.corpora.chats.fields import USUAL_NAMES, listed, plain
-from fairseq_mmi_nat.corpora.chats.messages import NOTICES, TOOL, make_message
+from fairseq_mmi_nat.corpora.chats.marks import NOTE, THOUGHT, UNSEEN, mark_of
+from fairseq_mmi_nat.corpora.chats.messages import (
+    ASKERS,
+    NOTICES,
+    TOOL,
+    Message,
+    make_message,
+    role_of,
+)
+from fairseq_mmi_nat.corpora.chats.thoughts import without_thoughts
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
-from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.errors import UserError, warn_once
 
 _ROLES = ("role", "from", "speaker", "sender", "author")
 _HISTORIES = ("history", *USUAL_NAMES["messages_field"])
@@ -87,22 +96,35 @@ def _constraints(record: Mapping[Any, Any]) -> dict[str, Any]:
     return flags
 
 
+def _message(item: Mapping[Any, Any]) -> Message:
+    named, content = field_of(item, _ROLES), field_of(item, USUAL_NAMES["text_field"])
+    role, mark = role_of(item, named, by_type=field_of(item, ["role"]) is None), mark_of(item)
+    message = make_message(role, content, mark=mark)
+    lacks_text = content is None and not _may_lack_text(item)
+    if (named is None or lacks_text) and message.mark.kind not in (*UNSEEN, THOUGHT):
+        raise UserError(f'{reprlib.repr(item)} is no message: give it "role" and "content"')
+    return message
+
+
 def _turns(given: Any) -> tuple[str, ...]:
-    """As in training, one role's messages in a row are a turn, and notices and tools are none."""
+    """As in training, one role's messages in a row are a turn, of only what the customer saw."""
     spoken: list[tuple[object, str]] = []
     for place, item in enumerate(given if is_several(given) else [given]):
         if not isinstance(item, Mapping):
-            spoken.append((place, checked_text(item)))
+            spoken.append((place, without_thoughts(checked_text(item))))
             continue
-        role, content = field_of(item, _ROLES), field_of(item, USUAL_NAMES["text_field"])
-        if role is None or (content is None and not _may_lack_text(item)):
-            raise UserError(f'{reprlib.repr(item)} is no message: give it "role" and "content"')
-        message = make_message(role, content)
-        if message.role not in (*NOTICES, TOOL):
-            spoken.append((message.role, message.text))
+        role, text, _, mark, had_thoughts = _message(item)
+        if mark.kind == NOTE and mark.field and role in ASKERS:
+            warn_once(
+                f"warning: a user's message is left out, since {mark.field!r} marks it as "
+                "private: remove that field if it means something else"
+            )
+        if role not in (*NOTICES, TOOL) and mark.kind not in UNSEEN and (text or not had_thoughts):
+            spoken.append((role, text))
     return tuple(join_text(text for _, text in run) for _, run in groupby(spoken, itemgetter(0)))
 
 
 def _may_lack_text(message: Mapping[Any, Any]) -> bool:
-    """A call of a tool has no content, or a null."""
-    return any(key == "content" or "call" in key for key in map(plain, map(str, message)))
+    """A call of a tool or a thought has no content, or a null."""
+    keys = map(plain, map(str, message))
+    return any(key in ("content", "reasoningcontent") or "call" in key for key in keys)

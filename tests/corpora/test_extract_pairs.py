@@ -57,7 +57,10 @@ def test_lengths_count_normalised_words_and_the_drops_are_reported(extract, capl
     path = extract.write("a.tsv", "I don't.\tYou can't.\nNo\tYou do not .\nI do not .\ta b c d e\n")
     flags = ["--normalise", "li2016", "--min-words", "4", "--max-words", "4"]
     assert extract.pairs("tsv", path, *flags) == [("i don 't .", "you can 't .")]
-    assert "dropped: 2 (shorter than --min-words: 1; longer than --max-words: 1)" in caplog.text
+    assert (
+        "expected: pairs shorter than --min-words: 1; pairs longer than --max-words: 1"
+        in caplog.text
+    )
     assert "shorter than --min-words: 3" in extract.error("tsv", path, "--min-words", "9")
 
 

@@ -29,13 +29,13 @@ def test_a_preview_shows_what_is_kept_and_dropped_and_writes_nothing(extract, ca
             "Pairs kept: 1",
             "  source  Is it shut?",
             "  target  Since \\x1b[2J eight.",
-            "Pairs dropped, shorter than --min-words: 1",
+            "Left out as expected: pairs shorter than --min-words: 1",
             "  source  Why?",
             "  target  It is late.",
-            "Pairs dropped, with an empty side: 1",
+            "Left out as expected: headers and the rows above them: 1",
+            "Left out, and worth a look: pairs with an empty side: 1",
             "  source  Who then?",
             "  target  ",
-            "Left out before pairing, headers and the rows above them: 1",
         ]
     assert list(path.parent.iterdir()) == [path]
     assert main(command[:-1]) == 1 and "--out PREFIX" in capsys.readouterr().err

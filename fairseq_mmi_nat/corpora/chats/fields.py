@@ -1,6 +1,7 @@
 """What the fields of records and the columns of tables are called."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -58,11 +59,27 @@ KNOWN_NAMES = {
 _SURE_ROLES = {"role", "from", "speaker", "sender"}
 Finder = Callable[[Iterable[str]], str | None]
 _NO_PART_OF_A_NAME = re.compile(r"[\s_\"\ufeff-]")
+_ZERO_OR_ONE = re.compile(r"([01])(?:[.,]0*)?(?:e[+-]?0+)?")
+_TRUE = ("true", "t", "yes", "y", "x", "on", "wahr", "vrai", "verdadero", "vero", "ja", "oui", "sí")
+_FALSE = ("false", "f", "no", "n", "off", "falsch", "faux", "falso", "nein", "non")
+_TRUTHS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
 
 def plain(name: str) -> str:
     """Fold a field's name, so that `Conversation ID` and `conversation_id` are equal."""
     return _NO_PART_OF_A_NAME.sub("", name).casefold()
+
+
+def folded(value: str) -> str:
+    """Fold a value, so that `EN.`, `"en"` and `ｅｎ` are equal."""
+    return unicodedata.normalize("NFKC", value).strip().strip("\"'").removesuffix(".").casefold()
+
+
+def truth(value: str) -> bool | None:
+    """Read a truth value as people and spreadsheets write it. Anything else gives None."""
+    text = folded(value)
+    number = _ZERO_OR_ONE.fullmatch(text)
+    return number[1] == "1" if number else _TRUTHS.get(text)
 
 
 @dataclass(frozen=True)
@@ -132,6 +149,6 @@ class FieldFinder:
         return None if is_message else pair
 
 
-def listed(keys: Iterable[str]) -> str:
+def listed(keys: Iterable[str], most: int = 12) -> str:
     """Quote the first few names for a message."""
-    return ", ".join(f"{key!r:.30}" for key in list(keys)[:12]) or "none"
+    return ", ".join(f"{key!r:.30}" for key in list(keys)[:most]) or "none"

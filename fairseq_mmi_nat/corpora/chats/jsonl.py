@@ -18,9 +18,9 @@ from fairseq_mmi_nat.corpora.chats.fields import (
     listed,
     plain,
 )
+from fairseq_mmi_nat.corpora.chats.marks import THOUGHT, UNSEEN, role_mark
 from fairseq_mmi_nat.corpora.chats.messages import (
-    ANSWERERS,
-    ASKERS,
+    KNOWN_ROLES,
     NOTICES,
     TOOL,
     Message,
@@ -33,8 +33,10 @@ from fairseq_mmi_nat.corpora.chats.messages import (
     is_tool,
     make_message,
     pair_turns,
+    role_of,
     when,
 )
+from fairseq_mmi_nat.corpora.chats.selection import Selection
 from fairseq_mmi_nat.corpora.inputs import find_files, plain_name
 from fairseq_mmi_nat.corpora.speakers import Style, parse_label
 from fairseq_mmi_nat.corpora.turns import ASSISTANT, Reading, Turn
@@ -42,11 +44,18 @@ from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
 
-_ROLES = ASKERS | ANSWERERS | NOTICES
-_EVENT = re.compile(r"join|leave|pinned|recipient|channel_?(?:name|topic|purpose|icon)")
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _WRAPPERS = {"data", "list"}
-_OF_ANY_MESSAGE = {"id", "messageid", "type", "name", "toolcalls", "toolcallid", "functioncall"}
+_OF_ANY_MESSAGE = {
+    "id",
+    "messageid",
+    "type",
+    "name",
+    "toolcalls",
+    "toolcallid",
+    "functioncall",
+    "reasoningcontent",
+}
 
 Record = dict[Any, Any]
 """A JSON object. Its keys are strings, so `get` gives None for a field that was not found."""
@@ -60,6 +69,8 @@ class _Within(NamedTuple):
     """The group for the id that the nearest record gives its conversation."""
     listed: str = ""
     """The conversation, if the value stands in the list of one."""
+    records: tuple[Record, ...] = ()
+    """From the innermost. `--where` looks there for what a message lacks."""
 
 
 def find(inputs: Sequence[Path], reading: Reading) -> list[tuple[Path, ...]]:
@@ -131,18 +142,23 @@ def _flattened(record: Record) -> Record:
 
 
 def _is_role_and_text(item: Any) -> bool:
-    return isinstance(item, list) and len(item) == 2 and str(item[0]).casefold() in _ROLES | {TOOL}
+    if not isinstance(item, list) or len(item) != 2:
+        return False
+    role = str(item[0]).casefold()
+    return (
+        role in KNOWN_ROLES or role == TOOL or (role.isidentifier() and bool(role_mark(role).kind))
+    )
 
 
-def _labelled(items: list[Any]) -> list[Message] | None:
-    """Return the messages if all items are strings that name a speaker, as in "A: Hello"."""
+def _labelled(items: list[Any]) -> list[tuple[str, str]] | None:
+    """Return roles and texts if all items are strings that name a speaker, as in "A: Hello"."""
     labels = []
     for item in items:
         label = parse_label(item) if isinstance(item, str) else None
         if label is None or label.style is not Style.COLON or len(label.name.split()) > 2:
             return None
         labels.append(label)
-    return [make_message(label.name, label.speech) for label in labels]
+    return [(label.name, label.speech) for label in labels]
 
 
 class _Reader:
@@ -154,6 +170,7 @@ class _Reader:
     def __init__(self, path: Path, reading: Reading, log: MixedLog) -> None:
         self.path, self.reading, self.log = path, reading, log
         self.finder = FieldFinder(reading)
+        self.selection = Selection(reading)
         self.looks_inside = any("." in name for name in self.finder.asked)
         self.place = ""
         self.numbers = count()
@@ -194,19 +211,8 @@ class _Reader:
         return items
 
     def role(self, record: Record, fields: Fields) -> Any:
-        role = record.get(fields.role)
-        if isinstance(role, dict):
-            role = next(filter(None, map(role.get, ("role", "name", "username", "id"))), None)
-        kind = str(record.get("type", "")).casefold()
-        if is_tool(kind) or kind.endswith(("_call", "_call_output")):
-            return TOOL
-        if _EVENT.search(f"{kind} {record.get('subtype')}"):
-            return "system"
-        if isinstance(record.get("author"), dict) and record.get("recipient", "all") != "all":
-            return TOOL  # ChatGPT addresses its calls to the tool
-        if kind in _ROLES and "role_field" not in self.finder.given and fields.role != "role":
-            return kind
-        return role
+        by_type = "role_field" not in self.finder.given and fields.role != "role"
+        return role_of(record, record.get(fields.role), by_type)
 
     def is_message(self, item: Any) -> bool:
         if not isinstance(item, dict):
@@ -216,18 +222,22 @@ class _Reader:
             return False
         return bool(fields.text) or self.role(record, fields) is not None
 
-    def message(self, record: Record, fields: Fields) -> Message:
+    def bare_message(self, role: Any, content: Any, within: _Within) -> Message:
+        return make_message(role, content, mark=self.selection.mark([{}, *within.records]))
+
+    def message(self, record: Record, fields: Fields, within: _Within) -> Message:
         role = self.role(record, fields)
-        if role is None and not fields.role:
+        mark = self.selection.mark([record, *within.records], [fields.text])
+        if role is None and not fields.role and mark.kind not in (*UNSEEN, THOUGHT):
             raise self.no_field(record, "role_field")
         time = when(record.get(fields.time), record.get(fields.place))
         if not fields.text and any(is_tool(key) for key in record):
-            return make_message(TOOL, None, time)
+            return make_message(TOOL, None, time, mark)
         content = record.get(fields.text)
-        message = make_message(role, record.get("parts") if content == "" else content, time)
+        message = make_message(role, record.get("parts") if content == "" else content, time, mark)
         if fields.text:
             self.has_text = True
-        elif message.role not in (TOOL, *NOTICES):
+        elif message.role not in (TOOL, *NOTICES) and message.mark.kind not in (*UNSEEN, THOUGHT):
             self.textless = self.textless or self.no_field(record, "text_field")
         return message
 
@@ -237,7 +247,7 @@ class _Reader:
             f"name the right one with {flag_name(name)}"
         )
 
-    def pair(self, record: Record, keys: Sequence[str], within: _Within) -> tuple[Turn, Turn]:
+    def pair(self, record: Record, keys: Sequence[str], within: _Within) -> Iterator[Turn]:
         check_pair_fields(self.path, keys, len(record), self.reading)
         for key in keys:
             if isinstance(record[key], list | dict):
@@ -246,9 +256,10 @@ class _Reader:
                     "or a list of messages with --messages-field"
                 )
         texts = ["" if record[key] is None else encodable(str(record[key])) for key in keys]
-        asked, reply = pair_turns(texts, within.named)
-        reply.conversation = within.named or within.listed
-        return asked, reply
+        mark = self.selection.mark([record, *within.records], keys, is_pair=True)
+        for turn in pair_turns(texts, within.named, mark, self.reading):
+            turn.conversation = within.named or within.listed
+            yield turn
 
     def unknown_record(self, record: Record) -> UserError:
         if self.reading.columns:
@@ -272,9 +283,10 @@ class _Reader:
         if self.finder.is_one_conversation:
             return []
         known = (fields.role, fields.text, fields.time, fields.place)
-        return [key for key in record if key not in known and plain(key) not in _OF_ANY_MESSAGE]
+        others = [key for key in record if key not in known and plain(key) not in _OF_ANY_MESSAGE]
+        return [key for key in others if not self.selection.explains(key)]
 
-    def single_message(self, record: Record, fields: Fields) -> None:
+    def single_message(self, record: Record, fields: Fields, within: _Within) -> None:
         conversation = record.get(fields.conversation)
         given = "conversation_field" in self.finder.given
         if conversation is None and (given or self.unexplained(record, fields)):
@@ -282,7 +294,7 @@ class _Reader:
                 f"{self.no_field(record, 'conversation_field')}, "
                 f"or give it {ONE_CONVERSATION} if the file is one conversation"
             )
-        self.log.add(conversation, self.message(record, fields))
+        self.log.add(conversation, self.message(record, fields, within))
 
     def doubt_whole_file(self, opened: list[tuple[Record, Fields]]) -> None:
         """Warn of a field whose few values each recur, since it may be a conversation's id."""
@@ -305,20 +317,22 @@ class _Reader:
         is_log = is_whole_file or len(set(map(str, ids))) > 1
         if len(opened) == len(items) and None not in ids and is_log:
             for each in opened:
-                self.single_message(*each)
+                self.single_message(*each, within)
             return
         if is_whole_file and opened and ids[0] is None:
             self.doubt_whole_file(opened)
         if ids:
             within = within._replace(named=group_of(ids[0]) or within.named)
         if labelled := _labelled(items):
-            yield from self.turns(labelled, within)
+            yield from self.turns([self.bare_message(*each, within) for each in labelled], within)
             return
         # Bare strings name no roles, so all are replies unless the flag tells the two apart.
         speakers = ("user", ASSISTANT) if self.reading.reply_role else ("first", "second")
         records = iter(opened)
         messages = [
-            self.message(*next(records)) if isinstance(item, dict) else make_message(role, item)
+            self.message(*next(records), within)
+            if isinstance(item, dict)
+            else self.bare_message(role, item, within)
             for role, item in zip(cycle(speakers), items)
         ]
         yield from self.turns(in_order(messages, trusted=True), within)
@@ -337,9 +351,10 @@ class _Reader:
         elif items is not None:
             if not numbered and plain(fields.messages or "") not in _WRAPPERS:
                 within = within._replace(listed=self.new_conversation())
+            within = within._replace(records=(record, *within.records))
             yield from self.read(items, within, numbered)
         elif self.is_message(value):
-            self.single_message(record, fields)
+            self.single_message(record, fields, within)
         else:
             raise self.unknown_record(record)
 
@@ -350,7 +365,9 @@ class _Reader:
         elif not isinstance(value, list):
             raise self.refusal(f"holds {value!r:.30} in place of an object: check --format")
         elif value and all(map(_is_role_and_text, value)):
-            yield from self.turns([make_message(*item) for item in value], within)
+            yield from self.turns(
+                [self.bare_message(role, text, within) for role, text in value], within
+            )
         elif any(map(self.is_message, value)) and not any(isinstance(item, list) for item in value):
             if self.reading.columns:
                 raise self.refusal("is a list without named fields: leave out --columns")

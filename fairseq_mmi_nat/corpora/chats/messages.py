@@ -3,7 +3,7 @@
 import math
 import re
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timezone
 from functools import lru_cache
@@ -14,6 +14,21 @@ from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.writing import join_text
 from fairseq_mmi_nat.corpora.chats.fields import plain
+from fairseq_mmi_nat.corpora.chats.marks import (
+    FILTERED,
+    NOTE,
+    THOUGHT,
+    UNMARKED,
+    UNMATCHED,
+    UNSEEN,
+    UNTRAINED,
+    Mark,
+    mark_of,
+    role_mark,
+    text_mark,
+)
+from fairseq_mmi_nat.corpora.chats.thoughts import starts_with_thought, without_thoughts
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import UserError
 
@@ -30,13 +45,20 @@ ANSWERERS = {
     *("support", "operator"),
 }
 NOTICES = {"system", "developer", "service"}
+KNOWN_ROLES = ASKERS | ANSWERERS | NOTICES
+_ASKED = Expected("the user's own turns, which are only sources")
+_NOT_NAMED = Expected("turns of other roles than --reply-role, which are only sources")
+_TAKES_OVER = Expected("turns of an agent who takes over, which answer nothing")
+_UNKNOWN_ROLE = "turns of other roles than the user and the assistant (see --reply-role)"
+BARRED_BY_ROLE = {_ASKED, _NOT_NAMED, _TAKES_OVER, _UNKNOWN_ROLE}
+_EVENT = re.compile(r"join|leave|pinned|recipient|channel_?(?:name|topic|purpose|icon)")
 _LOCAL_TIME = re.compile(
     r"(\d{1,4}[./-]\d\d?[./-]\d{1,4}),? (\d\d?):(\d\d)(?::(\d\d))?(?:\s?([AaPp])[Mm])?"
 )
 _TOOL_ROLES = {
     *(tool + ending for tool in (TOOL, "function") for ending in ("", "call", "calls", "use")),
     *(tool + ending for tool in (TOOL, "function") for ending in ("result", "response", "output")),
-    *("functioncalloutput", "observation", "ipython", "reasoning"),
+    *("functioncalloutput", "observation", "ipython"),
 }
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")  # JSON can hold one, and UTF-8 cannot
 _TOOL_KIND = re.compile(r"tool|function|_call|_result|execution|executable", re.IGNORECASE)
@@ -45,13 +67,13 @@ _UNSPOKEN_KIND = re.compile(
 )
 _TOOL_IN_TEXT = re.compile(
     r"<(tool_calls?|tool_response|tool_result|function_?calls?|function_results?)>"
-    r"(?:\s*[{\[].*?(?:</\1>|$)|[^<]*</\1>|\s*<.*?</\1>)|\[TOOL_CALLS\].*",
+    r"(?:\s*[{\[].*?(?:</\1>|$)|[^<]*</\1>|\s*(?=<)(?:(?!<\1>).)+?</\1>)|\[TOOL_CALLS\].*",
     re.DOTALL,
 )
 _UNSPOKEN_IN_TEXT = re.compile(
-    r"\A\s*<(think|thinking)>.*?</\1>|^(?:<(?:image|video|audio)>)+|<(?:image|video|audio)>$"
+    r"^(?:<(?:image|video|audio)>)+|<(?:image|video|audio)>$"
     r"|(?:Picture \d+: ?)?<img>[^<]*</img>|!\[[^\]\[]*\]\([^()]*\)|<\|(?:endoftext|im_end)\|>",
-    re.DOTALL | re.MULTILINE,
+    re.MULTILINE,
 )
 PLACEHOLDER = re.compile(
     r"[<\[](?:media|image|photo|picture|video|sticker|attachment|图片|视频|语音|写真|スタンプ)"
@@ -76,6 +98,8 @@ class Message(NamedTuple):
     """In lower case. Calls of tools and their results all have the role TOOL."""
     text: str
     when: When = UNDATED
+    mark: Mark = UNMARKED
+    had_thoughts: bool = False
 
 
 @lru_cache(maxsize=1024)
@@ -120,7 +144,9 @@ def _holds_tool(content: Any) -> bool:
 
 def _part_text(part: dict[str, Any]) -> str:
     kind = _kind(part)
-    if _TOOL_KIND.search(kind) or _UNSPOKEN_KIND.search(kind) or part.get("thought") is True:
+    if _TOOL_KIND.search(kind) or _UNSPOKEN_KIND.search(kind):
+        return ""
+    if mark_of(part).kind in (*UNSEEN, THOUGHT):
         return ""
     values = {key.casefold(): value for key, value in part.items()}
     keys = ["text", "parts"] + ["content", "value"] * (not kind or "text" in kind.casefold())
@@ -138,20 +164,44 @@ def _text(content: Any) -> str:
     return "" if content is None else str(content)
 
 
-def _spoken_text(content: Any) -> str:
-    """Return what is said in a message's content: a string, a part or a list of parts."""
-    text = encodable(_text(content))
+def _spoken_text(text: str) -> str:
     if "<" in text or "[" in text:
         text = _UNSPOKEN_IN_TEXT.sub(" ", _TOOL_IN_TEXT.sub(" ", text))
     return "" if PLACEHOLDER.fullmatch(text.strip()) else text.strip()
 
 
-def make_message(role: Any, content: Any, sent: When = UNDATED) -> Message:
+def role_of(record: Mapping[Any, Any], role: Any, by_type: bool) -> Any:
+    """Return a record's role, given the value of its field for that. `by_type` lets a type win."""
+    if isinstance(role, dict):
+        role = next(filter(None, map(role.get, ("role", "name", "username", "id"))), None)
+    kind = str(record.get("type", "")).casefold()
+    if is_tool(kind) or kind.endswith(("_call", "_call_output")):
+        return TOOL
+    if _EVENT.search(f"{kind} {record.get('subtype')}"):
+        return "system"
+    if isinstance(record.get("author"), dict) and record.get("recipient", "all") != "all":
+        return TOOL  # ChatGPT addresses its calls to the tool
+    if (by_type and kind in KNOWN_ROLES) or (role is None and role_mark(kind).kind):
+        return kind
+    return role
+
+
+def make_message(role: Any, content: Any, sent: When = UNDATED, mark: Mark = UNMARKED) -> Message:
+    """`content` is a string, a part or a list of parts, and `mark` is what other fields say."""
     name = encodable(str("" if role is None else role)).strip().casefold()
-    text = "" if is_tool(name) or not name else _spoken_text(content)
+    if role_mark(name).kind and mark.kind not in UNSEEN:
+        mark = role_mark(name)
+    if mark.kind == THOUGHT:  # A thought without a speaker is the answerer's, as a tool's call is.
+        return Message(name if name and not role_mark(name).kind else TOOL, "", sent, mark, True)
+    whole = "" if is_tool(name) or not name else encodable(_text(content))
+    is_model = name not in ASKERS  # Users write about tags, too.
+    said = without_thoughts(whole, is_model) if is_model or starts_with_thought(whole) else whole
+    text = _spoken_text(said)
     if is_tool(name) or not text and _holds_tool(content):
         name = TOOL
-    return Message(name, text, sent)
+    if is_model and text_mark(text).kind:
+        mark = text_mark(text)
+    return Message(name, text, sent, mark, said != whole)
 
 
 def _repliers(roles: set[str], wanted: str | None) -> set[str]:
@@ -170,6 +220,63 @@ def group_of(id_: object) -> str | None:
     return f"id {name}" if name else None
 
 
+def _seen(messages: Sequence[Message], wanted: str | None, reading: Reading) -> list[Message]:
+    """Return the messages without notices, notes and drafts, unless their role is `wanted`."""
+    notes = [message for message in messages if message.mark.kind == NOTE]
+    is_all_private = len(notes) == len(messages) and len({note.role for note in notes}) > 1
+    seen = []
+    for message in messages:
+        role, mark = message.role, message.mark
+        if role in NOTICES and role != wanted:
+            reading.skipped[Expected("system messages")] += 1
+        elif mark.kind not in UNSEEN or (role == wanted and mark == role_mark(role)):
+            seen.append(message)
+        elif mark.kind == NOTE and mark.field and (role in ASKERS or is_all_private):
+            reading.skipped[
+                f"messages of users or of whole conversations that {mark.field!r} marks as "
+                "private (--ignore-field keeps them)"
+            ] += 1
+        else:
+            reading.skipped[Expected(mark)] += 1
+    return seen
+
+
+def _with_text(run: Sequence[Message], reading: Reading) -> list[Message]:
+    kept = []
+    for message in run:
+        if message.mark.kind == FILTERED:
+            reading.skipped[Expected(FILTERED)] += 1
+            continue
+        if message.had_thoughts:
+            reading.skipped[Expected(THOUGHT)] += 1
+        if message.text:
+            kept.append(message)
+        elif not message.had_thoughts:
+            tools, others = (
+                "tool calls and their results",
+                "pictures and other messages without text",
+            )
+            reading.skipped[Expected(tools if message.role == TOOL else others)] += 1
+    return kept
+
+
+def _barred_by_role(role: str, before: str, repliers: set[str], wanted: str | None) -> str | None:
+    if role not in repliers:
+        return _ASKED if role in ASKERS else _NOT_NAMED if wanted else _UNKNOWN_ROLE
+    return _TAKES_OVER if wanted != ANY_ROLE and {before, role} <= ANSWERERS else None
+
+
+def _joined(messages: Sequence[Message], turn: Turn) -> Turn:
+    """Give a turn its text. What may be no target stays in the sources of later pairs."""
+    turn.text = join_text(message.text for message in messages)
+    targets = [m.text for m in messages if m.mark.kind not in (UNTRAINED, UNMATCHED)]
+    if not targets:
+        turn.barred = turn.barred or Expected(messages[0].mark)
+    elif len(targets) < len(messages):
+        turn.text, turn.as_history = join_text(targets), turn.text
+    return turn
+
+
 def chat_turns(
     messages: Sequence[Message], group: str, conversation: str, reading: Reading
 ) -> Iterator[Turn]:
@@ -177,27 +284,19 @@ def chat_turns(
     wanted = reading.reply_role.strip().casefold() if reading.reply_role else None
     if len(reading.roles) < MOST_ROLES_NOTED:
         reading.roles |= dict.fromkeys(message.role for message in messages)
-    spoken = [m for m in messages if m.role not in NOTICES or m.role == wanted]
-    reading.skipped["system messages"] += len(messages) - len(spoken)
+    spoken = _seen(messages, wanted, reading)
     roles = {message.role for message in spoken} - {TOOL}
     repliers = _repliers(roles, wanted)
     # A tool works for whoever answers, so it belongs to that turn even if no answer follows.
     owner = min(roles & ANSWERERS or repliers - ASKERS, default=TOOL)
     opens, before = True, ""
-    for role, run in groupby(spoken, lambda m: owner if m.role == TOOL else m.role):
-        texts = []
-        for message in run:
-            if message.text:
-                texts.append(message.text)
-            elif message.role == TOOL:
-                reading.skipped["tool calls and their results"] += 1
-            else:
-                reading.skipped["pictures and other messages without text"] += 1
-        if texts:
-            takes_over = wanted != ANY_ROLE and {before, role} <= ANSWERERS  # an agent, from a bot
-            is_reply = role in repliers and not takes_over
-            yield Turn(join_text(texts), group, opens, is_reply, conversation=conversation)
-        opens, before = not texts, role
+    for role, grouped in groupby(spoken, lambda m: owner if m.role == TOOL else m.role):
+        run = list(grouped)
+        if said := _with_text(run, reading):
+            barred = _barred_by_role(role, before, repliers, wanted)
+            yield _joined(said, Turn("", group, opens, barred, conversation=conversation))
+        # What follows a message that --where took out may answer just that message.
+        opens, before = not said or run[-1].mark.kind == FILTERED, role
 
 
 class MixedLog:
@@ -206,13 +305,16 @@ class MixedLog:
     def __init__(self, file_name: str) -> None:
         self._file_name = file_name
         self._store = sqlite3.connect("")
-        self._store.execute("CREATE TABLE log (conversation, role, text, scale, number)")
+        self._store.execute(
+            "CREATE TABLE log (conversation, role, text, scale, number, kind, field, had_thoughts)"
+        )
 
     def add(self, conversation: object, message: Message) -> None:
         """Messages whose conversation is None belong to one that the whole file makes."""
         key = None if conversation is None else encodable(str(conversation)).strip()
-        row = (key, message.role, message.text, *message.when)
-        self._store.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?)", row)
+        role, text, sent, mark, had_thoughts = message
+        row = (key, role, text, *sent, mark.kind, encodable(mark.field), had_thoughts)
+        self._store.execute("INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def close(self) -> None:
         self._store.close()
@@ -223,7 +325,10 @@ class MixedLog:
             "SELECT * FROM log ORDER BY min(rowid) OVER (PARTITION BY conversation), rowid"
         )
         for key, run in groupby(rows, itemgetter(0)):
-            messages = [Message(role, text, When(*sent)) for _, role, text, *sent in run]
+            messages = [
+                Message(role, text, When(scale, number), Mark(kind, field), bool(had_thoughts))
+                for _, role, text, scale, number, kind, field, had_thoughts in run
+            ]
             group = f"id {self._file_name if key is None else key}"
             conversation = reading.origin if key is None else group
             yield from chat_turns(in_order(messages, trusted=False), group, conversation, reading)
@@ -256,6 +361,21 @@ def check_pair_fields(path: Path, keys: Sequence[str], field_count: int, reading
         reading.tell_once(f"source: {source}; target: {keys[-1]!r}; --columns chooses others")
 
 
-def pair_turns(values: Sequence[str], group: str | None) -> tuple[Turn, Turn]:
+def pair_turns(
+    values: Sequence[str], group: str | None, mark: Mark, reading: Reading
+) -> tuple[Turn, ...]:
     """Take the last value as the target. An instruction and its input are joined as the source."""
-    return lone_pair(" ".join(values[:-1]), values[-1], group)
+    mark = mark if mark.kind else text_mark(values[-1])
+    if mark.kind:  # not barred, since --preview would show it
+        reading.skipped[Expected(FILTERED if mark.kind == UNMATCHED else mark)] += 1
+        return ()
+    asked, reply = lone_pair(" ".join(values[:-1]), values[-1], group)
+    whole = (asked.earlier, asked.text, reply.text)
+    asked.earlier = list(map(without_thoughts, asked.earlier))
+    asked.text, reply.text = (
+        without_thoughts(asked.text, by_model=False),
+        without_thoughts(reply.text),
+    )
+    if whole != (asked.earlier, asked.text, reply.text):
+        reading.skipped[Expected(THOUGHT)] += 1
+    return asked, reply

@@ -3,10 +3,10 @@
 import csv
 import logging
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 import regex
@@ -22,6 +22,7 @@ from fairseq_mmi_nat.corpora.chats.fields import (
     listed,
     plain,
 )
+from fairseq_mmi_nat.corpora.chats.marks import Mark
 from fairseq_mmi_nat.corpora.chats.messages import (
     ANSWERERS,
     ASKERS,
@@ -32,8 +33,10 @@ from fairseq_mmi_nat.corpora.chats.messages import (
     pair_turns,
     when,
 )
+from fairseq_mmi_nat.corpora.chats.selection import Selection
 from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.corpora.speakers import SMALL_TALK
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
@@ -206,6 +209,7 @@ class _Table:
     def __init__(self, path: Path, reading: Reading, delimiter: str) -> None:
         self.path, self.reading = path, reading
         self.finder = FieldFinder(reading)
+        self.selection = Selection(reading)
         self.between = "tabs" if delimiter == "\t" else repr(delimiter)
         self.asked = self.finder.asked
         self.by_number = bool(self.asked) and all(name.isdecimal() for name in self.asked)
@@ -266,8 +270,28 @@ class _Table:
             raise UserError(f"{self.path} has no header: give both --role-field and --text-field")
         return _Layout(names, fields, header, 0 if place is None else place + 1)
 
-    def cells(self, rows: Iterable[Row], layout: _Layout, *keys: str | None) -> Iterator[list[str]]:
-        """Yield each row's cells under `keys`, "" for None. Joined files repeat their header."""
+    def marker(self, layout: _Layout) -> Callable[[list[str]], Mark]:
+        """Return a function that judges a row. Its columns go by their names and their numbers."""
+        names = [name.strip(' "') for name in layout.header or ()]
+        places = [
+            layout.names.index(key) for key in layout.fields.pair or [layout.fields.text or ""]
+        ]
+        texts = [name for place, name in enumerate(names) if place in places]
+        by_number = any(each.field.isdecimal() for each in self.reading.where or ()) or not names
+
+        def mark(cells: list[str]) -> Mark:
+            record = dict(zip(names, chain(cells, repeat("")), strict=False))
+            if by_number and self.reading.where:
+                record |= {str(number): cell for number, cell in enumerate(cells, 1)}
+            return self.selection.mark([record], texts, bool(layout.fields.pair))
+
+        return mark
+
+    def cells(
+        self, rows: Iterable[Row], layout: _Layout, *keys: str | None
+    ) -> Iterator[tuple[Mark, list[str]]]:
+        """Yield each row's mark, and its cells under `keys`, "" for None."""
+        mark = self.marker(layout)
         columns = {key: layout.names.index(key) for key in keys if key is not None}
         most = None if self.by_number and not layout.header else len(layout.header or layout.names)
         # A row of pairs may end before its conversation's cell.
@@ -275,8 +299,10 @@ class _Table:
         last, header = max(columns[key] for key in needed), list(map(plain, layout.header or ()))
         first_name = layout.header[0].casefold() if layout.header else None
         for number, cells in rows:
-            if cells[0].casefold() == first_name and list(map(plain, cells)) == header:
-                self.reading.skipped["repeated headers"] += 1
+            if (
+                cells[0].casefold() == first_name and list(map(plain, cells)) == header
+            ):  # joined files
+                self.reading.skipped[Expected("repeated headers")] += 1
             elif len(cells) <= last:
                 raise UserError(
                     f"{self.path}, line {number}, has no column {last + 1}: "
@@ -290,7 +316,7 @@ class _Table:
                 )
             else:
                 cells += [""] * (len(layout.names) - len(cells))
-                yield ["" if key is None else cells[columns[key]] for key in keys]
+                yield mark(cells), ["" if key is None else cells[columns[key]] for key in keys]
 
     def no_conversations(self, layout: _Layout) -> UserError:
         return UserError(
@@ -303,14 +329,15 @@ class _Table:
         fields, whole = layout.fields, self.finder.is_one_conversation
         keys = [fields.role, fields.text, fields.time, fields.place, fields.conversation]
         others = [name for name in layout.names if name and name not in keys]
+        others = [name for name in others if not self.selection.explains(name)]
         given = "conversation_field" in self.finder.given
         if not whole and not fields.conversation and (given or layout.header and others):
             raise self.no_conversations(layout)
         conversation = None
         with closing(MixedLog(plain_name(self.path))) as log:
-            for role, text, time, place, id_ in self.cells(rows, layout, *keys):
+            for mark, (role, text, time, place, id_) in self.cells(rows, layout, *keys):
                 conversation = id_.strip() or conversation  # merged cells hold it once
-                log.add(conversation, make_message(role, text, when(time, place)))
+                log.add(conversation, make_message(role, text, when(time, place), mark))
             yield from log.turns(self.reading)
 
     def pairs(self, rows: Iterable[Row], layout: _Layout, keys: Sequence[str]) -> Iterator[Turn]:
@@ -318,9 +345,9 @@ class _Table:
         if "conversation_field" in self.finder.given and not layout.fields.conversation:
             raise self.no_conversations(layout)
         group = None
-        for id_, *texts in self.cells(rows, layout, layout.fields.conversation, *keys):
+        for mark, (id_, *texts) in self.cells(rows, layout, layout.fields.conversation, *keys):
             group = group_of(id_) or group  # merged cells hold it once
-            yield from pair_turns(texts, group)
+            yield from pair_turns(texts, group, mark, self.reading)
 
 
 def read(path: Path, reading: Reading, delimiter: str | None = None) -> Iterator[Turn]:
@@ -330,7 +357,7 @@ def read(path: Path, reading: Reading, delimiter: str | None = None) -> Iterator
         return
     table = _Table(path, reading, delimiter)
     layout = table.layout(top)
-    reading.skipped["headers and the rows above them"] += layout.body
+    reading.skipped[Expected("headers and the rows above them")] += layout.body
     body = chain(top[layout.body :], rows)
     if layout.fields.pair:
         yield from table.pairs(body, layout, layout.fields.pair)

@@ -29,6 +29,7 @@ from fairseq_mmi_nat.corpora.speakers import (
     parse_label,
     split_stamp,
 )
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
 LINES_TO_JUDGE = 500
@@ -192,11 +193,11 @@ def _spoken_lines(lines: Lines, layout: Layout, reading: Reading) -> Iterator[_S
         lost = label is not None and label.dated and _is_lost(raw, label)
         lost = lost or bool(PLACEHOLDER.fullmatch(label.speech if label else line))
         if lost or not line:
-            reading.skipped["pictures, files and deleted messages"] += lost
+            reading.skipped[Expected("pictures, files and deleted messages")] += lost
             speaker = None
             yield _SpokenLine(number, "", speaker)
         elif (label.dated and f": {_APP_MARK}" in raw) if label else _is_notice(line, speakers):
-            reading.skipped["system notices"] += 1
+            reading.skipped[Expected("system notices")] += 1
         elif label:
             speaker = identity(label.name)
             yield _SpokenLine(number, label.speech, speaker)

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from fairseq_mmi_nat.common.files import GZIP_ERRORS, open_bytes
 from fairseq_mmi_nat.corpora.captions import spoken
 from fairseq_mmi_nat.corpora.inputs import find_files, matches, plain_name
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import DamagedFile, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
@@ -29,7 +30,7 @@ def _choose_uploads(paths: list[Path], reading: Reading) -> list[Path]:
     first: dict[tuple[Path, str], Path] = {}
     for path in paths:
         first.setdefault((path.parent, _film_of(path)), path)
-    reading.skipped["further uploads of a film"] += len(paths) - len(first)
+    reading.skipped[Expected("further uploads of a film")] += len(paths) - len(first)
     return list(first.values())
 
 
@@ -54,7 +55,7 @@ def _read_film(stream: IO[bytes], name: str, film: str, reading: Reading) -> Ite
             words = [word.text or "" for word in sentence.iter("w")]
             text = spoken(" ".join(words) if words else "".join(sentence.itertext()))
             if not text:
-                reading.skipped["captions without speech"] += 1
+                reading.skipped[Expected("captions without speech")] += 1
                 continue
             for index, stamp in enumerate(sentence.iter("time")):
                 time = _TIME.match(stamp.get("value", ""))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairseq_mmi_nat.corpora.inputs import numbered_lines
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
@@ -56,7 +57,7 @@ def _speeches(episode: list[_Example], reading: Reading) -> Iterator[str]:
         # A line that has no reply before the end only sets the scene.
         is_turn = bool(example.labels.strip() or said and example is episode[-1])
         left_out = len(lines) - len(said) * is_turn
-        reading.skipped["personas and other lines of background"] += left_out
+        reading.skipped[Expected("personas and other lines of background")] += left_out
         if is_turn:
             yield " ".join(said)
             yield example.labels.partition("|")[0].replace("\\n", " ")

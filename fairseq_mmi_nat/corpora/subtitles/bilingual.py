@@ -12,11 +12,12 @@ from fairseq_mmi_nat.common.writing import KANA, UNSPACED
 from fairseq_mmi_nat.corpora import captions
 from fairseq_mmi_nat.corpora.speakers import NEARLY_ALL, Speakers, find_speakers, parse_label
 from fairseq_mmi_nat.corpora.subtitles.cues import Cue, Line
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import Reading
 
 logger = logging.getLogger(__name__)
 
-LEFT_OUT = "lines in the other language"
+LEFT_OUT = Expected("lines in the other language")
 ENOUGH_RECURRING_WORDS = 30
 NEIGHBOURS = 3
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.corpora.captions import DIRECTION_MARKS, ends_sentence, has_dash
 from fairseq_mmi_nat.corpora.inputs import read_document
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import DamagedFile, Reading
 from fairseq_mmi_nat.errors import import_extra
 
@@ -174,7 +175,7 @@ def unroll(cues: list[Cue], reading: Reading) -> list[Cue]:
     kept: list[Cue] = []
     for cue, repeated in zip(cues, _repeated_lines(cues), strict=True):
         if repeated:
-            reading.skipped["lines that rolling captions repeat"] += repeated
+            reading.skipped[Expected("lines that rolling captions repeat")] += repeated
             kept[-1].lines[-1] = cue.lines[repeated - 1]
         if repeated and repeated == len(cue.lines):
             kept[-1].end = max(kept[-1].end, cue.end)

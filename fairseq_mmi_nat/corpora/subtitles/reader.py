@@ -12,6 +12,7 @@ from fairseq_mmi_nat.corpora.speakers import labels_each_change
 from fairseq_mmi_nat.corpora.subtitles.bilingual import one_language
 from fairseq_mmi_nat.corpora.subtitles.cues import load_cues, unroll
 from fairseq_mmi_nat.corpora.subtitles.speeches import Mark, Speech, split_speeches, with_bare_names
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
 MAX_CUES_PER_TURN = 4
@@ -76,7 +77,7 @@ def _cut_after_sentences(speeches: list[Speech]) -> Iterator[Speech]:
 def read(path: Path, reading: Reading) -> Iterator[Turn]:
     shown = unroll(load_cues(path, reading), reading)
     cues = [cue for cue in shown if cue.lines]
-    reading.skipped["captions without speech"] += len(shown) - len(cues)
+    reading.skipped[Expected("captions without speech")] += len(shown) - len(cues)
     if not reading.keep_labels:
         cues = with_bare_names(cues)
     speeches = split_speeches(one_language(cues, path, reading), reading)

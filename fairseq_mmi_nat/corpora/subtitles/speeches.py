@@ -20,6 +20,7 @@ from fairseq_mmi_nat.corpora.speakers import (
     parse_label,
 )
 from fairseq_mmi_nat.corpora.subtitles.cues import Cue, Line
+from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import Reading
 
 _CHEVRONS = regex.compile(r"(?:>{2,3}|＞＞|≫)\s*")
@@ -162,6 +163,6 @@ def split_speeches(cues: list[Cue], reading: Reading) -> list[Speech]:
                 row.text = label.speech
         said = [_speech(cue, row, reading) for row in _by_speaker(rows)]
         if not any(speech.text for speech in said):
-            reading.skipped["captions without speech"] += 1
+            reading.skipped[Expected("captions without speech")] += 1
         speeches += said
     return list(_with_text(speeches))
