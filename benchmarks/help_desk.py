@@ -20,11 +20,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import fairseq_mmi_nat
 from fairseq_mmi_nat.common.files import read_lines
 from fairseq_mmi_nat.common.tables import align
-from fairseq_mmi_nat.common.writing import reply_key
 from fairseq_mmi_nat.evaluation.bootstrap import DEFAULT_RESAMPLES, resample
 from fairseq_mmi_nat.evaluation.hits import SUGGESTIONS, Suggestions, hit_statistics
 from fairseq_mmi_nat.evaluation.results import format_p_value
 from fairseq_mmi_nat.evaluation.retrieval import Matrix, nearest, retrieve, turns_by_age, vote
+from fairseq_mmi_nat.placeholders.templates import finder_in
 from fairseq_mmi_nat.run.folder import Run
 
 # Of the blocks of features: the last turn's words and its characters, then two of history.
@@ -127,8 +127,8 @@ def tuned_classifier(task: Task, split: str) -> Suggestions:
 def peers(run: Run, listed: list[str], split: str) -> dict[str, Suggestions]:
     sides = (map(run.text, side) for side in (run.sources("train"), run.targets("train")))
     pairs = list(zip(*sides, strict=True))
-    spelt = {reply_key(text): text for text in listed}
-    kept = [(source, spelt[key]) for source, text in pairs if (key := reply_key(text)) in spelt]
+    find = finder_in(listed)
+    kept = [(source, reply) for source, text in pairs if (reply := find(text))]
     sources = {part: run.lines(part, run.langs[0]) for part in ("valid", split)}
     truths = [run.lines("valid", run.langs[1])]
     task = Task(
@@ -180,8 +180,7 @@ def main() -> None:
     run = Run.open(args.run)
     listed = [line for line in read_lines(args.replies) if line.strip()]
     sources, truths = (run.lines(args.split, lang) for lang in run.langs)
-    keys = set(map(reply_key, listed))
-    ceiling = np.mean([reply_key(text) in keys for text in truths])
+    ceiling = np.mean([reply is not None for reply in map(finder_in(listed), truths)])
     print(f"{len(listed):,} replies hold the truth of {ceiling:.1%} of {len(truths):,} lines")
     found: dict[str, Suggestions] = {}
     if not args.peers_only:

@@ -13,6 +13,7 @@ from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.common.writing import plain_words, reply_key
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.evaluation.hits import SUGGESTIONS
+from fairseq_mmi_nat.placeholders.templates import finder_in
 
 NEIGHBOURS = 20
 RESERVES = 5  # times as many neighbours fill the list, where the nearest all agree
@@ -90,7 +91,8 @@ def retrieve(
     """Suggest three different replies to each source, from the pairs or else from `listed`."""
     usable = [pair for pair in pairs if UNKNOWN_WORD not in pair[1]]
     asked, answers = ([pair[side] for pair in usable] for side in (0, 1))
-    keys = list(map(reply_key, answers))
+    find = finder_in(listed or ())  # a reply votes for its template
+    keys = [reply_key(listed and find(answer) or answer) for answer in answers]
     spelt = _spellings(answers if listed is None else listed)
     if listed and len(spelt.keys() & keys) < KNOWN_SHARE * len(spelt):
         return _most_alike(retrieve(usable, sources), list(spelt.values()))

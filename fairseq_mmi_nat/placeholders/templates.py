@@ -1,7 +1,7 @@
 """Templates: replies that differ only in their details are one reply with slots."""
 
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,6 +11,7 @@ from fairseq_mmi_nat.placeholders.details import (
     CODE,
     NAME,
     NUMBER,
+    PLACEHOLDER,
     RECENT_TEXTS,
     Detail,
     blanked,
@@ -37,10 +38,6 @@ def _parsed(text: str) -> tuple[str, str, Sequence[Detail]]:
     return reply_key(text), skeleton(text, details), details
 
 
-def template_key(text: str) -> str:
-    return _parsed(text)[1]
-
-
 def says(reply: str, reference: str) -> bool:
     """Whether a reply is the reference, in any spelling, once its placeholders are filled.
 
@@ -52,6 +49,24 @@ def says(reply: str, reference: str) -> bool:
     return shape == true_shape and all(
         a.is_blank or a.value == b.value for a, b in zip(ours, theirs, strict=False)
     )
+
+
+def finder_in(listed: Iterable[str]) -> Callable[[str], str | None]:
+    """Return a function that gives the listed reply which says a text, if there is one."""
+    by_key: dict[str, str] = {}
+    by_skeleton: dict[str, list[str]] = {}
+    for reply in listed:
+        key, shape, _ = _parsed(reply)
+        by_key.setdefault(key, reply)
+        if PLACEHOLDER.search(reply):
+            by_skeleton.setdefault(shape, []).append(reply)
+
+    def find(text: str) -> str | None:
+        if (reply := by_key.get(reply_key(text))) or not by_skeleton:
+            return reply
+        return next((x for x in by_skeleton.get(_parsed(text)[1], ()) if says(x, text)), None)
+
+    return find
 
 
 class _Use(NamedTuple):

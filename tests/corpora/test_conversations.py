@@ -179,3 +179,14 @@ def test_memory_does_not_grow_with_the_conversations(extract):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < peaks[1] + 200_000
+
+
+def test_records_that_share_a_conversations_id_fall_in_one_part(extract):
+    def record(number, part):
+        turns = [("user", f"ask {part}"), ("assistant", f"{number} answer {part}")]
+        messages = [{"role": role, "content": text} for role, text in turns]
+        return {"conversation_id": number, "messages": messages}
+
+    log = extract.write("a.jsonl", lines(*(record(n, part) for part in "ab" for n in range(40))))
+    extract.run("jsonl", log, *SPLIT)
+    assert {len(parts) for parts in parts_of(extract).values()} == {1}

@@ -98,7 +98,7 @@ def test_spellings_of_one_value(one, same, other):
 def test_the_quick_test_passes_over_no_detail_and_details_never_overlap():
     rng = random.Random(1)
     words = [*(x for texts in PRIVATE.values() for x in texts), "Lunedì", "TWO", "周五", "[DAY]"]
-    words += [*["a", "Ann", "it", ".", ",", "-", "@", "/", "é", "猫", "3", "pm", "May"], *[" "] * 20] * 4
+    words += ["Ann", "it", "pm", "May", *"a.,-@/é猫3", *" " * 20] * 4
     for _ in range(3000):
         text = "".join(rng.choices(words, k=rng.randrange(1, 7)))
         assert patterns.may_hold_details(text) or not patterns.DETAIL.search(text), text

@@ -186,7 +186,7 @@ class _Reader:
 
     def turns(self, messages: Sequence[Message], within: _Within) -> Iterator[Turn]:
         conversation = within.named or self.new_conversation()
-        return chat_turns(messages, within.group, conversation, self.reading)
+        return chat_turns(messages, within.named or within.group, conversation, self.reading)
 
     def opened(self, record: Record) -> tuple[Record, Fields]:
         if isinstance(inner := record.get("translation") or record.get("data"), dict):

@@ -10,7 +10,7 @@ from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.contrastive import Terms
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.options import DecodingOptions, Flags
-from fairseq_mmi_nat.placeholders.templates import says, template_key
+from fairseq_mmi_nat.placeholders.templates import finder_in, says
 
 GRIDS = {
     "mmi_lambda": (0.0, 0.2, 0.35, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95),
@@ -23,10 +23,8 @@ RIVALS = 128
 
 
 def covers(replies: Sequence[str], references: Sequence[str]) -> bool:
-    keys = set(map(template_key, replies))
-    return sum(key in keys for key in map(template_key, references)) >= LEAST_COVERAGE * len(
-        references
-    )
+    found = filter(None, map(finder_in(replies), references))
+    return len(list(found)) >= LEAST_COVERAGE * len(references)
 
 
 def reciprocal_rank(
