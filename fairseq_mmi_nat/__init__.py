@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fairseq_mmi_nat.common.telemetry import turn_off_telemetry
 from fairseq_mmi_nat.errors import needing_full_install
 from fairseq_mmi_nat.plugin.registration import register
 
@@ -42,6 +43,9 @@ def load(
         path = flags.pop("path", None) if path is None else path
         return open_model(None if path is None else Path(path), system, flags)
 
+
+# Here, since every module of the package, and so every import of theirs, comes after this one.
+turn_off_telemetry()
 
 # fairseq's --user-dir only imports the package. Other importers should not wait for fairseq.
 if sys.modules.get("fairseq"):

@@ -3,6 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,8 @@ from fairseq_mmi_nat.tensors import length_mask
 
 EXTRA = "pretrained"
 FILES = ["*.json", "*.safetensors", "*.txt", "*.model"]  # none holds code or a pickle
+# What a download holds at the least. Another program may have cached a part of it alone.
+PARTS = (["config.json"], ["*.safetensors"], ["tokenizer.json", "vocab.*", "*.model"])
 # A config may name an attention kernel to download. This one is built in, and ONNX can export it.
 PLAIN: dict[str, Any] = {"attn_implementation": "eager", "dtype": torch.float}
 EXAMPLE = "sentence-transformers/all-MiniLM-L6-v2"
@@ -30,14 +34,19 @@ RECENT_TEXTS = 512  # whose states decoding keeps: a conversation's turns come a
 
 
 def find_encoder(name: str) -> Path:
-    """The folder of a pretrained encoder, which is downloaded if `name` is no folder."""
+    """The folder of a pretrained encoder, which is downloaded if it is no folder and not cached."""
     import_extra("transformers", EXTRA)
     if Path(name).is_dir():
         return Path(name)
     from huggingface_hub import snapshot_download
 
+    snapshot = partial(snapshot_download, name, allow_patterns=FILES, ignore_patterns="*/*")
+    with suppress(Exception):  # the download reports whatever is wrong
+        cached = Path(snapshot(local_files_only=True))
+        if all(any(any(cached.glob(pattern)) for pattern in part) for part in PARTS):
+            return cached
     try:
-        return Path(snapshot_download(name, allow_patterns=FILES, ignore_patterns="*/*"))
+        return Path(snapshot())
     except Exception as error:  # those of the hub, of HTTP and of the disk have no common base
         raise UserError(
             f"the encoder {name} is no folder, and could not be downloaded from huggingface.co "
