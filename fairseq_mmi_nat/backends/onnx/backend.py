@@ -14,6 +14,7 @@ from fairseq_mmi_nat.backends.onnx.lexical import Gains, LexicalGains
 from fairseq_mmi_nat.backends.onnx.networks import Networks
 from fairseq_mmi_nat.backends.onnx.pack import Pack
 from fairseq_mmi_nat.backends.onnx.reading import Reader
+from fairseq_mmi_nat.common.forks import Lineage
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Tokens
@@ -39,7 +40,8 @@ class OnnxBackend(Backend):
         pack = Pack.read(path)
         self.about = about = pack.about
         self.parallel_batches = threads
-        self._random = np.random.default_rng(seed)
+        self._seed, self._lineage = seed, Lineage()
+        self._random: dict[tuple[int, ...], np.random.Generator] = {}  # by process
         self.replies = pack.replies
         self.lexical_unigram = pack.lexical_unigram
         with as_damage(path):
@@ -61,7 +63,7 @@ class OnnxBackend(Backend):
         super().__init__(vocabulary, about.capabilities, self.lm, pack.counts)
 
     def random(self) -> np.random.Generator:
-        return self._random
+        return self._random.setdefault(self._lineage.path(), self._lineage.generator(self._seed))
 
     def batched(self, sizes: dict[int, int], options: DecodingOptions) -> list[list[int]]:
         return [[row] for row in sizes]

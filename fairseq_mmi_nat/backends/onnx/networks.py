@@ -1,10 +1,14 @@
 """Running a pack's ONNX networks, and picking the best of their scores."""
 
+import ctypes
+from weakref import WeakSet
+
 import numpy as np
 import onnxruntime
 
 from fairseq_mmi_nat.backends.onnx.pack import Pack
 from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.forks import at_fork
 from fairseq_mmi_nat.common.symbols import UNK
 
 
@@ -18,6 +22,37 @@ def open_network(onnx: bytes, threads: int) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(onnx, settings, ["CPUExecutionProvider"], enable_fallback=0)
 
 
+class _Network:
+    """A session, which a forked process opens anew if it had a pool of threads."""
+
+    def __init__(self, onnx: bytes, threads: int) -> None:
+        self._settings = (onnx, threads)  # the session holds on to these bytes in any case
+        self._session: onnxruntime.InferenceSession | None = open_network(onnx, threads)
+        if threads > 1:  # without a pool, forked processes can share its memory
+            _POOLED.add(self)
+
+    def run(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        if self._session is None:
+            self._session = open_network(*self._settings)
+        return self._session.run(None, inputs)
+
+    def abandon(self) -> None:
+        """Leak the session: its destructor would wait for the lost threads, even at exit."""
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._session))
+        self._session = None
+
+
+_POOLED: WeakSet[_Network] = WeakSet()
+
+
+def _abandon_pools() -> None:
+    for network in _POOLED:
+        network.abandon()
+
+
+at_fork(after_in_child=_abandon_pools)
+
+
 class Networks:
     """The ONNX Runtime sessions of a pack. They never change, so threads share them."""
 
@@ -26,7 +61,7 @@ class Networks:
         self.outputs = pack.outputs
         self.shortlist = pack.shortlist
         self.bans = np.where(writable, 0, -np.inf)  # [V] to add to scores
-        self._sessions = {name: open_network(x, threads) for name, x in pack.networks.items()}
+        self._networks = {name: _Network(x, threads) for name, x in pack.networks.items()}
         self._as_output = np.full(len(pack.symbols), UNK)
         self._as_output[pack.outputs] = pack.outputs
 
@@ -47,7 +82,7 @@ class Networks:
         """Run a network. One that ends in the output layer needs the `vocabulary` to score."""
         if vocabulary is not None and self.shortlist is not None:
             inputs["vocabulary"] = vocabulary
-        return self._sessions[network].run(None, inputs)
+        return self._networks[network].run(inputs)
 
 
 _BLOCK = 64

@@ -1,8 +1,9 @@
 """The back end of a run: its checkpoints, run by PyTorch on any device."""
 
+import ctypes
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fairseq_mmi_nat.backends.torch import beam, graph
 from fairseq_mmi_nat.backends.torch.ar_scores import ArScorer
 from fairseq_mmi_nat.backends.torch.chain import LatticeBuilder
 from fairseq_mmi_nat.backends.torch.ensemble import Ensemble
+from fairseq_mmi_nat.common.forks import Lineage, at_fork
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens
@@ -28,6 +30,18 @@ from fairseq_mmi_nat.tensors import PLACEHOLDER, Sentences, Slots, default_budge
 
 DEFAULT_BATCH_SIZE = 32
 DEFAULT_BATCH_TOKENS = 4096
+OMP_PAUSE_SOFT = 1
+
+
+@cache
+def _prepare_for_forks() -> None:
+    """A forked process would wait for ever for the threads of its parent's two pools."""
+    # OpenMP 5 can end its threads, and each side starts new ones. With an older one, a child
+    # does without.
+    if pause := getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None):
+        at_fork(before=partial(pause, OMP_PAUSE_SOFT))
+    # Setting even the same number makes torch drop its own pool, which it would join at exit.
+    at_fork(after_in_child=lambda: torch.set_num_threads(torch.get_num_threads() if pause else 1))
 
 
 class TorchBackend(Backend):
@@ -47,6 +61,8 @@ class TorchBackend(Backend):
         self.make_generator = make_generator
         self.cpu_autocast = cpu_autocast
         self.unwritable = torch.from_numpy(np.flatnonzero(~vocabulary.writable))
+        self._lineage = Lineage()
+        _prepare_for_forks()
 
     def backward_models(self, options: DecodingOptions) -> list[BackwardScorer]:
         """The per-token backward model that --backward-model selects, from each checkpoint."""
@@ -65,7 +81,7 @@ class TorchBackend(Backend):
 
     def random(self) -> np.random.Generator:
         """It follows torch's seed, which fairseq's --seed sets too."""
-        return np.random.default_rng(int(torch.randint(2**62, ())))
+        return self._lineage.generator(int(torch.randint(2**62, ())))
 
     def batched(self, sizes: dict[int, int], options: DecodingOptions) -> Iterator[list[int]]:
         """Rows of like size go together, so that little is padding."""
