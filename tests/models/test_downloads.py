@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -85,8 +84,7 @@ def test_only_the_first_use_of_a_name_asks_the_hub(hub):
 
 @pytest.mark.parametrize("lost", ["config.json", "model.safetensors", "tokenizer.json"])
 def test_a_part_in_the_cache_is_completed(hub, lost):
-    folder = find_encoder(NAME)
-    (folder / lost).unlink()
-    # The list of files, by which the hub would notice, is not in a cache that others filled.
-    shutil.rmtree(folder.parents[1] / "trees", ignore_errors=True)
+    for path in hub.folder.iterdir():  # one by one, as other programs fetch them
+        if path.name != lost:
+            huggingface_hub.hf_hub_download(NAME, path.name)
     assert (find_encoder(NAME) / lost).read_bytes() == (hub.folder / lost).read_bytes()
