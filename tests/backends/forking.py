@@ -1,5 +1,7 @@
 """A server that loads a model and forks workers. It prints what each process answers, as JSON."""
 
+import atexit
+import gc
 import json
 import os
 import signal
@@ -31,10 +33,16 @@ def fork(name):
     assert os.waitpid(child, 0)[1] == 0, f"{name} hung or failed"
 
 
-for load in "ab":
-    model = fairseq_mmi_nat.load(*sys.argv[1:], threads=2, seed=1, max_len_b=8)
-    fork(f"early {load}")
-    answer(f"parent {load}")
-    if load == "a":
-        fork("first")
-        fork("second")
+def load():
+    return fairseq_mmi_nat.load(*sys.argv[1:], threads=2, seed=1, max_len_b=8)
+
+
+model = load()
+if "torch" not in sys.modules:
+    atexit.unregister(gc.freeze)  # sitecustomize.py's, which would keep a pack's sessions alive
+fork("early")
+answer("parent")
+fork("late")
+fork("sibling")
+model = load()
+fork("early again")

@@ -23,12 +23,12 @@ def test_workers_answer_and_end_and_draw_samples_of_their_own(frozen, kind):
     command = [sys.executable, HERE / "forking.py", *model]
     printed = subprocess.check_output(command, env=environment)
     found = {name: x for line in printed.splitlines() for name, x in json.loads(line).items()}
-    parent = found["parent a"]
+    parent = found["parent"]
     for name, own in found.items():
         assert (own["best"], own["seeded"]) == (parent["best"], parent["seeded"]), name
-    processes = ("early a", "parent a", "first", "second")
+    processes = ("early", "parent", "late", "sibling")
     assert len({tuple(texts) for name in processes for texts in found[name]["samples"]}) == 8
-    assert found["early b"] == found["early a"] and found["parent b"] == parent
+    assert found["early again"] == found["early"]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
