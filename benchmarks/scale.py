@@ -118,6 +118,7 @@ def main() -> None:
         run = out / f"run{n}"
         shutil.rmtree(run, ignore_errors=True)
         flags = ["--train", out / f"train{n}", "--valid", out / "valid", "--out", run]
+        flags += ["--no-redact", "--min-conversations", 1]  # as in the paper's recipe
         flags += ["--workers", args.workers] if args.workers else []
         measure(f"`prepare`, {n:,} pairs", args.source, "prepare", *flags)
     for n in args.lines:

@@ -19,6 +19,7 @@ mock.patch("fairseq.dataclass.utils.compose", cached_hydra.compose).start()
 PLUGIN = fairseq_mmi_nat.__path__[0]
 SMALL = ["--embed-dim", 32, "--ffn-dim", 64, "--attention-heads", 2, "--max-positions", 128]
 SMALL += ["--dropout", 0]
+AS_IT_IS = ["--no-redact", "--min-conversations", 1]
 
 
 def _captured(call, stdin):

@@ -2,7 +2,7 @@
 
 import random
 
-from commands import SMALL, decay, mmi_nat, train
+from commands import AS_IT_IS, SMALL, decay, mmi_nat, train
 
 ANIMALS = ["ant", "bee", "cat", "dog", "elk", "fox", "gnu", "hen", "owl", "pig", "rat", "yak"]
 THINGS = ["arch", "bell", "cup", "drum", "egg", "fan", "gate", "hat", "oar", "pot", "rug", "yarn"]
@@ -27,9 +27,8 @@ def write_corpus(folder, splits=None, langs=("src", "tgt")):
 
 
 def prepare(run, splits=None, *flags):
-    mmi_nat(
-        "prepare", *write_corpus(run / "text", splits), "--out", run, "--vocab-size", 200, *flags
-    )
+    text = write_corpus(run / "text", splits)
+    mmi_nat("prepare", *text, "--out", run, "--vocab-size", 200, *AS_IT_IS, *flags)
     return run / "data-bin"
 
 

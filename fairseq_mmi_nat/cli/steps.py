@@ -27,7 +27,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import register
 from fairseq_mmi_nat.run.defaults import DEFAULTS, DIALOGUE, HITS, KINDS
 from fairseq_mmi_nat.run.folder import AVERAGE, Run
-from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER, is_dialogue
+from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER, holds_dialogue
 from fairseq_mmi_nat.run.steps.prepare import SPLITS, Corpus, VocabularyChoice, adopt, prepare
 from fairseq_mmi_nat.run.steps.privacy import privacy_of, refuse_for_data_bin
 from fairseq_mmi_nat.run.steps.workers import available_cores
@@ -290,8 +290,8 @@ def run_tune(args: Namespace) -> None:
 
     flags = parse_flags(args.flags)
     names = chosen_systems(folder, args.systems, flags)
-    sources, targets = (folder.lines("valid", lang) for lang in folder.langs)
-    metric = args.metric or (READER if is_dialogue(sources, targets) else "bleu")
+    targets = folder.lines("valid", folder.langs[1])
+    metric = args.metric or (READER if holds_dialogue(folder) else "bleu")
     tokenizer = choose_tokenizer(args.tokenize, targets)
     if warning := misfit(tokenizer, targets, "the valid set"):
         logger.warning(f"warning: {warning}")

@@ -8,6 +8,7 @@ import numpy as np
 
 from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.common.progress import progress
+from fairseq_mmi_nat.common.symbols import UNK
 from fairseq_mmi_nat.common.writing import plain_words, reply_key
 from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, PRIVATE, with_names
 from fairseq_mmi_nat.placeholders.filling import RELIABLE, Conversation, filled
@@ -81,10 +82,13 @@ def mine_replies(run: Run, min_count: int = MIN_COUNT, most: int | None = None) 
     conversations = Conversations.stored(run.data_bin, targets.count)
     hashed_key = lru_cache(CACHED_REPLIES)(lambda x: hash(reply_key(x)) if x else NO_REPLY)
     keys, pairs, spellings = np.empty((3, targets.count), np.int64)
+    blanks = {UNK, *(n for n, x in enumerate(targets.symbols) if PLACEHOLDER.search(x))}
     misfilled = np.zeros(targets.count, bool)
     for row, (source, target) in enumerate(targets.pairs("mining")):
         key = hashed_key(template := targets.template(target))
-        keys[row], pairs[row], spellings[row] = key, hash((key, source)), hash(template)
+        keys[row], spellings[row] = key, hash(template)
+        # Sources that are alike but for what was left out of them are no copies.
+        pairs[row] = hash((key, source if blanks.isdisjoint(source) else row))
         misfilled[row] = targets.is_misfilled(source, target)
 
     counted = np.arange(targets.count)

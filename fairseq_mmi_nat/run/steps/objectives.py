@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
+from pathlib import Path
 
 from fairseq_mmi_nat.common.writing import (
     characters_and_words,
@@ -11,6 +12,8 @@ from fairseq_mmi_nat.common.writing import (
     unsegmented_writing,
     unspaced_writing,
 )
+from fairseq_mmi_nat.corpora.datasets.parallel import conversations_beside
+from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.run.folder import Run
 
 Scores = Mapping[str, float]
@@ -60,6 +63,11 @@ def holds_dialogue(run: Run) -> bool:
     sides = [run.binarised(split, lang) for lang in run.langs]
     rows = range(min(len(sides[0]), JUDGED_PAIRS))
     return is_dialogue(*([run.text(side[row][:-1]) for row in rows] for side in sides))
+
+
+def was_extracted_from_chats(source: Path) -> bool:
+    """A desk's replies may share few words with its customers', but then `extract` has said so."""
+    return Path(plain_name(source)).suffix == ".src" and conversations_beside(source) is not None
 
 
 def is_dialogue(sources: Sequence[str], targets: Sequence[str]) -> bool:

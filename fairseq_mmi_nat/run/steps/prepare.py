@@ -34,7 +34,7 @@ from fairseq_mmi_nat.run.steps.blocks import (
     take_tokens,
 )
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Pair, may_have_context
-from fairseq_mmi_nat.run.steps.objectives import JUDGED_PAIRS, is_dialogue
+from fairseq_mmi_nat.run.steps.objectives import JUDGED_PAIRS, is_dialogue, was_extracted_from_chats
 from fairseq_mmi_nat.run.steps.privacy import (
     PUBLIC,
     Privacy,
@@ -78,6 +78,8 @@ class Corpus:
         return cast(Iterator[Pair], read_parallel(*sides, encoding=self.encoding))
 
     def looks_like_dialogue(self) -> bool:
+        if was_extracted_from_chats(self.file("train", self.source_lang)):
+            return True
         first = list(islice(self.pairs("train"), JUDGED_PAIRS))
         return bool(first) and is_dialogue(*zip(*first, strict=True))
 

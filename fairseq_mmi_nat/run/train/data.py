@@ -17,7 +17,7 @@ from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.defaults import DIALOGUE
 from fairseq_mmi_nat.run.folder import Run, digest
-from fairseq_mmi_nat.run.steps.objectives import JUDGED_PAIRS, is_dialogue
+from fairseq_mmi_nat.run.steps.objectives import JUDGED_PAIRS, is_dialogue, was_extracted_from_chats
 from fairseq_mmi_nat.run.steps.privacy import PUBLIC, Privacy, privacy_of
 from fairseq_mmi_nat.run.systems import as_arguments
 from fairseq_mmi_nat.run.train.launch import Command, Launcher
@@ -165,7 +165,8 @@ class Survey:
             raise UserError(f"{text.files['train'][0]} has {pairs} lines: give more pairs")
         size = max(sum(map(len, read_blocks(path))) for path in text.files["train"])
         sources, targets = zip(*first, strict=True)
-        dialogue, unspaced = is_dialogue(sources, targets), lacks_spaces(targets)
+        dialogue = was_extracted_from_chats(text.files["train"][0]) or is_dialogue(sources, targets)
+        unspaced = lacks_spaces(targets)
         has_test = "test" in (*text.files, *text.missing)
         return cls(dialogue, pairs, size // BYTES_A_TOKEN, text.langs[1], has_test, False, unspaced)
 

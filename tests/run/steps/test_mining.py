@@ -6,16 +6,16 @@ from collections import Counter
 import pytest
 
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps import mining
+from fairseq_mmi_nat.run.steps import stored_tokens
 from fairseq_mmi_nat.run.steps.mining import mine_replies
 
-from commands import mmi_nat, refusal
+from commands import AS_IT_IS, mmi_nat, refusal
 
 PLANTED = {
     **dict.fromkeys(range(0, 1000, 5), "Goodbye."),  # in every conversation
     **{101: "thank you", 201: "Thank you!", 301: "Thank you!", 401: "THANK YOU"},
     **dict.fromkeys((111, 211, 311), "It is 3.5"),
-    **dict.fromkeys((121, 221), "It is 35"),
+    **dict.fromkeys((121, 221), "It was 35"),
     **dict.fromkeys(range(502, 590, 5), "Are you there?"),  # in one conversation
     **dict.fromkeys((131, 231, 331), "Ask \u2047 now"),
 }
@@ -23,18 +23,24 @@ COPIES = (141, 241, 341, 441)
 FREQUENT = ["Goodbye.", "Thank you!", "It is 3.5"]
 
 
+def word(number):
+    return "".join("abcdefghij"[int(digit)] for digit in str(number))
+
+
 def prepared(folder, pairs):
     for lang, lines in zip(("src", "tgt"), zip(*pairs, strict=True), strict=True):
         (folder / f"train.{lang}").write_text("".join(f"{line}\n" for line in lines))
         (folder / f"valid.{lang}").write_text("turn\n")
     splits = ["--train", folder / "train", "--valid", folder / "valid"]
-    mmi_nat("prepare", *splits, "--vocab-size", 80, "--workers", 1, "--out", folder / "run")
+    mmi_nat(
+        "prepare", *splits, "--vocab-size", 80, "--workers", 1, "--out", folder / "run", *AS_IT_IS
+    )
     return folder / "run"
 
 
 @pytest.fixture(scope="module")
 def desk(tmp_path_factory):
-    pairs = [(f"turn {row}", PLANTED.get(row, f"reply {row}")) for row in range(1000)]
+    pairs = [(f"turn {row}", PLANTED.get(row, f"reply {word(row)}")) for row in range(1000)]
     for row in COPIES:
         pairs[row] = ("the same turn", "A copy")
     return prepared(tmp_path_factory.mktemp("desk"), pairs)
@@ -42,7 +48,7 @@ def desk(tmp_path_factory):
 
 def test_only_replies_of_several_conversations_are_listed(desk):
     assert mmi_nat("replies", desk).splitlines() == FREQUENT
-    assert mmi_nat("replies", desk, "--min-count", 2).splitlines() == [*FREQUENT, "It is 35"]
+    assert mmi_nat("replies", desk, "--min-count", 2).splitlines() == [*FREQUENT, "It was 35"]
     assert mmi_nat("replies", desk, "--most", 2).splitlines() == FREQUENT[:2]
     everything = mine_replies(Run.open(desk), 1)
     assert {"A copy", "Are you there?"} < set(everything) and "\u2047" not in "".join(everything)
@@ -51,14 +57,17 @@ def test_only_replies_of_several_conversations_are_listed(desk):
 def test_the_order_and_spellings_are_those_of_a_plain_count(tmp_path, monkeypatch):
     draw = random.Random(1)
     pairs = [
-        (f"turn {draw.randrange(9)}", draw.choice(["Ok {}", "ok {}!"]).format(draw.randrange(40)))
+        (
+            f"turn {draw.randrange(9)}",
+            draw.choice(["Ok {}", "ok {}!"]).format(word(draw.randrange(40))),
+        )
         for _ in range(400)
     ]
     uses = {}
     for source, target in pairs:
         uses.setdefault(target.lower().strip("!"), {}).setdefault(source, target)
     ranked = sorted(uses.values(), key=len, reverse=True)
-    monkeypatch.setattr(mining, "BLOCK_LINES", 7)
+    monkeypatch.setattr(stored_tokens, "BLOCK_LINES", 7)
     assert mine_replies(Run.open(prepared(tmp_path, pairs)), 1) == [
         Counter(spellings.values()).most_common(1)[0][0] for spellings in ranked
     ]

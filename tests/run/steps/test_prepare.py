@@ -4,7 +4,7 @@ import pytest
 
 from fairseq_mmi_nat.run.folder import Run
 
-from commands import fairseq, mmi_nat, refusal
+from commands import AS_IT_IS, fairseq, mmi_nat, refusal
 from synthetic import pairs, prepare, write_corpus
 
 
@@ -43,7 +43,7 @@ def test_sides_of_unequal_length_are_refused_with_both_counts(tmp_path):
     (tmp_path / "train.tgt").write_text("one\n")
     message = refusal("prepare", *flags, "--out", tmp_path / "run")
     assert "600 lines" in message and "1 lines" in message
-    assert not list((tmp_path / "run").iterdir())
+    assert not list(tmp_path.glob("run/*"))
 
 
 def test_a_language_model_of_other_text_is_used_in_place_of_the_runs(run, tmp_path):
@@ -56,7 +56,7 @@ def test_a_language_model_of_other_text_is_used_in_place_of_the_runs(run, tmp_pa
 
 def prepare_from(old, new, rows, *flags):
     text = write_corpus(new / "text", {"train": rows[1:], "valid": rows[:1]}, ("q", "a"))
-    mmi_nat("prepare", *text, "-s", "q", "-t", "a", "--init", old, "--out", new, *flags)
+    mmi_nat("prepare", *text, "-s", "q", "-t", "a", "--init", old, "--out", new, *AS_IT_IS, *flags)
     return Run.open(new)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from sentencepiece import SentencePieceTrainer
 
+from fairseq_mmi_nat.common.writing import reply_key
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps import blocks
@@ -61,8 +62,10 @@ def files(folder):
 def assert_as_fairseq_preprocess(run, splits, folder, *flags, known=None):
     codec = Run.open(run).codec
     plain = {s: [tuple(map(codec.normalise, pair)) for pair in rows] for s, rows in splits.items()}
-    held_out = {pair for split in splits if split != "train" for pair in plain[split]}
-    plain["train"] = [pair for pair in plain["train"] if all(pair) and pair not in held_out]
+    keys = {split: [tuple(map(reply_key, pair)) for pair in rows] for split, rows in plain.items()}
+    held_out = {key for split in splits if split != "train" for key in keys[split]}
+    kept = zip(plain["train"], keys["train"], strict=True)
+    plain["train"] = [pair for pair, key in kept if all(pair) and key not in held_out]
 
     def encode(line):
         return " ".join(p if known is None or p in known else "<unk>" for p in codec.encode(line))
@@ -157,7 +160,7 @@ def test_a_bad_line_after_many_blocks_leaves_nothing(tmp_path):
     with (tmp_path / "train.tgt").open("ab") as stream:
         stream.write(b"d\xf6g\n")
     assert "line 601" in refusal("prepare", *flags, "--out", tmp_path / "run", "--workers", 2)
-    assert not list((tmp_path / "run").iterdir())
+    assert not list(tmp_path.glob("run/*"))
 
 
 def test_workers_keep_the_order_and_read_little_ahead():

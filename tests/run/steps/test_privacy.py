@@ -13,9 +13,7 @@ from fairseq_mmi_nat.run.steps.conversations import Conversations, Tally
 from fairseq_mmi_nat.search import NgramModel
 
 import bookings
-from commands import SMALL, mmi_nat, refusal, train
-
-OFF = ["--no-redact", "--min-conversations", 1]
+from commands import AS_IT_IS, SMALL, mmi_nat, refusal, train
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +51,7 @@ def private(pairs):
 
 @pytest.fixture(scope="module")
 def public(pairs):
-    mmi_nat(*preparing(pairs, pairs / "public", *OFF))
+    mmi_nat(*preparing(pairs, pairs / "public", *AS_IT_IS))
     return pairs / "public"
 
 
@@ -66,6 +64,7 @@ def test_without_a_record_of_conversations_uses_that_stand_close_count_once(pair
     shutil.copytree(pairs, tmp_path / "bare", ignore=shutil.ignore_patterns("*.conv*", "p*"))
     mmi_nat(*preparing(tmp_path / "bare", tmp_path / "run"))
     assert secrets_in(tmp_path / "run") == []
+    assert bookings.MAILED in mmi_nat("replies", tmp_path / "run").splitlines()
 
 
 def test_each_flag_acts_alone(pairs, tmp_path):
@@ -169,7 +168,7 @@ def test_the_pack_of_an_older_run_lacks_its_secrets(public, tmp_path, caplog):
         mmi_nat("pack", run, "--out", tmp_path / "a.mmi", "--lines", 2, "--overwrite", *flags)
         return Pack.read(tmp_path / "a.mmi")
 
-    assert "7391" in bookings.readable_text(packed(*OFF)) and "warning" not in caplog.text
+    assert "7391" in bookings.readable_text(packed(*AS_IT_IS)) and "warning" not in caplog.text
     pack = packed("--precision", "fp32")
     assert [x for x in bookings.SECRETS if x in bookings.readable_text(pack)] == []
     assert "its network has learned from them" in caplog.text
@@ -184,3 +183,10 @@ def test_the_pack_of_an_older_run_lacks_its_secrets(public, tmp_path, caplog):
     for history in ([], tokens[:1], tokens[:3]):
         after = [lm.score([*history, word])[len(history)] for word in words if word > 2]
         assert np.exp([*after, lm.score(history)[-1]]).sum() == pytest.approx(1, abs=0.01)
+
+
+def test_a_log_whose_sides_share_no_words_is_still_private(tmp_path):
+    rows = [(f"where is parcel {n}", "It left today, Madam.", n) for n in range(30)]
+    write_pairs(tmp_path, [*rows, ("where", "It left for Quux.", 30)], [("hi", "ho", 31)])
+    mmi_nat(*preparing(tmp_path, tmp_path / "run"))
+    assert secrets_in(tmp_path / "run") == []

@@ -132,7 +132,8 @@ def _without_pieces(model: bytes, gone: Sequence[str], kept: Sequence[str]) -> b
     from sentencepiece import sentencepiece_model_pb2 as schema
 
     proto = schema.ModelProto.FromString(model)  # type: ignore[attr-defined]
-    dropped = _parts(gone) - _parts(x for x in kept if not x.startswith(FILLER))
+    dropped = _parts(WORD_START + x for x in gone)
+    dropped -= _parts(x for x in kept if not x.startswith(FILLER))
     for place, entry in reversed(list(enumerate(proto.pieces))):
         if entry.piece in dropped and entry.type in (entry.NORMAL, entry.UNUSED):
             del proto.pieces[place]
