@@ -237,13 +237,13 @@ class Model:
             return group, texts
         turns = turns_of(request.said) if isinstance(request.said, str) else request.said
         said, fills = Conversation(map(composed, turns)), self.vocabulary.facts.fills
-        kept: dict[str, Candidate] = {}  # a filled template may be another reply of the list
-        for candidate, text in zip(group, texts, strict=True):
-            is_listed = candidate.text is not None
-            kept.setdefault(
-                filled(text, said, fills, is_listed, options.ban_words or ()), candidate
-            )
-        return list(kept.values()), list(kept)
+        texts = [
+            filled(text, said, fills, candidate.text is not None, options.ban_words or ())
+            for candidate, text in zip(group, texts, strict=True)
+        ]
+        # A filled template may be another reply of the list. Only samples may repeat.
+        kept = [n for n, text in enumerate(texts) if options.sampling or text not in texts[:n]]
+        return [group[n] for n in kept], [texts[n] for n in kept]
 
     def _source_ids(self, request: Request) -> list[int]:
         if isinstance(request.said, str):

@@ -104,6 +104,8 @@ def run_prepare(args: Namespace) -> None:
     corpus = Corpus(prefixes, *langs, args.encoding or "utf-8", args.normalise)
     dialogue = args.kind == DIALOGUE if args.kind else corpus.looks_like_dialogue()
     privacy = privacy_of(dialogue, args.redact, args.min_conversations)
+    if not (dialogue or args.kind):
+        logger.info("taken for translation, and so not private: for chats, give --kind dialogue")
     corpus = replace(corpus, dialogue=dialogue, privacy=privacy)
     size = VocabularyChoice.size if args.vocab_size is None else args.vocab_size
     sample = VocabularyChoice.sample if args.sample is None else args.sample

@@ -33,6 +33,7 @@ def grounded_nbest(
         return candidates[: options.nbest]
     said = "\n".join([vocabulary.whole_text(source), *(options.require_words or ())])
     forced = vocabulary.text(constraints.automata.forced.tolist())
+    # The characters of the prefix, which are the user's own.
     typed = max(len(forced), len(vocabulary.codec.normalise(options.prefix or "")))
     kept, blanked = [], set()
     for candidate in candidates:

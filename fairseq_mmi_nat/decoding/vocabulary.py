@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_mmi_nat.common.symbols import UNK
-from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, STAND_INS
+from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, TYPICAL_VALUES
 from fairseq_mmi_nat.text.codec import CorpusFacts, TextCodec, is_special
 from fairseq_mmi_nat.text.history import newest_pieces, newest_turns, turn_marks, turns_of
 
@@ -78,7 +78,8 @@ class Vocabulary:
         """Encode a reply that is to be scored, as its like stood among the training targets."""
 
         def spelt(blank: Any) -> str:
-            return blank[0] if blank[0] in self._reply_ids else STAND_INS.get(blank[0], blank[0])
+            text = blank[0]
+            return text if text in self._reply_ids else TYPICAL_VALUES.get(text, text)
 
         return self.reply_ids(PLACEHOLDER.sub(spelt, self.codec.redact(reply)))
 

@@ -14,7 +14,13 @@ EMAIL, LINK, PHONE, CARD, CODE = PRIVATE = ("EMAIL", "LINK", "PHONE", "CARD", "C
 NUMBER, TIME, DATE, DAY, NAME = "NUMBER", "TIME", "DATE", "DAY", "NAME"
 KINDS = (*PRIVATE, NUMBER, TIME, DATE, DAY, NAME)
 PLACEHOLDER = regex.compile(patterns.PLACEHOLDER)
-STAND_INS = {"[NUMBER]": "2", "[TIME]": "10", "[DATE]": "May 2", "[DAY]": "Monday", "[NAME]": "Sam"}
+TYPICAL_VALUES = {
+    "[NUMBER]": "2",
+    "[TIME]": "10",
+    "[DATE]": "May 2",
+    "[DAY]": "Monday",
+    "[NAME]": "Sam",
+}
 """What a model that has not learned a placeholder scores in its place. No reply ever shows it."""
 
 CUE_REACH = 30  # characters before a detail, in which a word such as "PIN" is looked for
@@ -45,6 +51,8 @@ class Detail(NamedTuple):
             hour = int(clock["hour"])
             hour = hour % 12 + 12 * (clock["half"] == "p") if clock["half"] else hour
             return f"{hour}:{clock['minute'] or '00'}"
+        if self.kind == DATE and (words := regex.findall(r"\b(?!of)[a-z]{3}", text)):
+            return " ".join([*words, *regex.findall(r"\d+", text)])
         if self.kind in (PHONE, CARD, CODE) and not self.is_blank:
             return "".join(filter(str.isalnum, text))
         return patterns.NUMBER_WORDS.get(text, text)
@@ -86,7 +94,7 @@ def _kind_of_digits(text: str) -> str:
 def _token(match: regex.Match[str]) -> Detail | None:
     """A word with a digit in it is a code, a number, or just a word, as mp3 is."""
     text, start, line = match[0], match.start(), match.string
-    if len(text) > 2 and patterns.SECRET_CUE.search(line, max(0, start - CUE_REACH), start):
+    if len(text) > 2 and patterns.CODE_CUE.search(line, max(0, start - CUE_REACH), start):
         return Detail(CODE, start, text)
     if amount := patterns.AMOUNT.match(line, start):
         return Detail(NUMBER, start, amount[0])

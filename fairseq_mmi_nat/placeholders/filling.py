@@ -9,17 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-import regex
-
 from fairseq_mmi_nat.common.writing import plain_words
 from fairseq_mmi_nat.placeholders.details import (
-    DATE,
-    DAY,
     NAME,
     NUMBER,
     PLACEHOLDER,
-    PRIVATE,
-    TIME,
     Detail,
     blanked,
     find_details,
@@ -27,44 +21,18 @@ from fairseq_mmi_nat.placeholders.details import (
     replaced,
     with_names,
 )
+from fairseq_mmi_nat.placeholders.doubts import REACH, is_in_doubt, may_be_replaced
 
 RELIABLE = 0.9  # the share of fillings that must have been right in training
 FEWEST_RIGHT = 3
 ALWAYS, IF_CUED, NEVER = "always", "if cued", "never"
 """A value is cued if a word beside it stands beside the slot too, as "Dr." or "people" may."""
-REACH = 40  # characters on either side of a detail, in which its neighbouring words are sought
 BROAD = (NUMBER, NAME)  # kinds that do not say what a value is for
-
-_NOT = r"(?:\b(?:not|no|never|cannot|cant|dont|doesnt|wont|nicht|pas)|n['’]t)\b"
-_DENIAL_BEFORE = regex.compile(
-    rf"(?i)(?:{_NOT}|\b(?:except|but|than|instead|unless|after|before|außer)\b)[^.!?,;]*$"
-)
-_DENIAL_AFTER = regex.compile(rf"(?i)[^.!?,;]*{_NOT}")
-# Words for a day or an hour that are no details, but may well replace one.
-_OTHER_DAYS = regex.compile(
-    r"(?i)\b(?:today|tonight|tomorrow|weekend|day (?:after|before)|tues?|weds?|thu(?:rs?)?|fri"
-    r"|heute|(?:über)?morgen)\b"
-)
-_RIVALS = {
-    DAY: _OTHER_DAYS,
-    DATE: _OTHER_DAYS,
-    TIME: regex.compile(
-        r"(?i)\b(?:noon|midnight|earlier|later|half past|quarter"
-        r"|(?:at|to|it|about|around|until|by|or|um) \d\d?"
-        r"(?![\d:]|\.\d| ?(?:[ap]\.?m|o.?clock|uhr)))"
-    ),
-}
 
 
 def _neighbours(text: str, detail: Detail) -> tuple[list[str], list[str]]:
     before = plain_words(text[max(0, detail.start - REACH) : detail.start])
     return before, plain_words(text[detail.end : detail.end + REACH])
-
-
-def _is_denied(turn: str, detail: Detail) -> bool:
-    """As Friday is in "any day but Friday", and in "Friday doesn't suit me"."""
-    before = _DENIAL_BEFORE.search(turn, max(0, detail.start - REACH), detail.start)
-    return bool(before or _DENIAL_AFTER.match(turn, detail.end, detail.end + REACH))
 
 
 class Conversation:
@@ -74,8 +42,9 @@ class Conversation:
         self.turns = list(turns)
 
     @cached_property
-    def found(self) -> list[tuple[str, Detail]]:
-        return [(turn, detail) for turn in self.turns for detail in with_names(turn)]
+    def found(self) -> list[tuple[int, Detail]]:
+        """Each detail, with the place of its turn."""
+        return [(place, x) for place, turn in enumerate(self.turns) for x in with_names(turn)]
 
     @property
     def values(self) -> set[str]:
@@ -86,22 +55,22 @@ class Conversation:
         """The one value that could fill a slot, and whether it is cued."""
         before, after = _neighbours(reply, slot)
 
-        def is_cued(turn: str, detail: Detail) -> bool:
-            left, right = _neighbours(turn, detail)
+        def is_cued(place: int, detail: Detail) -> bool:
+            left, right = _neighbours(self.turns[place], detail)
             return bool({*left[-1:]} & {*before[-1:]} or {*right[:1]} & {*after[:1]})
 
-        found = [(turn, x) for turn, x in self.found if x.kind == slot.kind]
-        cued = [pair for pair in found if is_cued(*pair)]
+        found = [(place, x) for place, x in self.found if x.kind == slot.kind]
+        cued = [mention for mention in found if is_cued(*mention)]
         if slot.kind == NAME:  # a conversation has names of many things, and "Dr." tells which
             found = cued or found
-        if len({x.value for _, x in found}) != 1 or found[0][1].is_blank:
+        if len({x.value for _, x in found}) != 1:
             return None, False
-        rivals = _RIVALS.get(slot.kind)
-        if rivals and any(map(rivals.search, self.turns)):
+        place, last = found[-1]
+        if last.is_blank or may_be_replaced(last, self.turns, place):
             return None, False
-        if slot.kind not in PRIVATE and any(_is_denied(*pair) for pair in found):
+        if any(is_in_doubt(x, self.turns, place) for place, x in found):
             return None, False
-        return found[-1][1], bool(cued)
+        return last, bool(cued)
 
 
 def _surroundings(reply: str, details: Sequence[Detail]) -> dict[int, tuple[list[str], list[str]]]:
@@ -148,6 +117,17 @@ class Evidence:
         return {place: verdict(self._counts[place]) for place in sorted(self._counts)}
 
 
+def _unseen(slot: Detail, slots: Sequence[Detail], verdicts: Mapping[str, str]) -> str:
+    """The verdict for a slot of a list that training never saw, so that a person has put it there.
+
+    It stands for the customer's value, unless it may be a slot of the desk's own, reworded.
+    """
+    is_mixed = any(verdict == NEVER and slot.text in place for place, verdict in verdicts.items())
+    if is_mixed or sum(other.kind == slot.kind for other in slots) > 1:
+        return NEVER
+    return IF_CUED if slot.kind in BROAD else ALWAYS
+
+
 def filled(
     reply: str,
     said: Conversation,
@@ -155,19 +135,14 @@ def filled(
     is_listed: bool,
     banned: Sequence[str] = (),
 ) -> str:
-    """Fill the slots for which the conversation leaves no doubt.
-
-    A slot that training never saw is filled only in a reply of a list, where a person has put it.
-    """
+    """Fill the slots for which the conversation leaves no doubt."""
     if not PLACEHOLDER.search(reply):
         return reply
     details, changes = with_names(reply), []
     slots = [detail for detail in details if detail.is_blank]
     for slot, place in zip(slots, _places(reply, details, slots), strict=True):
-        unseen = NEVER
-        if is_listed and sum(other.kind == slot.kind for other in slots) == 1:
-            unseen = IF_CUED if slot.kind in BROAD else ALWAYS
-        verdict, (offered, is_cued) = verdicts.get(place, unseen), said.offer(reply, slot)
+        verdict = verdicts.get(place) or (_unseen(slot, slots, verdicts) if is_listed else NEVER)
+        offered, is_cued = said.offer(reply, slot)
         if not offered or any(word.casefold() in offered.text.casefold() for word in banned):
             continue
         if verdict == ALWAYS or (verdict == IF_CUED and is_cued):

@@ -30,15 +30,15 @@ PLACEHOLDER = r"\[[A-Z]{2,}(?:[_ ][A-Z]+)*\]"
 _HOST = rf"(?:[{ALNUM}\-]{{1,63}}+\.){{1,8}}"
 _EMAIL = (
     rf"[{ALNUM}_][{ALNUM}._+%'’\-]{{0,63}}+"
-    rf"(?:\s?[@＠]\s?{_HOST}{LETTER}{{2,}}+|@{LETTER}[{ALNUM}\-]*+)"
+    rf"(?:[@＠]{_HOST}{LETTER}{{2,}}+|\s?@\s?{_HOST}[a-z]{{2,}}+|@{LETTER}[{ALNUM}\-]*+)"
 )
 # Domains that are also words, such as "it" and "so", count only before a path.
-_DOMAINS = _any_of("com org net edu gov info io app dev co eu uk de fr nl ch pl ru cn jp br au ca")
+_DOMAIN = "com|org|net|edu|gov|info|io|app|dev|co|eu|uk|de|fr|nl|ch|pl|ru|cn|jp|br|au|ca"
 _IN_LINK = r"[^\s<>\"\u3001-\u303f\uff01-\uff20]"
 _REST = rf"{_IN_LINK}*[{_IN_LINK}--[.,;:!?)\]'’”]]"
 _LINK = (
     rf"(?:[A-Za-z]{{2,10}}://|(?i:www)\.|{_HOST}[a-z]{{2,}}/){_REST}"
-    rf"|{_HOST}{_DOMAINS}{END}(?:[/?:]{_REST})?"
+    rf"|{_HOST}(?:{_DOMAIN}|{_DOMAIN.upper()}){END}(?:[/?:]{_REST})?"
 )
 _IBAN = rf"[A-Za-z]{{2}}\d\d(?: [A-Z\d]{{4}}){{2,7}}(?: [A-Z\d]{{0,2}}\d)?{END}"
 
@@ -64,12 +64,14 @@ _DATE = (
     rf"|(?:{_MONTH}\.? {_ORDINAL}|{_ORDINAL} (?:of |(?!may)){_MONTH})(?:,? {_YEAR}(?!-\d))?){END}"
 )
 _HOUR = r"(?:[01]?\d|2[0-4])"
+_DOTTED = rf"{_HOUR}\.[0-5]\d"  # a time only in a range, and otherwise a price
 _HALF = rf"(?i:[ap]\.m\.|[ap]\.?m{END})"
 _TIME = (
     rf"{_HOUR}(?:[:.][0-5]\d)?\s?(?:{_HALF}|(?i:o['’]? ?clock|uhr){END})"
-    rf"|{_HOUR}(?::[0-5]\d){{1,2}}{END}"
+    rf"|{_HOUR}(?:(?::[0-5]\d){{1,2}}|h[0-5]\d){END}"
+    rf"|{_DOTTED}(?= ?[{DASH}] ?{_DOTTED}{END})|(?<={_DOTTED} ?[{DASH}] ?){_DOTTED}{END}"
 )
-CLOCK = _compiled(r"(?<hour>\d+)(?:[:.](?<minute>\d\d))?\s?(?<half>[ap])?.*")
+CLOCK = _compiled(r"(?<hour>\d+)(?:[:.h](?<minute>\d\d))?\s?(?<half>[ap])?.*")
 
 _WEEKDAYS = """
     monday tuesday wednesday thursday friday saturday sunday
@@ -79,11 +81,17 @@ _WEEKDAYS = """
     lunedì martedì mercoledì giovedì venerdì sabato domenica
     maandag dinsdag woensdag donderdag vrijdag zaterdag zondag
 """
-_UNSPACED_DAYS = "(?:星期|周)[一二三四五六日天]|[月火水木金土日]曜日"
+_UNSPACED_DAYS = "(?:星期|周)(?:一(?![直起些样共定般下])|[二三四五六日天])|[月火水木金土日]曜日"
 
 # "One" is left out, as it is more often a pronoun.
-_COUNTING = "two three four five six seven eight nine ten eleven twelve"
-NUMBER_WORDS = {word: str(value) for value, word in enumerate(_COUNTING.split(), 2)}
+_COUNTING = """
+    two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+    seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred
+    thousand
+"""
+_VALUES = (*range(2, 20), *range(20, 101, 10), 1000)
+NUMBER_WORDS = dict(zip(_COUNTING.split(), map(str, _VALUES), strict=True))
+_NO_COUNT = r"(?i:\byou (?=two\b)|\b(?:le|du|au|un) (?=four\b))"  # the second is a French oven
 
 _INSIDE = rf"(?:[_{DASH}]|(?<=\d)[.,](?=\d))"
 _TOKEN = (  # a word that has a digit
@@ -95,7 +103,8 @@ DETAIL = _compiled(
     rf"(?<blank>{PLACEHOLDER})|(?<DAY>{_UNSPACED_DAYS})|(?<!{ALNUM})(?=[{ALNUM}_+(\-\u2212])(?:"
     rf"(?<EMAIL>{_EMAIL})|(?<LINK>{_LINK})|(?<CODE>{_IBAN})|(?<DATE>{_DATE})|(?<TIME>{_TIME})"
     rf"|(?<digits>{_DIGITS})|(?<token>{_TOKEN})"
-    rf"|(?<DAY>{_any_of(_WEEKDAYS)}){END}|(?<NUMBER>{_any_of(_COUNTING)}){END})"
+    rf"|(?<DAY>{_any_of(_WEEKDAYS)}){END}"
+    rf"|(?<!{_NO_COUNT})(?<NUMBER>{_any_of(_COUNTING)}){END})"
 )
 """Where several kinds fit, the first one holds."""
 
@@ -110,9 +119,13 @@ def may_hold_details(text: str) -> bool:
     )
 
 
-_SECRETS = _any_of("pin cvv cvc otp code password passcode passwort kennwort")
-SECRET_CUE = _compiled(rf"\b{_SECRETS}(?i: number)?(?i: is| ist| was)?[\s:=#\"'“‘]*$")
-_MONEY = rf"\s?(?:\p{{Sc}}|%|{_any_of('dollars? euros? pounds? usd eur gbp')}{END})"
+_SECRETS = rf"\b{_any_of('pin cvv cvc otp password passcode passwort kennwort')}|密码|验证码"
+_CODES = r"(?i:(?<!error |status )\bcode|\b(?:account|order|ref|reference) (?:number|no\.?|id))"
+_LINKING = _any_of("number code is ist was now lautet")
+_IS = rf"(?:['’]s)?(?: {_LINKING}){{0,3}}[\s:：=#\"'“‘是]*$"
+SECRET_CUE = _compiled(rf"(?:{_SECRETS}){_IS}")
+CODE_CUE = _compiled(rf"(?:{_SECRETS}|{_CODES}){_IS}")
+_MONEY = rf"\s?(?:[\p{{Sc}}%元块円]|{_any_of('dollars? euros? pounds? usd eur gbp')}{END})"
 AMOUNT = _compiled(
     r"(?<=\p{Sc}\s?)\d+(?:[.,]\d+)*"
     rf"|[\-\u2212]?(?:\d+(?:[.,]\d+)*(?={_MONEY})|\d{{1,6}}(?:[.,]\d{{1,3}})++|\d\.\d++"

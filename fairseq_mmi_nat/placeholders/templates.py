@@ -14,7 +14,6 @@ from fairseq_mmi_nat.placeholders.details import (
     PLACEHOLDER,
     RECENT_TEXTS,
     Detail,
-    blanked,
     replaced,
     with_names,
 )
@@ -129,8 +128,3 @@ class TemplateFinder:
 
     def templates(self) -> Templates:
         return Templates({key: list(map(_Place.of, x)) for key, x in self._uses.items()})
-
-
-def as_template(reply: str, blanks: Sequence[Detail]) -> str:
-    """Blank these details. Of two in one place, the later gives the kind."""
-    return blanked(reply, sorted({x.start: x for x in blanks}.values(), key=lambda x: x.start))

@@ -3,7 +3,7 @@
 import pytest
 
 import fairseq_mmi_nat
-from fairseq_mmi_nat.placeholders.details import find_details
+from fairseq_mmi_nat.decoding.grounding import blanks_facts
 
 import toys
 
@@ -32,23 +32,12 @@ def test_a_number_that_the_caller_asked_for_stays():
         assert all("8" in x for x in texts(decoder, [7], invented_facts="blank", **flags))
 
 
-@pytest.fixture(scope="module")
-def shipped():
-    return fairseq_mmi_nat.load()
-
-
-def test_the_shipped_model_makes_up_no_hour(shipped):
-    def details(**flags):
-        replies = shipped.generate("What time shall we meet?", replies="none", nbest=5, **flags)
-        return [x for reply in replies for x in find_details(reply.text)], replies
-
-    assert any(not x.is_blank for x in details(invented_facts="keep")[0])
-    found, replies = details()
-    assert found and all(x.is_blank for x in found)
-    assert [x.text for x in found] == [blank for reply in replies for blank in reply.placeholders]
-
-
-def test_an_older_model_takes_a_list_with_templates(shipped):
-    listed = ["See you on [DAY] at [TIME]!", "I'm so sorry to hear that."]
-    (reply,) = shipped.respond(["Is Friday good?", "Yes.", "Great, see you then!"], replies=listed)
-    assert (reply.text, reply.placeholders) == ("See you on Friday at [TIME]!", ("[TIME]",))
+def test_an_older_model_of_dialogue_is_known_by_its_confidence_and_takes_templates():
+    shipped = fairseq_mmi_nat.load()
+    assert blanks_facts(shipped.vocabulary, shipped.options())
+    assert not blanks_facts(shipped.vocabulary, shipped.options(invented_facts="keep"))
+    listed = ["See you on [DAY] at [TIME]!", "See you on Monday at 10!"]
+    turns = ["Is Friday good?", "Yes.", "Great, see you then!"]
+    template, plain = shipped.respond(turns, replies=listed, nbest=2)
+    assert (template.text, template.placeholders) == ("See you on Friday at [TIME]!", ("[TIME]",))
+    assert template.score == pytest.approx(plain.score) and not plain.placeholders

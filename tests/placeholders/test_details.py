@@ -49,6 +49,8 @@ def test_a_private_detail_becomes_one_placeholder_wherever_it_stands(kind, text)
     [
         "In 1987 I paid $12000, 12.50 euros, 1,000,000 or 1 000 000 for 1500 m in 1990-1995.",
         "At 7:30 pm on 2024-03-01 or 1.2.2020, my mp3 of covid-19 was 3.14159 long, ok.so it is.",
+        "Open 9.30-17.30, de 9h30 à 18h00, 一共1250元. Error code 404.",
+        "Thanks.Info: I'm @ work.See?",
         "Meet@5pm. Thanks.It is 24/7, 5-star and 100%.",
     ],
 )
@@ -57,6 +59,8 @@ def test_other_text_is_not_redacted(text):
 
 
 def test_a_short_number_is_a_code_after_a_word_that_says_so():
+    for text in ("account number {}", "验证码是{}", "the pin is now {}", "Meine PIN lautet {}"):
+        assert redacted(text.format(1900)) == text.format("[CODE]")
     assert redacted("pin is 123, PIN: 2000, password is hunter2, not 123") == (
         "pin is [CODE], PIN: [CODE], password is [CODE], not 123"
     )
@@ -74,6 +78,7 @@ def test_a_short_number_is_a_code_after_a_word_that_says_so():
         ("Ihr Paket kommt am Freitag, Frau Müller.", "Ihr Paket kommt am [DAY], Frau [NAME]."),
         ("One of four may be OK", "One of [NUMBER] may be OK"),
         ("WE ARE OPEN", "WE ARE OPEN"),
+        ("you two, le four, twenty, 这周一直", "you two, le four, [NUMBER], 这周一直"),
         ("星期五3个人", "[DAY][NUMBER]个人"),
     ],
 )
@@ -86,6 +91,7 @@ def test_the_details_of_a_reply(text, template):
     [
         ("7 pm", "19:00", "7 am"),
         ("four", "4", "14"),
+        ("March 3rd", "3 of Mar", "May 3rd"),
         ("FRIDAY", "Friday", "Monday"),
         ("12 am", "0:00", "12 pm"),
     ],

@@ -2,9 +2,9 @@
 
 import pytest
 
-from fairseq_mmi_nat.placeholders.details import with_names
+from fairseq_mmi_nat.placeholders.details import blanked, with_names
 from fairseq_mmi_nat.placeholders.filling import Conversation, Evidence, filled, grounded
-from fairseq_mmi_nat.placeholders.templates import TemplateFinder, as_template, says
+from fairseq_mmi_nat.placeholders.templates import TemplateFinder, says
 
 BOOKED = "Booked for [DAY] at [TIME]."
 
@@ -18,7 +18,7 @@ def templates_of(pairs):
 
 def rewritten(replies, turn=""):
     templates = templates_of((turn, reply) for reply in replies)
-    return {as_template(x, templates.slots(x, with_names(x))) for x in replies}
+    return {blanked(x, templates.slots(x, with_names(x))) for x in replies}
 
 
 def test_only_what_differs_becomes_a_slot():
@@ -64,10 +64,19 @@ def test_a_template_hits_unless_it_gives_a_wrong_value(reply, is_hit):
         (["Friday at 7 pm?", "For whom?", "Me, on friday"], "Booked for friday at 7 pm."),
         (["A table, please"], BOOKED),
         (["Friday at 7 pm", "No, Monday"], "Booked for [DAY] at 7 pm."),
-        (["Friday at 7 pm", "Or rather tomorrow"], "Booked for [DAY] at 7 pm."),
+        (["Friday at 7 pm", "Or tomorrow"], "Booked for [DAY] at 7 pm."),
         (["Friday at 7 pm", "Make it 8"], "Booked for Friday at [TIME]."),
         (["Any day but Friday, 7 pm"], "Booked for [DAY] at 7 pm."),
         (["Friday doesn't suit me. After 7 pm?"], BOOKED),
+        (["I'm busy on Friday, any other day please"], BOOKED),
+        (["Cancel Friday and book the next day"], BOOKED),
+        (["Friday please", "Make it March 3rd"], BOOKED),
+        (["Friday please", "ok Sat then"], BOOKED),
+        (["Friday at 7 pm", "No, that does not work"], BOOKED),
+        (["7 pm please", "sorry, eight is better"], BOOKED),
+        (["Freitag habe ich keine Zeit", "周五不行"], BOOKED),
+        (["Guten Morgen, am Freitag bitte"], "Booked for Freitag at [TIME]."),
+        (["Sorry but I need Friday, 7 pm for about 4 people"], "Booked for Friday at 7 pm."),
         (["On [DAY] at 7 pm"], "Booked for [DAY] at 7 pm."),
     ],
 )
@@ -85,6 +94,8 @@ def test_a_slot_that_training_never_saw():
     }.items():
         assert filled(reply, said, {}, is_listed=True) == (text or reply)
         assert filled(reply, said, {}, is_listed=False) == reply
+    for turn in ("Don't use a@b.org", "My PIN is 4821"):
+        assert filled("[EMAIL] or [CODE]", Conversation([turn]), {}, True) == "[EMAIL] or [CODE]"
     assert filled("Ask Dr. [NAME].", said, {}, True, banned=["lee"]) == "Ask Dr. [NAME]."
 
 
@@ -107,6 +118,7 @@ def test_training_shows_which_slots_take_the_conversations_value():
 
     assert answer("9 pm?", "Booked at [TIME].") == "Booked at 9 pm."
     assert answer("9 pm?", "Sorry, we close at [TIME].") == "Sorry, we close at [TIME]."
+    assert answer("9 pm?", "We shut at [TIME].") == "We shut at [TIME]."
     assert answer("Is Dr. Wu in?", "Ask Dr. [NAME].") == "Ask Dr. Wu."
     assert answer("I am Bob", "Ask Dr. [NAME].") == "Ask Dr. [NAME]."
 

@@ -10,9 +10,9 @@ from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.symbols import UNK
 from fairseq_mmi_nat.common.writing import plain_words, reply_key
-from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, PRIVATE, with_names
+from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, blanked, redacted, with_names
 from fairseq_mmi_nat.placeholders.filling import RELIABLE, Conversation, filled
-from fairseq_mmi_nat.placeholders.templates import TemplateFinder, as_template, says
+from fairseq_mmi_nat.placeholders.templates import TemplateFinder, says
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Tally
 from fairseq_mmi_nat.run.steps.stored_tokens import stored_lines, stored_side, stored_symbols
@@ -57,10 +57,9 @@ class _Targets:
     def _template(self, tokens: Tokens) -> str:
         """Empty if it has an unknown word, or nothing but placeholders."""
         text = self.text(tokens)
-        details = with_names(text)
-        slots = self.templates.slots(text, details)
-        private = PRIVATE if self.run.facts.dialogue is None else ()  # an older run never chose
-        text = as_template(text, [*(x for x in details if x.kind in private), *slots])
+        text = blanked(text, self.templates.slots(text, with_names(text)))
+        if self.run.facts.dialogue is None and redacted(text) != text:
+            return ""  # an older run's user never chose to keep private details
         is_bare = PLACEHOLDER.search(text) and not plain_words(PLACEHOLDER.sub("", text))
         return "" if UNKNOWN_WORD in text or is_bare else text
 

@@ -45,6 +45,7 @@ from fairseq_mmi_nat.run.steps.privacy import (
 from fairseq_mmi_nat.run.steps.subwords import draw_lines, keep_only, learn_pieces
 from fairseq_mmi_nat.run.steps.workers import parallel_map
 from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, TEXT_EDITION, CorpusFacts, TextCodec
+from fairseq_mmi_nat.text.history import turn_marks
 
 logger = logging.getLogger(__name__)
 
@@ -170,7 +171,7 @@ def _store_text(
     facts = CorpusFacts(
         *corpus.langs,
         corpus.normaliser,
-        context_turns=old.facts.context_turns if old else contents.most_turns,
+        context_turns=max(old.facts.context_turns if old else 0, contents.most_turns),
         text_edition=edition,
         dialogue=corpus.dialogue,
         redacted=privacy.redact,
@@ -189,7 +190,9 @@ def _keeps_more(old: CorpusFacts, privacy: Privacy) -> bool:
 
 def _check_context(old: Run, corpus: Corpus) -> None:
     context, sources = old.facts.context_turns, (source for source, _ in corpus.pairs("train"))
-    if not may_have_context(sources, corpus.conversations, context):
+    # An adopted data-bin may have earlier turns, but has no record of them.
+    is_known = context or not turn_marks(old.dictionary.symbols)
+    if is_known and not may_have_context(sources, corpus.conversations, context):
         raise UserError(
             f"{old.folder} learned from pairs with --context {context}, and these have another: "
             f"extract them with --context {context}, or train without --init"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fairseq_mmi_nat.common.progress import progress
@@ -19,14 +19,14 @@ from fairseq_mmi_nat.placeholders.details import (
 )
 from fairseq_mmi_nat.placeholders.filling import Conversation, Evidence
 from fairseq_mmi_nat.placeholders.rare_words import RareWords, words_of
-from fairseq_mmi_nat.placeholders.templates import TemplateFinder, Templates, as_template
+from fairseq_mmi_nat.placeholders.templates import TemplateFinder, Templates
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Pair, Tally
 from fairseq_mmi_nat.text.history import turns_of
 
 logger = logging.getLogger(__name__)
 
 MIN_CONVERSATIONS = 3
-MOST_HIDDEN = 0.5  # of the replies' words; past that there is nothing left to learn
+MOST_HIDDEN = 0.5  # of the replies' text; past that there is nothing left to learn
 
 
 @dataclass(frozen=True)
@@ -118,9 +118,13 @@ class Redactor:
         target = composed(target)
         if not self.redacts:
             return target
-        details = _details(source, target, self.rare)
+        return blanked(target, self.blanks(target, _details(source, target, self.rare)))
+
+    def blanks(self, target: str, details: tuple[Detail, ...]) -> list[Detail]:
+        """Those of a target's details that become placeholders: the private ones, and the slots."""
         slots = [x for x in self.templates.slots(target, details) if x.kind in self.kinds]
-        return as_template(target, [*(x for x in details if x.kind in PRIVATE), *slots])
+        blanks = {x.start: x for x in details if x.kind in PRIVATE} | {x.start: x for x in slots}
+        return [blanks[start] for start in sorted(blanks)]
 
 
 def _details(source: str, target: str, rare: RareWords) -> tuple[Detail, ...]:
@@ -155,14 +159,14 @@ def learn_redactor(
     finder, evidence = TemplateFinder(), Evidence()
     for target, details, _, said in usable("finding templates"):
         finder.add(target, details, said.values)
-    templates = finder.templates()
+    redactor = Redactor(True, rare, finder.templates(), kinds)
     for target, details, source, said in usable("filling slots"):
-        if slots := templates.slots(target, details):
+        if slots := redactor.blanks(target, details):
             # A caller may give the whole conversation, or only the turns that the model reads.
             evidence.add(target, details, slots, said)
             if said.turns != turns_of(source):
                 evidence.add(target, details, slots, Conversation(turns_of(source)))
-    return Redactor(True, rare, templates, kinds, evidence.verdicts())
+    return replace(redactor, fills=evidence.verdicts())
 
 
 def check_hidden(share: float, conversations: Conversations, privacy: Privacy) -> None:

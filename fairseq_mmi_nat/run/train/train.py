@@ -129,6 +129,8 @@ def _summary(choices: Choices) -> str:
     precision = "fp32" if not machine.half else "fp16" if machine.gpus else "bf16"
     workers = f"{machine.workers} {device} workers" if machine.workers > 1 else f"the {device}"
     guess = "" if choices.recipe.kind or choices.recipe.recipe else " (if not, give --kind)"
+    if guess and choices.kind != DIALOGUE:
+        guess = " (if not, give --kind dialogue, which also keeps it private)"
     return (
         f"{choices.survey.pairs:,} pairs of {choices.kind}{guess}; "
         f"{', '.join(system.name for system in choices.systems)}"

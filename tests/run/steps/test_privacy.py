@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from fairseq_mmi_nat.backends.onnx.pack import Pack
+from fairseq_mmi_nat.placeholders.filling import Conversation, filled
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Tally
 from fairseq_mmi_nat.search import NgramModel
@@ -87,6 +88,12 @@ def test_the_mined_replies_are_templates(private, public):
     # This run has no record of which slots to fill, and the kitchen's hour would be filled wrongly.
     unredacted = mmi_nat("replies", public).splitlines()
     assert bookings.BOOKED in unredacted and not any("kitchen" in x for x in unredacted)
+
+
+def test_the_desks_own_number_is_never_filled_with_the_customers(private):
+    said, fills = Conversation(["Call me on 412-555-0199, Friday"]), Run.open(private).facts.fills
+    assert filled(bookings.CALL, said, fills, is_listed=True) == bookings.CALL
+    assert "for Friday" in filled(bookings.BOOKED, said, fills, is_listed=True)
 
 
 def test_the_tally_equals_a_plain_count():
