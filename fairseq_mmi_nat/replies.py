@@ -50,6 +50,8 @@ class Reply:
     """What it tells about its input, comparable across inputs. None without a backward model."""
     confidence: float | None = None
     """The chance that a person would send this very reply. None unless tuning has calibrated it."""
+    placeholders: tuple[str, ...] = ()
+    """Blanks in the text, such as "[TIME]", that a person must fill before sending it."""
 
 
 class NoReplies(list[Reply]):
