@@ -17,6 +17,7 @@ EXTRAS = {
     "ctranslate2": ["ctranslate2>=4"],
     "tensorboard": ["tensorboard"],
     "pretrained": ["transformers>=5,<6"],
+    "serve": ["fastapi>=0.170", "fastapi-offline>=1.7", "uvicorn>=0.58"],
 }
 EXTRAS["dev"] = [
     *(package for packages in EXTRAS.values() for package in packages),
@@ -24,6 +25,8 @@ EXTRAS["dev"] = [
     "pytest>=8",
     "pytest-xdist",
     "markdown",
+    "openai",
+    "playwright",
     "ruff",
     "mypy",
     "import-linter>=2.6",

@@ -1,0 +1,1 @@
+"""The HTTP service of `mmi-nat serve`."""
