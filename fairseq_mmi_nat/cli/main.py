@@ -34,6 +34,7 @@ COMMANDS = {  # each with its module and its summary
     "decode": ("decode", "text in, text out, in order"),
     "rerank": ("rerank", "rank candidates from anywhere, with the parts of their scores"),
     "chat": ("chat", "talk to a model"),
+    "serve": ("serve", "answer over HTTP: OpenAI's chat API, scored replies and a page to try"),
     "evaluate": ("evaluate", "measure text files against references"),
     "report": (
         "evaluate",
