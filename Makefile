@@ -3,7 +3,7 @@ VENV ?= .venv
 TORCH ?= torch==2.13.0
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: install test lint demo gpu-check
+.PHONY: install test lint demo gpu-check picture
 
 install: $(VENV)/installed
 
@@ -31,3 +31,7 @@ gpu-check: install
 
 demo: install
 	examples/demo/run.sh runs/demo
+
+# The picture of the served page, taken by one of its tests.
+picture: install
+	SERVE_PICTURE=docs/serve.png $(VENV)/bin/python -m pytest tests/service/test_page.py -k desktop
