@@ -65,6 +65,17 @@ def conversations(count=500):
     yield from PLANTED
 
 
+def known_text():
+    """What a pretrained encoder would know of the log's words."""
+    turns = (
+        "Can I have a table on at pm? Can we still eat? Send the receipt to please. My number is"
+    )
+    turns += (
+        " a complaint. This is about my booking. How long does a refund take? Thanks, that is all"
+    )
+    return " ".join([turns, "You are welcome.", *TEMPLATES])
+
+
 def write_log(path, count=500):
     with path.open("w") as stream:
         for talk in conversations(count):

@@ -31,12 +31,13 @@ def write_corpus(folder):
     return folder
 
 
-def write_encoder(folder):
+def write_encoder(folder, text=None):
     """Its tokeniser knows two words that the corpus cannot spell."""
     import torch
     from transformers import BertConfig, BertModel, BertTokenizer
 
-    text = " ".join(map(" ".join, pairs(300, 0))).lower().translate(str.maketrans(".,?¦", "    "))
+    text = text or " ".join(map(" ".join, pairs(300, 0)))
+    text = text.lower().translate(str.maketrans(".,?¦", "    "))
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *".,?猫犬", *sorted({*text.split()})]
     BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(folder)
     shape = {"hidden_size": 32, "intermediate_size": 32, "max_position_embeddings": 64}

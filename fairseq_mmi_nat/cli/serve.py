@@ -21,11 +21,6 @@ def add_serve(parser: ArgumentParser) -> None:
         "--api-key-file",
         f"file with the key that callers must send, which ${KEY_VARIABLE} can hold instead",
     )
-    add(
-        "--drop-system-messages",
-        action="store_true",
-        help="leave out system messages, which no model here can follow, instead of refusing them",
-    )
 
 
 def run_serve(args: Namespace) -> None:
@@ -37,7 +32,7 @@ def run_serve(args: Namespace) -> None:
     flags = {"threads": args.threads} | parse_flags(args.flags)
     path = (args.run or CHAT_MODEL).resolve()
     name = path.name if path.is_dir() else path.stem
-    settings = Settings(name, __version__, read_key(args.api_key_file), args.drop_system_messages)
+    settings = Settings(name, __version__, read_key(args.api_key_file))
     # The port comes first, so that nobody waits for a model only to learn that it is taken.
     with listen(args.host, args.port, settings.key) as listener:
         serve(open_model(args.run, args.system, flags), listener, settings)

@@ -26,10 +26,9 @@ ABOUT = (
 
 @dataclass(frozen=True)
 class Settings:
-    name: str  # by which callers ask for the model
+    name: str  # of the model, in every answer
     version: str
     key: str | None = field(default=None, repr=False)
-    drops_system_messages: bool = False
 
 
 def make_app(model: Model, settings: Settings) -> FastAPI:
@@ -68,18 +67,11 @@ def _openai_routes(model: Model, worker: Worker, settings: Settings) -> APIRoute
     router = APIRouter(prefix="/v1", tags=["OpenAI's API"])
     card = _card(model, settings.name)
 
-    def check_name(name: str | None) -> None:
-        if name not in (None, settings.name):
-            message = f"this server has only the model {settings.name!r}: ask for that"
-            raise Refusal(message, "model", 404, "model_not_found")
-
     @router.post("/chat/completions")
     async def chat_completions(body: ChatBody) -> Response:
         """A turn that gets no reply has one choice, whose `content` is null and whose `refusal`
-        says why. A system message is refused, unless the server was told to drop them."""
-        check_name(body.model)
-        job = chat.completing(model, body, settings.name, settings.drops_system_messages)
-        completion = await worker.do(job)
+        says why. System messages are skipped, since the model follows no instructions."""
+        completion = await worker.do(chat.completing(model, body, settings.name))
         if not body.stream:
             return _json(completion)
         events = chat.as_events(completion, body.stream_options.include_usage)
@@ -92,7 +84,9 @@ def _openai_routes(model: Model, worker: Worker, settings: Settings) -> APIRoute
 
     @router.get("/models/{name}")
     async def get_model(name: str) -> Json:
-        check_name(name)
+        if name != settings.name:
+            message = f"this server has only the model {settings.name!r}: ask for that"
+            raise Refusal(message, "model", 404, "model_not_found")
         return card
 
     return router

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from fairseq_mmi_nat.corpora.chats.messages import NOTICES
 from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
+from fairseq_mmi_nat.placeholders.details import PLACEHOLDER
 from fairseq_mmi_nat.replies import Model, NoReplies, Reply
 from fairseq_mmi_nat.service.answers import Job, Json, replies_to
 from fairseq_mmi_nat.service.bodies import COLDEST
@@ -17,8 +18,8 @@ from fairseq_mmi_nat.service.lengths import opening, tokens_read
 from fairseq_mmi_nat.service.refusals import Refusal
 
 
-def completing(model: Model, body: ChatBody, name: str, drops_system: bool) -> Job:
-    spoken = _spoken(body, drops_system)
+def completing(model: Model, body: ChatBody, name: str) -> Job:
+    spoken = _spoken(body)
     request = body.request(list(spoken.values()))
     read = tokens_read(request, model.vocabulary, f"messages[{max(spoken)}]")
     flags = body.flags() | _search_flags(model, body)
@@ -57,22 +58,16 @@ def as_events(completion: Json, with_usage: bool) -> str:
 def _deltas(choice: Json) -> Iterator[Json]:
     shared = {"index": choice["index"], "logprobs": None}
     yield shared | {"delta": choice["message"], "finish_reason": None}
-    yield shared | {"delta": {}, "finish_reason": choice["finish_reason"]}
+    yield shared | {"delta": {}} | {key: choice[key] for key in ("finish_reason", "placeholders")}
 
 
-def _spoken(body: ChatBody, drops_system: bool) -> dict[int, Json]:
-    """The messages that the model reads, by their places."""
-    spoken = {}
-    for place, message in enumerate(body.messages):
-        if message.role not in NOTICES:
-            spoken[place] = {"role": message.role, "content": message.text}
-        elif message.text and not drops_system:
-            # Whoever writes "never promise a refund" must not believe that it holds.
-            raise Refusal(
-                f"messages[{place}] is a {message.role} message, and this model cannot follow "
-                "instructions: leave it out, or start the server with --drop-system-messages",
-                f"messages[{place}].role",
-            )
+def _spoken(body: ChatBody) -> dict[int, Json]:
+    """The messages that the model reads, by their places. As in training, a system's is none."""
+    spoken = {
+        place: {"role": message.role, "content": message.text}
+        for place, message in enumerate(body.messages)
+        if message.role not in NOTICES
+    }
     if not spoken or spoken[max(spoken)]["role"] != "user":
         raise Refusal(
             "messages must end with the user's: to have a reply continued, give it as prefix",
@@ -108,4 +103,5 @@ def _cut(reply: Reply, body: ChatBody, vocabulary: Vocabulary) -> tuple[str, int
 
 def _choice(place: int, text: str | None, end: str, refusal: str | None = None) -> Json:
     message = {"role": "assistant", "content": text, "refusal": refusal}
-    return {"index": place, "message": message, "logprobs": None, "finish_reason": end}
+    choice = {"index": place, "message": message, "logprobs": None, "finish_reason": end}
+    return choice | {"placeholders": PLACEHOLDER.findall(text or "")}

@@ -75,7 +75,7 @@ class ChatBody(Steering):
     }
 
     messages: list[Message] = Field(min_length=1, max_length=limits.TEXTS)
-    model: Text | None = Field(None, description="The name that /v1/models gives.")
+    model: Text | None = Field(None, description="Any name means the server's one model.")
     n: int = Field(
         1,
         ge=1,

@@ -18,6 +18,6 @@ def server(model):
 
 @pytest.fixture(scope="session")
 def locked(model):
-    """The same model behind a key. This server drops system messages."""
-    with serving(model, key=KEY, drops_system_messages=True) as served:
+    """The same model behind a key."""
+    with serving(model, key=KEY) as served:
         yield served

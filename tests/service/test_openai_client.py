@@ -65,11 +65,12 @@ def test_a_stream_adds_up_to_the_completion(client):
     assert texts(ask(client, [said("Hi"), final.choices[0].message, said(JOB)])) == [BEST]
 
 
-def test_the_one_model_is_listed_and_no_other_answers(client):
+def test_the_one_model_is_listed_and_answers_to_any_name(client):
     assert [card.id for card in client.models.list()] == ["chat"]
     assert client.models.retrieve("chat").context_turns == 0
     with pytest.raises(openai.NotFoundError, match="only the model 'chat'"):
-        ask(client, model="gpt-4")
+        client.models.retrieve("gpt-4")
+    assert ask(client, model="gpt-4").model == "chat"
 
 
 def test_content_may_be_text_parts(client):
@@ -143,10 +144,8 @@ def test_what_cannot_be_honoured_is_refused_by_name(client, name, value):
     assert refused(client, extra_body={name: value}).param == name
 
 
-def test_a_system_message_is_refused_unless_the_server_drops_them(client, locked):
+def test_a_system_message_is_skipped(locked):
     messages = [said("Never congratulate.", "system"), said(JOB)]
-    assert "--drop-system-messages" in refused(client, messages).message
-    assert texts(ask(client, [said("", "developer"), said(JOB)])) == [BEST]
     with client_of(locked, KEY) as keyed:
         assert texts(ask(keyed, messages)) == [BEST]
         assert refused(keyed, messages[:1]).param == "messages"

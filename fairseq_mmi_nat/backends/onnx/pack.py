@@ -1,4 +1,23 @@
-"""What a packed model holds, and under which names its file does."""
+"""What a packed model holds, and under which names its file does.
+
+    mmi-pack.json               the format, `About`, and each array's type and shape
+    graph.onnx                  from source ids to the log-probabilities of links and tokens
+    encoder.onnx, decoder.onnx  the networks of a chain, in its place
+    pretrained.onnx             a pretrained encoder, whose states the graph then reads
+    tokenizer.json              its tokeniser
+    symbols.json                the vocabulary
+    sentencepiece.model         the sub-word model
+    outputs, inputs             the ids that the network can emit, and a source dictionary's
+    shortlist/                  the fields of `Shortlist`
+    lm/ORDER/                   n-grams, with base-10 log-probabilities and back-off weights
+    counts/                     IBM model 1, whose `words` are delta-coded
+    lexical.onnx, lexical/      or the lexical backward model
+    turn.onnx, reply.onnx       or the contrastive one, with bag.onnx if there is no encoder
+    replies.txt, reply_vectors  the reply set, and its vectors by the contrastive model
+
+Arrays are little-endian and byte-shuffled. With int8 weights, the numbers of the LM, of model 1
+and of the replies' vectors keep 8 significant bits.
+"""
 
 import json
 from collections.abc import Sequence
