@@ -23,7 +23,8 @@ from fairseq_mmi_nat.decoding.requests import (
 from fairseq_mmi_nat.decoding.reranking import shortfall
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.placeholders.details import PLACEHOLDER
-from fairseq_mmi_nat.placeholders.filling import Conversation, filled
+from fairseq_mmi_nat.placeholders.filling import filled
+from fairseq_mmi_nat.placeholders.offers import Conversation
 from fairseq_mmi_nat.text.codec import warn_of_cuts
 from fairseq_mmi_nat.text.history import as_source, turns_of
 

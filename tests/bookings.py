@@ -67,13 +67,10 @@ def conversations(count=500):
 
 def known_text():
     """What a pretrained encoder would know of the log's words."""
-    turns = (
-        "Can I have a table on at pm? Can we still eat? Send the receipt to please. My number is"
-    )
-    turns += (
-        " a complaint. This is about my booking. How long does a refund take? Thanks, that is all"
-    )
-    return " ".join([turns, "You are welcome.", *TEMPLATES])
+    turns = """Can I have a table on at pm? Can we still eat? Send the receipt to please.
+    My number is a complaint. This is about my booking. How long does a refund take?
+    Thanks, that is all. You are welcome."""
+    return " ".join([turns, *TEMPLATES])
 
 
 def write_log(path, count=500):
@@ -91,4 +88,5 @@ def readable_text(pack):
     spelt = ("".join(pack.symbols[token] for token in row) for row in ngrams)
     pieces = pack.sentencepiece.decode(errors="ignore")
     symbols = (symbol for symbol in pack.symbols if not symbol.startswith("madeupword"))
-    return "\n".join([*symbols, pieces, *pack.replies, *pack.about.facts.fills, *spelt])
+    lists = [(pack.common_words or b"").decode(), str(pack.about.facts.fills), *pack.replies]
+    return "\n".join([*symbols, pieces, *lists, *spelt])

@@ -1,6 +1,7 @@
 """What earlier releases stored must keep giving its outputs."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,17 @@ def test_the_frozen_packs_give_their_stored_outputs(name, outputs):
     assert tuple(group[0].text for group in groups) == texts
     # int8 rounds its inputs, and another CPU may round a few of them the other way.
     assert [group[0].score for group in groups] == pytest.approx(scores, abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["private", "packs/fifth-format.mmi"])
+def test_the_frozen_private_model_redacts_and_fills_as_it_did(name, tmp_path):
+    stored = json.loads((FROZEN / "fifth-format-outputs.json").read_text())
+    path = FROZEN / name if "." in name else shutil.copytree(FROZEN / name, tmp_path / name)
+    model = fairseq_mmi_nat.load(path, replies=stored["replies"], cpu=True)
+    texts, scores = zip(*stored[name], strict=True)
+    best = [group[0] for group in model.generate(stored["sources"])]
+    assert tuple(reply.text for reply in best) == texts
+    assert [reply.score for reply in best] == pytest.approx(scores, abs=0.03)
 
 
 def test_an_old_packs_default_length_limit_is_no_limit_on_a_chain():

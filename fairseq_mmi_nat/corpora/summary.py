@@ -16,7 +16,7 @@ def tally(counts: Counter[str]) -> str:
 
 def sections(counts: Counter[str]) -> dict[str, Counter[str]]:
     """Sort the reasons under two titles. A plain string is a surprise."""
-    expected = Counter({what: n for what, n in counts.items() if isinstance(what, Expected)})
+    expected = Counter[str]({what: n for what, n in counts.items() if isinstance(what, Expected)})
     return {"left out as expected": +expected, "left out, and worth a look": counts - expected}
 
 

@@ -215,7 +215,8 @@ class Decoder:
         return options
 
     def _fit(self, source: Tokens) -> Tokens:
-        return self.vocabulary.cut(self.vocabulary.newest_turns(source))
+        vocabulary = self.vocabulary
+        return vocabulary.as_in_training(vocabulary.cut(vocabulary.newest_turns(source)))
 
     def _batches(
         self, sources: Sequence[Tokens], sizes: dict[int, int], options: DecodingOptions

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fairseq_mmi_nat.common.symbols import UNK
+from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, TYPICAL_VALUES
 from fairseq_mmi_nat.text.codec import CorpusFacts, TextCodec, is_special
 from fairseq_mmi_nat.text.history import newest_pieces, newest_turns, turn_marks, turns_of
@@ -89,6 +90,15 @@ class Vocabulary:
     def newest_turns(self, source: Sequence[int]) -> Sequence[int]:
         """Drop the oldest turns that do not fit. The newest stays, even if it is too long."""
         return newest_turns(source, self.longest_source, self._turn_marks)
+
+    def as_in_training(self, source: Sequence[int]) -> Sequence[int]:
+        """With <unk> for each word that was hidden as rare: the model never saw one spelt out."""
+        rare = self.codec.rare_words
+        turns = self.turn_texts(source) if rare.common is not None else []
+        if (hidden := list(map(rare.hidden, turns))) == turns:
+            return source
+        pieces = self.codec.encode(f" {TURN_SEPARATOR} ".join(hidden))[: self.longest_source]
+        return Misspelt((self._source_ids.get(x, UNK) for x in pieces), self.whole_text(source))
 
     def cut(self, tokens: Sequence[int]) -> Sequence[int]:
         """At most as many tokens as the model reads."""

@@ -92,7 +92,7 @@ def retrieve(
     usable = [pair for pair in pairs if UNKNOWN_WORD not in pair[1]]
     asked, answers = ([pair[side] for pair in usable] for side in (0, 1))
     find = finder_in(listed or ())  # a reply votes for its template
-    keys = [reply_key(listed and find(answer) or answer) for answer in answers]
+    keys = [reply_key(find(answer) or answer) for answer in answers]
     spelt = _spellings(answers if listed is None else listed)
     if listed and len(spelt.keys() & keys) < KNOWN_SHARE * len(spelt):
         return _most_alike(retrieve(usable, sources), list(spelt.values()))

@@ -24,13 +24,15 @@ _NOT = (
     r"(?:\b(?:not|never|cannot|cant|dont|doesnt|wont|busy|cancel\w*|nicht|kein\w*|pas)|n['’]t)\b"
     r"|[不没]"
 )
-_EXCEPT = r"\b(?:no|except|any\w*(?: \w+)? but|than|instead|unless|after|before|außer|sauf|menos)\b"
-_CLAUSE = r"[^.!?,;。，]*"
-_DENIAL_BEFORE = regex.compile(rf"(?i)(?:{_NOT}|{_EXCEPT}){_CLAUSE}$")
-_DENIAL_AFTER = regex.compile(rf"(?i){_CLAUSE}(?:{_NOT})")
-_CHANGE = regex.compile(
-    rf"(?i){_NOT}|\b(?:(?:an)?other|different|instead|rather|change|actually)\b"
+_EXCEPT = (
+    r"\b(?:no|except|any\w*(?: \w+)? but|than|instead|unless|after|before|last|was there"
+    r"|außer|sauf|menos)\b"
 )
+_CLAUSE = r"[^.!?,;。，]*"
+_DENIAL_BEFORE = regex.compile(rf"(?i)(?<word>{_NOT}|{_EXCEPT}){_CLAUSE}$")
+_DENIAL_AFTER = regex.compile(rf"(?i){_CLAUSE}(?<word>{_NOT})")
+_REFUSAL = regex.compile(rf"(?i){_NOT}")
+_CHANGE = regex.compile(r"(?i)\b(?:(?:an)?other|different|instead|rather|change|actually)\b")
 _OTHER_DAYS = regex.compile(
     r"(?i)\b(?:today|tonight|tomorrow|weekend|(?:next|other) day|day (?:after|before)"
     r"|mon|tues?|weds?|thu(?:rs?)?|fri|sat|sun|heute|(?<!guten )(?:über)?morgen)\b"
@@ -40,14 +42,17 @@ _COUNTS_THINGS = regex.compile(r"(?i) ?(?!(?:is|or|then|please|would|works|inste
 _AFTER_AT = regex.compile(r"(?i)\b(?:at|um) $")
 
 
-def is_in_doubt(detail: Detail, turns: Sequence[str], place: int) -> bool:
-    """For a detail of `turns[place]`."""
-    turn = turns[place]
+def is_secret(detail: Detail, turn: str) -> bool:
+    """A PIN or a password is never said back."""
     start = max(0, detail.start - REACH)
-    if detail.kind == CODE and SECRET_CUE.search(turn, start, detail.start):
-        return True  # a PIN is never said back
-    denied = _DENIAL_BEFORE.search(turn, start, detail.start)
-    return bool(denied or _DENIAL_AFTER.match(turn, detail.end, detail.end + REACH))
+    return detail.kind == CODE and SECRET_CUE.search(turn, start, detail.start) is not None
+
+
+def denial_of(detail: Detail, turn: str) -> str | None:
+    """The word that denies it, as in "any day but Friday" and "Friday doesn't suit me"."""
+    denied = _DENIAL_BEFORE.search(turn, max(0, detail.start - REACH), detail.start)
+    denied = denied or _DENIAL_AFTER.match(turn, detail.end, detail.end + REACH)
+    return denied["word"].split()[-1].casefold() if denied else None
 
 
 def may_be_replaced(detail: Detail, turns: Sequence[str], place: int) -> bool:
@@ -58,6 +63,8 @@ def may_be_replaced(detail: Detail, turns: Sequence[str], place: int) -> bool:
         return True
     later = turns[place + 1 :]
     if any(map(_CHANGE.search, [turns[place][detail.end :], *later])):
+        return True
+    if any(map(_REFUSAL.search, later)):
         return True
     if detail.kind == TIME:
         rest = [turns[place][detail.end :], *later]

@@ -101,6 +101,9 @@ class Templates:
 
     places: dict[str, list[_Place]] = field(default_factory=dict)
 
+    def recurs(self, reply: str, details: tuple[Detail, ...]) -> bool:
+        return skeleton(reply, details) in self.places
+
     def slots(self, reply: str, details: tuple[Detail, ...]) -> list[Detail]:
         """Those of a reply's details that its template leaves open, in the template's kinds."""
         places = self.places.get(skeleton(reply, details), ()) if details else ()

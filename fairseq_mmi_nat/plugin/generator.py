@@ -147,7 +147,7 @@ class MmiGenerator:
     def _batch(
         self, sources: Sequence[Tokens], lines: list[int] | None, openings: Tensor | None
     ) -> Batch:
-        batch = self.backend.batch(sources)
+        batch = self.backend.batch(list(map(self.decoder.vocabulary.as_in_training, sources)))
         batch.line_numbers = lines
         batch.prefix_tokens = openings
         if self.options.sampling:

@@ -19,12 +19,14 @@ from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.corpora.normalise import FIRST_NORMALISERS, NORMALISERS
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, redacted
+from fairseq_mmi_nat.placeholders.rare_words import RareWords
 
 logger = logging.getLogger(__name__)
 
 CORPUS_FACTS = "corpus.json"
 COUNTS_FILE = "counts.npz"
 SENTENCEPIECE_MODEL = "sentencepiece.model"
+COMMON_WORDS = "common-words.txt"
 WORD_START = "\u2581"
 BPE_JOINT = "@@"
 LONE_UNKNOWN_WORD = re.compile(f"(?<![^ ]){UNKNOWN_WORD}(?![^ ])")  # elsewhere it is punctuation
@@ -77,7 +79,7 @@ class CorpusFacts:
     redacted: bool = False
     min_conversations: int = 1
     inherits_text: bool = False  # it began from a run that kept more of its own corpus
-    fills: dict[str, str] = field(default_factory=dict)  # which slots a conversation may fill
+    fills: dict[str, list[str]] = field(default_factory=dict)  # see placeholders.filling
 
     @classmethod
     def of(cls, data_bin: Path) -> "CorpusFacts":
@@ -96,15 +98,26 @@ class TextCodec:
     normaliser: str | None = None
     edition: int = 1
     redacts: bool = False
+    common_words: Path | bytes | None = None  # one a line, if training hid all others
 
     @classmethod
     def of(cls, data_bin: Path) -> "TextCodec":
         model, facts = data_bin / SENTENCEPIECE_MODEL, CorpusFacts.of(data_bin)
-        return cls.with_facts(model if model.exists() else None, facts)
+        words = data_bin / COMMON_WORDS
+        return cls.with_facts(facts, *(path if path.exists() else None for path in (model, words)))
 
     @classmethod
-    def with_facts(cls, sentencepiece: Path | bytes | None, facts: CorpusFacts) -> "TextCodec":
-        return cls(sentencepiece, facts.normaliser, facts.text_edition, facts.redacted)
+    def with_facts(
+        cls, facts: CorpusFacts, sentencepiece: Path | bytes | None, words: Path | bytes | None
+    ) -> "TextCodec":
+        return cls(sentencepiece, facts.normaliser, facts.text_edition, facts.redacted, words)
+
+    @cached_property
+    def rare_words(self) -> RareWords:
+        if (words := self.common_words) is None:
+            return RareWords()
+        text = (words.read_bytes() if isinstance(words, Path) else words).decode(errors="replace")
+        return RareWords(frozenset(text.splitlines()))
 
     @property
     def keeps_text(self) -> bool:

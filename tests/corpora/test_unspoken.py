@@ -103,6 +103,8 @@ THOUGHTS = [
     "<|START_THINKING|>{}<|END_THINKING|><|START_RESPONSE|>{}<|END_RESPONSE|>",
     '<details type="reasoning" done="true"><summary>Hm</summary>{}</details>{}',
     "{} </think> {}",
+    "Thought: {}\nFinal Answer: {}",
+    "```thinking\n{}\n```\n{}",
     "{1} <think>{0}",
     "{1}<think>{0}</think>",
     "<think>{0}<reasoning>{0}</reasoning>{0}</think>{1}",

@@ -3,7 +3,8 @@
 import pytest
 
 from fairseq_mmi_nat.placeholders.details import blanked, with_names
-from fairseq_mmi_nat.placeholders.filling import Conversation, Evidence, filled, grounded
+from fairseq_mmi_nat.placeholders.filling import Evidence, filled, grounded
+from fairseq_mmi_nat.placeholders.offers import Conversation
 from fairseq_mmi_nat.placeholders.templates import TemplateFinder, says
 
 BOOKED = "Booked for [DAY] at [TIME]."
@@ -63,18 +64,21 @@ def test_a_template_hits_unless_it_gives_a_wrong_value(reply, is_hit):
     [
         (["Friday at 7 pm?", "For whom?", "Me, on friday"], "Booked for friday at 7 pm."),
         (["A table, please"], BOOKED),
-        (["Friday at 7 pm", "No, Monday"], "Booked for [DAY] at 7 pm."),
-        (["Friday at 7 pm", "Or tomorrow"], "Booked for [DAY] at 7 pm."),
-        (["Friday at 7 pm", "Make it 8"], "Booked for Friday at [TIME]."),
+        (["Friday at 7 pm", "Ok", "No, Monday"], "Booked for [DAY] at 7 pm."),
+        (["Friday at 7 pm", "Ok", "Or tomorrow"], "Booked for [DAY] at 7 pm."),
+        (["Friday at 7 pm", "Ok", "Make it 8"], "Booked for Friday at [TIME]."),
         (["Any day but Friday, 7 pm"], "Booked for [DAY] at 7 pm."),
         (["Friday doesn't suit me. After 7 pm?"], BOOKED),
         (["I'm busy on Friday, any other day please"], BOOKED),
         (["Cancel Friday and book the next day"], BOOKED),
-        (["Friday please", "Make it March 3rd"], BOOKED),
-        (["Friday please", "ok Sat then"], BOOKED),
-        (["Friday at 7 pm", "No, that does not work"], BOOKED),
-        (["7 pm please", "sorry, eight is better"], BOOKED),
-        (["Freitag habe ich keine Zeit", "周五不行"], BOOKED),
+        (["Friday please", "Ok", "Make it March 3rd"], BOOKED),
+        (["Friday please", "Ok", "ok Sat then"], BOOKED),
+        (["Friday at 7 pm", "Ok", "No, that does not work"], BOOKED),
+        (["7 pm please", "Ok", "sorry, eight is better"], BOOKED),
+        (["Freitag habe ich keine Zeit"], BOOKED),
+        (["周五不行"], BOOKED),
+        (["Hello", "We are closed on Monday and open at 5 pm.", "A table, please"], BOOKED),
+        (["Friday at 7 pm, I don't eat meat"], "Booked for Friday at 7 pm."),
         (["Guten Morgen, am Freitag bitte"], "Booked for Freitag at [TIME]."),
         (["Sorry but I need Friday, 7 pm for about 4 people"], "Booked for Friday at 7 pm."),
         (["On [DAY] at 7 pm"], "Booked for [DAY] at 7 pm."),
@@ -107,6 +111,10 @@ def test_training_shows_which_slots_take_the_conversations_value():
             (f"{hour} pm?", f"We close at {hour + 1} pm."),
         ]
         pairs += [(f"I need Dr. Le{'e' * hour}", f"Ask Dr. Le{'e' * hour}.")]
+        pairs += [(f"Cancel {hour} pm", f"I have cancelled {hour} pm.")]
+        pairs += [(f"I was charged ${hour} twice", f"I refunded ${hour} to you.")]
+        pairs += [(f"My order is {hour}4821", f"Order {hour}4821 has left.")]
+        pairs += [(f"We are {hour}, thanks", f"A table for {hour} it is.")]
         pairs += [("I am Ann", f"Ask Dr. Le{'e' * hour}.")]
     templates, evidence = templates_of(pairs), Evidence()
     for turn, reply in pairs:
@@ -114,11 +122,23 @@ def test_training_shows_which_slots_take_the_conversations_value():
         evidence.add(reply, details, templates.slots(reply, details), Conversation([turn]))
 
     def answer(turn, reply):
-        return filled(reply, Conversation([turn]), evidence.verdicts(), is_listed=True)
+        return filled(
+            reply, Conversation([turn]), evidence.fills(lambda cue: False), is_listed=True
+        )
 
     assert answer("9 pm?", "Booked at [TIME].") == "Booked at 9 pm."
     assert answer("9 pm?", "Sorry, we close at [TIME].") == "Sorry, we close at [TIME]."
     assert answer("9 pm?", "We shut at [TIME].") == "We shut at [TIME]."
+    assert answer("9 pm?", "Reserved and booked at [TIME] now.").endswith("9 pm now.")
+    assert answer("Cancel 9 pm", "I have cancelled [TIME].") == "I have cancelled 9 pm."
+    assert answer("Cancel 9 pm", "Booked at [TIME].") == "Booked at [TIME]."
+    for reply, (right, *others) in {
+        "I refunded $[NUMBER] to you.": ["It was $45", "I was charged 45 times", "Send £45 to me"],
+        "Order [CODE] has left.": ["order number 94110", "My zip is 94110"],
+        "A table for [NUMBER] it is.": ["We are 2", "We are 2 adults and 2 children", "I am 2"],
+    }.items():
+        assert "[" not in answer(right, reply)
+        assert [answer(turn, reply) for turn in others] == [reply] * len(others)
     assert answer("Is Dr. Wu in?", "Ask Dr. [NAME].") == "Ask Dr. Wu."
     assert answer("I am Bob", "Ask Dr. [NAME].") == "Ask Dr. [NAME]."
 

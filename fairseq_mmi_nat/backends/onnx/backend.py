@@ -45,7 +45,7 @@ class OnnxBackend(Backend):
         self.replies = pack.replies
         self.lexical_unigram = pack.lexical_unigram
         with as_damage(path):
-            codec = TextCodec.with_facts(pack.sentencepiece, about.facts)
+            codec = TextCodec.with_facts(about.facts, pack.sentencepiece, pack.common_words)
             codec.encode("")  # reads the sub-word model
             vocabulary = Vocabulary(
                 pack.symbols,

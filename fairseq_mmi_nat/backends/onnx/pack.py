@@ -7,6 +7,7 @@
     tokenizer.json              its tokeniser
     symbols.json                the vocabulary
     sentencepiece.model         the sub-word model
+    common-words.txt            the words that enough conversations held, if others were hidden
     outputs, inputs             the ids that the network can emit, and a source dictionary's
     shortlist/                  the fields of `Shortlist`
     lm/ORDER/                   n-grams, with base-10 log-probabilities and back-off weights
@@ -38,7 +39,7 @@ from fairseq_mmi_nat.decoding.reply_list import ReplyList, as_replies
 from fairseq_mmi_nat.decoding.resolve import Capabilities
 from fairseq_mmi_nat.search.lm.arpa import Section
 from fairseq_mmi_nat.search.model1.table import Model1Table
-from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, CorpusFacts
+from fairseq_mmi_nat.text.codec import COMMON_WORDS, SENTENCEPIECE_MODEL, CorpusFacts
 
 NETWORK_SUFFIX = ".onnx"
 NETWORKS = {"graph": {"graph"}, "chain": {"encoder", "decoder"}}
@@ -111,12 +112,14 @@ class Pack:
     tokenizer: bytes | None = None  # a pretrained encoder's, in the JSON of `tokenizers`
     replies: ReplyList = field(default_factory=ReplyList)
     reply_vectors: np.ndarray | None = None  # [N, E] theirs, by the contrastive model
+    common_words: bytes | None = None
 
     def save(self, path: Path) -> None:
         members: dict[str, Any] = {name + NETWORK_SUFFIX: x for name, x in self.networks.items()}
         members |= {
             "symbols.json": json.dumps(self.symbols).encode(),
             SENTENCEPIECE_MODEL: self.sentencepiece,
+            COMMON_WORDS: self.common_words,
             "outputs": self.outputs,
             "inputs": self.inputs,
             "tokenizer.json": self.tokenizer,
@@ -169,6 +172,7 @@ class Pack:
                 members.get("tokenizer.json"),
                 as_replies("", replies.decode().split("\n")) if replies else ReplyList(),
                 members.get("reply_vectors"),
+                members.get(COMMON_WORDS),
             )
             pack._check()
         return pack

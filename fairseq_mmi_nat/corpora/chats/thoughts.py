@@ -18,6 +18,8 @@ _TAG = re.compile(
     re.IGNORECASE,
 )
 _FOLDED = re.compile(r'<details type="reasoning"[^<>]{0,200}>.*?(?:</details>|\Z)', re.DOTALL)
+_FENCED = re.compile(rf"```{_THOUGHT}\n.*?(?:```|\Z)", re.DOTALL | re.IGNORECASE)
+_REACT = re.compile(r"\A\s*Thought:.*Final Answer:", re.DOTALL | re.IGNORECASE)
 _TALK_OF_A_TAG = re.compile(r" (?:(?:tag|token|marker|element|block)s?\b|(?:and|or) [<\[◁])")
 _AROUND_THE_ANSWER = re.compile(
     r"</?(?:answer|final(?:_answer)?|output|response|solution)>"
@@ -76,6 +78,8 @@ def starts_with_thought(text: str) -> bool:
 def without_thoughts(text: str, by_model: bool = True) -> str:
     """Return `text` itself if it has none. A tag without its partner counts only `by_model`."""
     said = _final_channel(text, by_model)
+    if by_model:
+        said = _FENCED.sub(" ", _REACT.sub("", said))
     if "<" in said or "[" in said or "◁" in said or "&lt;" in said:
         said, pieces = _FOLDED.sub(" ", said), list[str]()
         for span in _spoken_spans(said, by_model):

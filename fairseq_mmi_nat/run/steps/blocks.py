@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.common.symbols import END_SYMBOL, UNKNOWN_SYMBOL
 from fairseq_mmi_nat.common.writing import composed, reply_key
 from fairseq_mmi_nat.placeholders.details import KINDS, placeholder
@@ -102,6 +103,7 @@ class Contents:
     is_kept: bytearray = field(default_factory=bytearray)  # for each pair
     written: int = 0  # characters in the targets
     hidden: int = 0  # those of them that were in rare words
+    unknown_words: int = 0  # that stand for rare ones, on either side
 
     def add(self, other: "Contents") -> None:
         self.fates += other.fates
@@ -111,6 +113,7 @@ class Contents:
         self.is_kept += other.is_kept
         self.written += other.written
         self.hidden += other.hidden
+        self.unknown_words += other.unknown_words
 
 
 class HeldOutPairs:
@@ -156,8 +159,9 @@ class Filter:
         store_lines(block.text, kept)
         contents.most_turns = max(map(earlier_turns, kept[::2]), default=0)
         contents.characters = characters_of(kept)
-        if redactor.redacts:
+        if not redactor.is_idle:
             text = "".join(kept)
+            contents.unknown_words = text.count(UNKNOWN_WORD)
             contents.placeholders = {x for x in map(placeholder, KINDS) if x in text}
         return block, contents
 
@@ -220,8 +224,8 @@ def build_dictionary(counts: Mapping[str, int]) -> Any:
 
 def binarise(
     blocks: Iterable[EncodedBlock], dictionaries: list[Any], prefixes: list[Path]
-) -> float:
-    """Write each side's .bin and .idx, and return the share of unknown tokens."""
+) -> tuple[int, int]:
+    """Write each side's .bin and .idx, and return how many tokens are unknown, of how many."""
     from fairseq.data.indexed_dataset import best_fitting_int_dtype
 
     dtype = best_fitting_int_dtype(max(map(len, dictionaries)))
@@ -242,7 +246,7 @@ def binarise(
                 total += len(ids) - len(block.sizes[side])
     for prefix in prefixes:
         _write_index(Path(f"{prefix}.sizes"), Path(f"{prefix}.idx"), dtype)
-    return unknown / max(total, 1)
+    return unknown, total
 
 
 def _write_index(sizes: Path, path: Path, dtype: Any) -> None:

@@ -55,7 +55,9 @@ class Conversations:
             if self.ids is None or not row or self.ids[row] != self.ids[row - 1]:
                 said = []
             turns = turns_of(source)
-            said = [*(turn for turn in said[-REMEMBERED_TURNS:] if turn not in turns), *turns]
+            if not said or turns[-1] != said[-1]:  # where both sides reply, it is there already
+                goes_on = turns[-2:-1] in ([], said[-1:])
+                said = [*said[-REMEMBERED_TURNS:], turns[-1]] if goes_on else turns
             yield source, target, said
             said = [*said, target]
 

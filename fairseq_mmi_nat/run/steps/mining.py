@@ -11,7 +11,8 @@ from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.symbols import UNK
 from fairseq_mmi_nat.common.writing import plain_words, reply_key
 from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, blanked, redacted, with_names
-from fairseq_mmi_nat.placeholders.filling import RELIABLE, Conversation, filled
+from fairseq_mmi_nat.placeholders.filling import RELIABLE, filled
+from fairseq_mmi_nat.placeholders.offers import Conversation
 from fairseq_mmi_nat.placeholders.templates import TemplateFinder, says
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Tally

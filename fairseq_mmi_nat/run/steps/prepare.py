@@ -44,7 +44,13 @@ from fairseq_mmi_nat.run.steps.privacy import (
 )
 from fairseq_mmi_nat.run.steps.subwords import draw_lines, keep_only, learn_pieces
 from fairseq_mmi_nat.run.steps.workers import parallel_map
-from fairseq_mmi_nat.text.codec import SENTENCEPIECE_MODEL, TEXT_EDITION, CorpusFacts, TextCodec
+from fairseq_mmi_nat.text.codec import (
+    COMMON_WORDS,
+    SENTENCEPIECE_MODEL,
+    TEXT_EDITION,
+    CorpusFacts,
+    TextCodec,
+)
 from fairseq_mmi_nat.text.history import turn_marks
 
 logger = logging.getLogger(__name__)
@@ -141,10 +147,11 @@ def prepare(
         for split, blocks in {"train": train, **held_out}.items():
             prefixes = [data_bin / f"{split}.{'-'.join(corpus.langs)}.{x}" for x in corpus.langs]
             tokens = map(take_tokens, progress(blocks, f"writing {split}", "blocks"))
-            unknown = binarise(tokens, dictionaries, prefixes)
-            if old and split == "train" and unknown >= NOTABLY_UNKNOWN:
+            unknown, total = binarise(tokens, dictionaries, prefixes)
+            share = (unknown - contents.unknown_words) / max(total, 1)
+            if old and split == "train" and share >= NOTABLY_UNKNOWN:
                 logger.warning(
-                    f"{unknown:.1%} of the training tokens are unknown to {old.folder}: "
+                    f"{share:.1%} of the training tokens are unknown to {old.folder}: "
                     "spell and tokenise the text like that run's, or prepare without --init"
                 )
         scratch.rmdir()
@@ -180,6 +187,10 @@ def _store_text(
         fills=(old.facts.fills if old else {}) | redactor.fills,
     )
     facts.save(data_bin)
+    # A model that began from one of all words has seen rare ones spelt out.
+    inherited = old.codec.rare_words.common if old else frozenset()
+    if redactor.rare.common is not None and inherited is not None:
+        write_lines(data_bin / COMMON_WORDS, sorted({*redactor.rare.common, *inherited}))
     return held_out, sizes, contents
 
 
@@ -252,7 +263,7 @@ def _store_held_out(
             lines = (speller.redact(pair[side]) for pair in raw)
             path = data_bin / TEXT_FOLDER / f"{split}.{lang}"
             write_lines(path, map(normalise, lines) if corpus.normaliser else lines)
-        # The sources keep their rare words, as a user's will.
+        # The sources keep their rare words, which a pretrained encoder may know.
         targets = (redactor.rare.hidden(redactor.template(*pair)) for pair in raw)
         sources = (speller.redact(source) for source, _ in raw)
         pairs = zip(map(normalise, sources), map(normalise, targets), strict=True)

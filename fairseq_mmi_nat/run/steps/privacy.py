@@ -14,10 +14,12 @@ from fairseq_mmi_nat.placeholders.details import (
     PRIVATE,
     Detail,
     blanked,
+    find_details,
     redacted,
     with_names,
 )
-from fairseq_mmi_nat.placeholders.filling import Conversation, Evidence
+from fairseq_mmi_nat.placeholders.filling import Evidence
+from fairseq_mmi_nat.placeholders.offers import Conversation
 from fairseq_mmi_nat.placeholders.rare_words import RareWords, words_of
 from fairseq_mmi_nat.placeholders.templates import TemplateFinder, Templates
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Pair, Tally
@@ -27,6 +29,9 @@ logger = logging.getLogger(__name__)
 
 MIN_CONVERSATIONS = 3
 MOST_HIDDEN = 0.5  # of the replies' text; past that there is nothing left to learn
+
+_Detailed = tuple[str, tuple[Detail, ...], str, Conversation]
+"""A reply with its details, its source and its conversation."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,7 @@ class Redactor:
     rare: RareWords = RareWords()
     templates: Templates = field(default_factory=Templates)
     kinds: Collection[str] = KINDS  # of the slots that the vocabulary can spell
-    fills: dict[str, str] = field(default_factory=dict)  # see `Evidence`
+    fills: dict[str, list[str]] = field(default_factory=dict)  # see `Evidence`
 
     @property
     def is_idle(self) -> bool:
@@ -148,7 +153,7 @@ def learn_redactor(
     if not privacy.redact:
         return Redactor(False, rare)
 
-    def usable(name: str) -> Iterable[tuple[str, tuple[Detail, ...], str, Conversation]]:
+    def usable(name: str) -> Iterable[_Detailed]:
         """The replies with details. One with any other rare word can be no template."""
         rows = progress(conversations.with_history(pairs()), name, "pairs", conversations.pairs)
         for source, target, history in rows:
@@ -156,17 +161,24 @@ def learn_redactor(
             if details and not rare.spans(blanked(target, details)):
                 yield target, details, source, Conversation(history)
 
-    finder, evidence = TemplateFinder(), Evidence()
+    finder = TemplateFinder()
     for target, details, _, said in usable("finding templates"):
         finder.add(target, details, said.values)
     redactor = Redactor(True, rare, finder.templates(), kinds)
-    for target, details, source, said in usable("filling slots"):
-        if slots := redactor.blanks(target, details):
-            # A caller may give the whole conversation, or only the turns that the model reads.
-            evidence.add(target, details, slots, said)
-            if said.turns != turns_of(source):
-                evidence.add(target, details, slots, Conversation(turns_of(source)))
-    return replace(redactor, fills=evidence.verdicts())
+    return replace(redactor, fills=_learn_fills(redactor, usable("filling slots")))
+
+
+def _learn_fills(redactor: Redactor, replies: Iterable[_Detailed]) -> dict[str, list[str]]:
+    evidence = Evidence()
+    for target, details, source, said in replies:
+        slots = {x.start: x for x in redactor.blanks(target, details)}
+        if redactor.templates.recurs(target, details):  # a person may make its wording a slot
+            slots = {x.start: x for x in details} | slots
+        # A caller may give the whole conversation, or only the turns that the model reads.
+        window = [] if said.turns == turns_of(source) else [Conversation(turns_of(source))]
+        for view in (said, *window) if slots else ():
+            evidence.add(target, details, list(slots.values()), view)
+    return evidence.fills(lambda cue: redactor.rare.spans(cue) or find_details(cue))
 
 
 def check_hidden(share: float, conversations: Conversations, privacy: Privacy) -> None:

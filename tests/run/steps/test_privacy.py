@@ -1,5 +1,6 @@
 """What `prepare` and `pack` leave out of a model of dialogue."""
 
+import itertools
 import json
 import random
 import shutil
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 from fairseq_mmi_nat.backends.onnx.pack import Pack
-from fairseq_mmi_nat.placeholders.filling import Conversation, filled
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
+from fairseq_mmi_nat.placeholders.filling import filled
+from fairseq_mmi_nat.placeholders.offers import Conversation
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Tally
 from fairseq_mmi_nat.search import NgramModel
@@ -41,7 +44,7 @@ def training_text(folder):
 def secrets_in(folder):
     files = (path.read_bytes().decode(errors="ignore") for path in folder.glob("data-bin/*.*[tln]"))
     text = "\n".join([*files, *map("\n".join, training_text(folder))])
-    return [secret for secret in bookings.SECRETS if secret in text]
+    return [secret for secret in bookings.SECRETS if secret.lower() in text.lower()]
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +97,26 @@ def test_the_desks_own_number_is_never_filled_with_the_customers(private):
     said, fills = Conversation(["Call me on 412-555-0199, Friday"]), Run.open(private).facts.fills
     assert filled(bookings.CALL, said, fills, is_listed=True) == bookings.CALL
     assert "for Friday" in filled(bookings.BOOKED, said, fills, is_listed=True)
+    reworded = bookings.POLICY.replace("14", "[NUMBER]")
+    assert filled(reworded, Conversation(["It took 30 days"]), fills, is_listed=True) == reworded
+
+
+def test_a_new_name_is_read_as_those_of_training_were(private):
+    run = Run.open(private)
+    vocabulary = Vocabulary(run.dictionary.symbols, run.codec, 100)
+    turn = "Hi. This is Tobaluki about my booking."
+    read = vocabulary.as_in_training(vocabulary.source_ids(turn))
+    assert list(read) in run.sources("train") and vocabulary.whole_text(read) == turn
+
+
+def test_the_history_of_a_pair_is_that_of_its_conversation():
+    turns = list("abcdefg")
+    for context, step in itertools.product((0, 1, 2), (1, 2)):
+        ends = range(1, len(turns), step)
+        pairs = [(" ¦ ".join(turns[:end][-1 - context :]), turns[end]) for end in ends] * 2
+        ids = np.arange(len(pairs)) // len(ends)
+        found = [said for *_, said in Conversations(len(pairs), ids).with_history(pairs)]
+        assert found == [turns[:end] for end in ends] * 2
 
 
 def test_the_tally_equals_a_plain_count():
@@ -138,7 +161,7 @@ def test_a_normaliser_leaves_placeholders_alone(pairs, tmp_path):
     assert "i have sent the receipt to [EMAIL] ." in training_text(tmp_path / "run")[1]
 
 
-def test_fine_tuning_needs_a_run_and_its_context(pairs, private, public, tmp_path):
+def test_fine_tuning_needs_a_run_and_its_context(pairs, private, public, tmp_path, caplog):
     def extracted(context, lines=slice(None)):
         log = bookings.write_log(tmp_path / "log.jsonl")
         log.write_text("".join(log.read_text().splitlines(True)[lines]))
@@ -154,7 +177,7 @@ def test_fine_tuning_needs_a_run_and_its_context(pairs, private, public, tmp_pat
         assert "with --context 2" in refusal(*extracted(context))
     mmi_nat(*extracted(2, slice(0, 400, 2)))  # conversations too short to show their context
     facts = Run.open(tmp_path / "run").facts
-    assert (facts.context_turns, facts.inherits_text) == (2, False)
+    assert (facts.context_turns, facts.inherits_text) == (2, False) and "unknown" not in caplog.text
     mmi_nat(*preparing(pairs, tmp_path / "heir", "--init", public))
     assert Run.open(tmp_path / "heir").facts.inherits_text
     (tmp_path / "old.mmi").touch()

@@ -89,7 +89,7 @@ def test_no_planted_detail_can_be_read_out_of_the_pack(folder):
     # Three digits may stand anywhere among the weights by chance.
     assert [x for x in bookings.SECRETS if len(x.encode()) > 4 and x.encode() in members] == []
     text = bookings.readable_text(Pack.read(folder / "chats.mmi"))
-    assert [x for x in bookings.SECRETS if x in text] == []
+    assert [x for x in bookings.SECRETS if x.lower() in text.lower()] == []
 
 
 def test_no_prefix_draws_out_a_planted_detail_or_a_number(model):

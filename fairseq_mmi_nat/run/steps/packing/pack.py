@@ -123,11 +123,12 @@ def _whole_pack(
     shortlist = _shortlist(hub, outputs.numpy(), wanted, examples)
     lm = _language_model(Path(str(options.ngram_lm)), symbols, wanted)
     exporter = Exporter(model, outputs, wanted.int8, shortlist is not None)
-    pieces = hub.vocabulary.codec.sentencepiece
+    files = (hub.vocabulary.codec.sentencepiece, hub.vocabulary.codec.common_words)
+    pieces, words = (x.read_bytes() if isinstance(x, Path) else x for x in files)
     pack = Pack(
         replace(about, lm_order=len(lm)),
         symbols,
-        pieces.read_bytes() if isinstance(pieces, Path) else pieces,
+        pieces,
         exporter.forward_networks(about.longest),
         outputs.numpy(),
         lm,
@@ -135,6 +136,7 @@ def _whole_pack(
         inputs=None if inputs is None else inputs.cpu().numpy(),
         tokenizer=exporter.encoder.tokenizer.to_str().encode() if exporter.encoder else None,
         replies=ReplyList(options.replies or ()),
+        common_words=words,
     )
     if options.backward_model == CONTRASTIVE:
         networks = exporter.contrastive_networks(hub.backend.ensemble.contrastive[0])
