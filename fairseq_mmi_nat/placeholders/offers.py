@@ -79,16 +79,18 @@ class Conversation:
     def offer(self, reply: str, slot: Detail) -> Offer | None:
         """The one value that could fill a slot of the reply."""
         wanted = Neighbours.of(reply, slot)
-        found = [
-            _Mention(place, detail, Neighbours.of(self.turns[place], detail))
-            for place, detail in self._details
-            if detail.kind == slot.kind
-        ]
+        found = self._mentions(slot.kind)
+        if slot.kind == CODE:  # a short one looks like a number
+            found = found or self._mentions(NUMBER)
         if slot.kind == NAME:  # a conversation has names of many things, and "Dr." tells which
             found = [x for x in found if x.neighbours.is_like(wanted)] or found
         if len({x.detail.value for x in found}) != 1 or self._is_unfit(found, wanted):
             return None
         return Offer(found[-1].detail, frozenset(self._cues(found, wanted)))
+
+    def _mentions(self, kind: str) -> list[_Mention]:
+        details = ((place, detail) for place, detail in self._details if detail.kind == kind)
+        return [_Mention(place, x, Neighbours.of(self.turns[place], x)) for place, x in details]
 
     def _is_unfit(self, found: list[_Mention], wanted: Neighbours) -> bool:
         place, last, neighbours = found[-1]

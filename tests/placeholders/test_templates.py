@@ -134,7 +134,7 @@ def test_training_shows_which_slots_take_the_conversations_value():
     assert answer("Cancel 9 pm", "Booked at [TIME].") == "Booked at [TIME]."
     for reply, (right, *others) in {
         "I refunded $[NUMBER] to you.": ["It was $45", "I was charged 45 times", "Send £45 to me"],
-        "Order [CODE] has left.": ["order number 94110", "My zip is 94110"],
+        "Order [CODE] has left.": ["order number 123", "My zip is 94110", "I am 12"],
         "A table for [NUMBER] it is.": ["We are 2", "We are 2 adults and 2 children", "I am 2"],
     }.items():
         assert "[" not in answer(right, reply)
