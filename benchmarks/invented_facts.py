@@ -14,7 +14,7 @@ import fairseq_mmi_nat
 from fairseq_mmi_nat.common.files import read_parallel
 from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.evaluation.hits import hit_statistics
-from fairseq_mmi_nat.placeholders.details import with_names
+from fairseq_mmi_nat.placeholders.details import blanked, with_names
 from fairseq_mmi_nat.placeholders.templates import finder_in, says
 
 
@@ -44,6 +44,10 @@ def main() -> None:
     print(f"of {len(lists)}; not counting the list's own wording: {sum(map(bool, unlisted))}")
     for name, statistic in hit_statistics(lists, [truths]).items():
         print(f"{name}: {statistic.value():.1%}")
+    bare = [[blanked(text, with_names(text)) for text in texts] for texts in lists]
+    print(
+        f"hit_at_3, whatever the values: {hit_statistics(bare, [truths])['hit_at_3'].value():.1%}"
+    )
 
     # Where a suggestion has the true reply's template, its slots show how well they are filled.
     slots = filled = right = 0

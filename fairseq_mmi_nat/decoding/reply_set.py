@@ -18,6 +18,7 @@ from fairseq_mmi_nat.decoding import contrastive
 from fairseq_mmi_nat.decoding.backend import Backend, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import Candidate, Tokens, best_first
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, ConstraintCompiler, Constraints
+from fairseq_mmi_nat.decoding.examples import Examples
 from fairseq_mmi_nat.decoding.meanings import distinct
 from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, DecodingOptions, Flags
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
@@ -49,7 +50,8 @@ class ReplySet:
         self.texts = texts
         self.backend = backend
         vocabulary = backend.vocabulary
-        replies = [vocabulary.cut(vocabulary.given_ids(text)) for text in texts]
+        examples = map(Examples(vocabulary, lm).of, texts)
+        replies = [vocabulary.cut(vocabulary.given_ids(text)) for text in examples]
         self._misspelt = {row: x for row, x in enumerate(replies) if isinstance(x, Misspelt)}
         self._tokens = np.fromiter(chain.from_iterable(replies), np.int32)  # end to end
         self._starts = np.cumsum([0, *map(len, replies)])

@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from fairseq_mmi_nat.common.symbols import UNK
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
-from fairseq_mmi_nat.placeholders.details import PLACEHOLDER, TYPICAL_VALUES
 from fairseq_mmi_nat.text.codec import CorpusFacts, TextCodec, is_special
 from fairseq_mmi_nat.text.history import newest_pieces, newest_turns, turn_marks, turns_of
 
@@ -77,12 +75,10 @@ class Vocabulary:
 
     def given_ids(self, reply: str) -> list[int]:
         """Encode a reply that is to be scored, as its like stood among the training targets."""
+        return self.reply_ids(self.codec.redact(reply))
 
-        def spelt(blank: Any) -> str:
-            text = blank[0]
-            return text if text in self._reply_ids else TYPICAL_VALUES.get(text, text)
-
-        return self.reply_ids(PLACEHOLDER.sub(spelt, self.codec.redact(reply)))
+    def has_token(self, symbol: str) -> bool:
+        return symbol in self._reply_ids
 
     def _with_text(self, tokens: list[int], text: str) -> list[int]:
         return Misspelt(tokens, self.codec.normalise(text)) if UNK in tokens else tokens

@@ -14,14 +14,6 @@ EMAIL, LINK, PHONE, CARD, CODE = PRIVATE = ("EMAIL", "LINK", "PHONE", "CARD", "C
 NUMBER, TIME, DATE, DAY, NAME = "NUMBER", "TIME", "DATE", "DAY", "NAME"
 KINDS = (*PRIVATE, NUMBER, TIME, DATE, DAY, NAME)
 PLACEHOLDER = regex.compile(patterns.PLACEHOLDER)
-TYPICAL_VALUES = {
-    "[NUMBER]": "2",
-    "[TIME]": "10",
-    "[DATE]": "May 2",
-    "[DAY]": "Monday",
-    "[NAME]": "Sam",
-}
-"""What a model that has not learned a placeholder scores in its place. No reply ever shows it."""
 
 CUE_REACH = 30  # characters before a detail, in which a word such as "PIN" is looked for
 RECENT_TEXTS = 256  # whose details are kept: a turn comes again as history

@@ -89,13 +89,11 @@ def filled(
         offer = said.offer(reply, slot)
         if not offer or any(word.casefold() in offer.detail.text.casefold() for word in banned):
             continue
-        cues = set(fills.get(place, ()))
-        # "From [TIME] to [TIME]" cannot take one value twice.
-        if place not in fills and is_listed and sum(x.kind == slot.kind for x in slots) == 1:
-            cues = _unseen(place, slot, fills)
-        if cues & offer.cues:
+        is_new = is_listed and place not in fills
+        if offer.cues.intersection(_unseen(place, slot, fills) if is_new else fills.get(place, ())):
             changes.append((slot, offer.detail.text))
-    return replaced(reply, changes)
+    uses = Counter(value for _, value in changes)  # "from [TIME] to [TIME]" are two hours
+    return replaced(reply, ((slot, value) for slot, value in changes if uses[value] == 1))
 
 
 def grounded(reply: str, said: str, typed: int = 0) -> str:

@@ -1,9 +1,14 @@
 """Placeholders in what a model answers."""
 
+import numpy as np
 import pytest
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.decoding.examples import Examples
 from fairseq_mmi_nat.decoding.grounding import blanks_facts
+from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
+from fairseq_mmi_nat.search import NgramModel, estimate_arpa
+from fairseq_mmi_nat.text.codec import TextCodec
 
 import toys
 
@@ -36,8 +41,28 @@ def test_an_older_model_of_dialogue_is_known_by_its_confidence_and_takes_templat
     shipped = fairseq_mmi_nat.load()
     assert blanks_facts(shipped.vocabulary, shipped.options())
     assert not blanks_facts(shipped.vocabulary, shipped.options(invented_facts="keep"))
-    listed = ["See you on [DAY] at [TIME]!", "See you on Monday at 10!"]
+    listed = ["See you on [DAY] at [TIME]!"]
     turns = ["Is Friday good?", "Yes.", "Great, see you then!"]
-    template, plain = shipped.respond(turns, replies=listed, nbest=2)
+    (template,) = shipped.respond(turns, replies=listed)
     assert (template.text, template.placeholders) == ("See you on Friday at [TIME]!", ("[TIME]",))
-    assert template.score == pytest.approx(plain.score) and not plain.placeholders
+
+
+def test_a_placeholder_that_was_not_learned_is_scored_as_its_likeliest_value(tmp_path):
+    lines = [
+        "at Oak Inn now",
+        "at Oak Inn now",
+        *["at Elm tonight"] * 3,
+        "at home now",
+        "for 2",
+    ] * 3
+    symbols = [*SYMBOLS[:4], "[DAY]", *sorted({word for x in lines for word in x.split()})]
+    vocabulary = Vocabulary(symbols, TextCodec(), 20)
+    tokens = [token for line in lines for token in (*vocabulary.reply_ids(line), 2)]
+    estimate_arpa(np.array(tokens), symbols, 3, tmp_path / "lm.arpa")
+    lm = NgramModel.load(tmp_path / "lm.arpa", symbols)
+    assert lm.next_scores(tokens[:2])[4:] == pytest.approx(
+        [lm.score([*tokens[:2], token])[2] for token in range(4, len(symbols))]
+    )
+    examples = Examples(vocabulary, lm)
+    assert examples.of("at [NAME] now") == "at Oak Inn now"
+    assert examples.of("at [NAME] tonight [DAY] for [NUMBER]") == "at Elm tonight [DAY] for 2"

@@ -84,6 +84,16 @@ def score_sentence(lm: Automaton, tokens: np.ndarray, logprobs: np.ndarray) -> N
         logprobs[position], state = advance(lm, state, token)
 
 
+@compiled(nogil=True)
+def score_next(lm: Automaton, history: np.ndarray, logprobs: np.ndarray) -> None:
+    """Fill in the log-probability of every token after <s> and the history."""
+    state = start_state(lm)
+    for token in history:
+        state = advance(lm, state, token)[1]
+    for token in range(len(logprobs)):
+        logprobs[token] = advance(lm, state, token)[0]
+
+
 def build_automaton(sections: Sequence[Section], size: int) -> Automaton:
     """Index the n-grams whose words are all among the `size` tokens of the vocabulary."""
     words = np.full(size, UNK, np.int32)

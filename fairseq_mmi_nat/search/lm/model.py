@@ -12,7 +12,12 @@ from fairseq_mmi_nat.common.files import staged
 from fairseq_mmi_nat.common.symbols import BOS, EOS, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.lm.arpa import FOREIGN, Section, read_arpa, round_as_written, write_arpa
-from fairseq_mmi_nat.search.lm.automaton import Automaton, build_automaton, score_sentence
+from fairseq_mmi_nat.search.lm.automaton import (
+    Automaton,
+    build_automaton,
+    score_next,
+    score_sentence,
+)
 from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
 
 logger = logging.getLogger(__name__)
@@ -66,6 +71,14 @@ class NgramModel:
         self.check_tokens(ids)
         logprobs = np.empty(len(ids) + 1)
         score_sentence(self.automaton, ids, logprobs)
+        return logprobs
+
+    def next_scores(self, history: Sequence[int]) -> np.ndarray:
+        """[V] the natural-log probability of each token after <s> and the history."""
+        ids = np.array(history, np.int64)
+        self.check_tokens(ids)
+        logprobs = np.empty(len(self.ceilings))
+        score_next(self.automaton, ids, logprobs)
         return logprobs
 
     def check_tokens(self, tokens: np.ndarray) -> None:
