@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_mmi_nat.common.search_modes import TINY
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.search.graph.lattice import TINY
 
 FLOOR = -60.0  # nats; a reply is hopeless by then, and a lower figure would sway the fit
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fairseq_mmi_nat.common.search_modes import TINY
 from fairseq_mmi_nat.decoding import graph
 from fairseq_mmi_nat.decoding.backend import Batch
 from fairseq_mmi_nat.decoding.candidate import (
@@ -24,7 +25,6 @@ from fairseq_mmi_nat.decoding.candidate import (
 )
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
-from fairseq_mmi_nat.search.graph.lattice import TINY
 
 MOST_LM_WEIGHT = 1.0  # in the search, where no PMI holds the LM to the source
 TOKEN_NATS = 3.0  # what a token is taken to cost where there is no LM to ask

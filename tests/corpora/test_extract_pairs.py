@@ -157,3 +157,9 @@ def test_max_ratio_drops_uneven_pairs_either_way_and_counts_them(extract, caplog
     assert "more uneven than --max-ratio: 2" in caplog.text
     for ratio in (0.5, "nan"):
         assert "1 or more" in extract.error("tsv", path, "--max-ratio", ratio)
+
+
+def test_extract_starts_without_the_compiler():
+    code = "import sys, fairseq_mmi_nat.cli.main, fairseq_mmi_nat.cli.extract; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "fairseq_mmi_nat.corpora" in loaded and not {"numba", "torch"} & set(loaded)

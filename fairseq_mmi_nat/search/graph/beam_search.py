@@ -23,6 +23,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.search_modes import TINY
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.search.constraints.automata import (
     DEAD,
@@ -30,7 +31,7 @@ from fairseq_mmi_nat.search.constraints.automata import (
     ConstraintAutomata,
     follow,
 )
-from fairseq_mmi_nat.search.graph.lattice import TINY, GraphLattice, empty_tree, spread
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice, empty_tree, spread
 from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
 from fairseq_mmi_nat.search.lm.model import NgramModel, automaton_for
 from fairseq_mmi_nat.search.model1.sentence import (

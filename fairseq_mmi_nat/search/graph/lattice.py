@@ -13,11 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.search_modes import TINY
 from fairseq_mmi_nat.common.symbols import BOS
 from fairseq_mmi_nat.search.lm.automaton import Automaton, score_sentence
 
-TINY = 1e-300
-"""The probability of a text that a graph cannot spell. It is above 0 so that logs stay finite."""
 UNLIKELY_TAIL = 1e-3
 PREFIX = np.dtype(
     [(name, "i4") for name in ("parent", "choice", "length", "state")]  # the state is the LM's

@@ -14,10 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.search_modes import TINY
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, needs_after
 from fairseq_mmi_nat.search.graph.beam_search import Objective, mark_repeats, sum_ratios
-from fairseq_mmi_nat.search.graph.lattice import TINY, empty_tree, lineage
+from fairseq_mmi_nat.search.graph.lattice import empty_tree, lineage
 from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
 from fairseq_mmi_nat.search.model1.sentence import next_gains
 
