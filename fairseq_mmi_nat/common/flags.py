@@ -13,7 +13,8 @@ def flag(default: Any, text: str, choices: Sequence[str] = ()) -> Any:
     Switches must default to False: fairseq makes a True default into a flag that turns it off.
     """
     if choices:
-        text = f"{text}: {', '.join(choices)}"
+        text, *stated = text.partition(" (default: ")
+        text = f"{text}: {', '.join(choices)}{''.join(stated)}"
     if "(default: " not in text:
         shown = "off" if default is False else "none" if default is None else default
         text = f"{text} (default: {shown})"

@@ -18,7 +18,7 @@ from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.stored_tokens import stored_side, stored_symbols
 
-from commands import (
+from commands import AS_IT_IS, (
     PLUGIN,
     SMALL,
     assert_same,
@@ -257,7 +257,7 @@ def test_distilling_and_init_keep_each_sides_dictionary(adopted, stock, tmp_path
     flags = write_corpus(
         tmp_path / "text", {"train": [("dog ok", "ok drum")], "valid": pairs(1, 1)}
     )
-    mmi_nat("prepare", *flags, "--init", adopted, "--out", tmp_path / "new")
+    mmi_nat("prepare", *flags, "--init", adopted, "--out", tmp_path / "new", *AS_IT_IS)
     new = Run.open(tmp_path / "new")
     assert [new.lines("train", lang) for lang in new.langs] == [["dog ok"], ["ok drum"]]
 

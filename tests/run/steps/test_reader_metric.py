@@ -88,7 +88,7 @@ def test_only_tuning_moves_a_stored_run_to_the_gain_of_the_sentence(graph_run):
 
 
 def test_a_run_without_a_judge_is_tuned_by_the_old_metric(run, monkeypatch, caplog):
-    monkeypatch.setattr("fairseq_mmi_nat.cli.steps.is_dialogue", lambda *_: True)
+    monkeypatch.setattr("fairseq_mmi_nat.cli.steps.holds_dialogue", lambda *_: True)
     command = ("tune", run, "--system", "nat", "--lines", 4, "--max-len-b", 50)
     assert mmi_nat(*command).startswith("nat: reader")
     shutil.rmtree(run / "ar")

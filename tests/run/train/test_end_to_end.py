@@ -8,6 +8,8 @@ import zipfile
 
 import pytest
 
+from fairseq_mmi_nat.run.folder import Run
+
 from commands import PLUGIN, SMALL, fairseq, mmi_nat
 from synthetic import ANIMALS, THINGS, pairs, write_corpus
 
@@ -64,7 +66,9 @@ def test_dialogue_from_the_downloads_to_table_1(recipe, quick_stages, mirror, tm
     done = recipe(*command, ADVERSARIAL_CONTEXTS="20", TEACHER_FLAGS="--beam 2")
     assert "--lexical-path" not in (run / "output/test.ar-token-mmi.flags").read_text()
     assert "tested on Cornell" in done.stdout
-    assert list(results(run)) == [*systems.split(","), "human"]
+    assert list(results(run)) == [*systems.split(","), "retrieval", "human"]
+    assert not Run.open(run).facts.redacted and Run.open(run).facts.min_conversations == 1
+    assert "--invented-facts=keep" in (run / "output/test.dag-mmi.flags").read_text()
     assert "adversarial_success" in results(run)["nat-mmi"]
     assert (run / "data-bin/text/test.tgt").read_text().islower()
     assert "UNknown" not in (run / "text/train.tgt").read_text()
