@@ -35,7 +35,8 @@ def prepare(folder: Path) -> None:
             lines = (" ".join(stream[LENGTH * n : LENGTH * (n + 1)]) for n in range(count))
             write_lines(folder / f"{split}.{side}", lines)
     splits = [f"--{split}={folder / split}" for split in LINES]
-    command("mmi-nat", "prepare", *splits, "--vocabulary", folder / "words", "--out", folder)
+    flags = ["--vocabulary", folder / "words", "--kind", "translation"]
+    command("mmi-nat", "prepare", *splits, *flags, "--out", folder)
     command("mmi-nat", "lm", folder)
     command("mmi-nat", "counts", folder)
 

@@ -77,7 +77,8 @@ def make_data(folder: Path) -> None:
             lines = (" ".join(f"{side}{n}" for n in row) for row in rows)
             write_lines(folder / f"{split}.{lang}", lines)
     splits = [f"--{split}={folder / split}" for split in LINES]
-    if mmi_nat(["prepare", *splits, f"--vocabulary={folder / 'words'}", f"--out={folder}"]):
+    flags = [f"--vocabulary={folder / 'words'}", "--kind=translation", f"--out={folder}"]
+    if mmi_nat(["prepare", *splits, *flags]):
         raise ChildProcessError("mmi-nat prepare failed")
 
 

@@ -18,7 +18,8 @@ from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.stored_tokens import stored_side, stored_symbols
 
-from commands import AS_IT_IS, (
+from commands import (
+    AS_IT_IS,
     PLUGIN,
     SMALL,
     assert_same,
