@@ -8,13 +8,14 @@ import regex
 
 from fairseq_mmi_nat.common.files import UNKNOWN_WORD
 from fairseq_mmi_nat.common.writing import UNSPACED
-from fairseq_mmi_nat.placeholders.details import RECENT_TEXTS
-from fairseq_mmi_nat.placeholders.patterns import ALNUM, PLACEHOLDER
+from fairseq_mmi_nat.placeholders.details import KINDS, RECENT_TEXTS
+from fairseq_mmi_nat.placeholders.patterns import ALNUM
 
 Span = tuple[int, int]
 
 _WORD = regex.compile(
-    rf"{PLACEHOLDER}|(?<unspaced>(?:{UNSPACED}\p{{M}}*)+)"
+    rf"\[(?:{'|'.join(KINDS)})\]"  # our own placeholders; other brackets may hold a name
+    rf"|(?<unspaced>(?:{UNSPACED}\p{{M}}*)+)"
     rf"|(?<word>{ALNUM}+(?:(?<=\d)[.,:/\-]\d{ALNUM}*)*)",
     regex.V1,
 )

@@ -118,6 +118,7 @@ def test_the_quick_test_passes_over_no_detail_and_details_never_overlap():
     [
         ("Hello, Zed Quux's friend!", "Hello, ⁇ 's friend!"),
         ("HELLO ann, it is [EMAIL]", "HELLO ann, it is [EMAIL]"),
+        ("it is [ZED QUUX]", "it is [ ⁇ ]"),
         ("it is 12.50", "it is ⁇"),  # though 12 and 50 are common
         ("Hello Ann Lee", "Hello ⁇"),  # as are Ann and Lee
         ("你好欧阳翀，谢谢", "你好 ⁇ ，谢谢"),
