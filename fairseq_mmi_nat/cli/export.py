@@ -11,8 +11,8 @@ from fairseq_mmi_nat.common.files import refuse_overwrite
 from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import register
-from fairseq_mmi_nat.run.folder import PACK_SUFFIX, Run
-from fairseq_mmi_nat.run.steps.objectives import holds_dialogue
+from fairseq_mmi_nat.run.folder import PACK_SUFFIX, Run, is_named_as_pack
+from fairseq_mmi_nat.run.steps.kinds import holds_dialogue
 
 
 def megabytes(text: str) -> float:
@@ -47,7 +47,7 @@ def add_pack(parser: ArgumentParser) -> None:
 
 def run_pack(args: Namespace) -> None:
     folder = Run.open(args.run)
-    if args.out.suffix.lower() != PACK_SUFFIX or args.out.is_dir():
+    if not is_named_as_pack(args.out):
         raise UserError(f"--out {args.out} is no name for a packed model: give FILE{PACK_SUFFIX}")
     refuse_overwrite(args.out, overwrite=args.overwrite)
     from fairseq_mmi_nat.run.loading import import_plugins, open_run

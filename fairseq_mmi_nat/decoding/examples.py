@@ -45,10 +45,11 @@ class Examples:
         values: list[tuple[int, ...]] = []
         for first in np.argsort(-scores)[: min(OPENINGS, np.isfinite(scores).sum())].tolist():
             value: tuple[int, ...] = (first,)
-            for _ in range(LONGEST_VALUE):
-                values.append(value)
+            values.append(value)
+            while len(value) < LONGEST_VALUE:
                 following = self.lm.next_scores((*history, *value))
                 value += (int(np.where(self.vocabulary.writable, following, -np.inf).argmax()),)
+                values.append(value)
         return values
 
     @cached_property

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import regex
 
@@ -40,7 +41,7 @@ def _find_units(text: str) -> Iterator[tuple[Span, list[str]]]:
             yield match.span(), [match[0].casefold()]
         elif match.lastgroup:
             spans = [x.span() for x in _CHARACTER.finditer(text, *match.span())]
-            pairs = [text[a[0] : b[1]] for a, b in zip(spans, spans[1:], strict=False)]
+            pairs = [text[a[0] : b[1]] for a, b in pairwise(spans)]
             for place, span in enumerate(spans):
                 yield span, pairs[max(0, place - 1) : place + 1] or [match[0]]
     for match in _FULL_NAME.finditer(text, overlapped=True):

@@ -33,6 +33,10 @@ def digest(paths: Iterable[Path]) -> str:
     return hashed.hexdigest()[:16]
 
 
+def is_named_as_pack(path: Path) -> bool:
+    return path.suffix.lower() == PACK_SUFFIX and not path.is_dir()
+
+
 def _inside(name: str) -> "cached_property[Path]":
     return cached_property(lambda run: run.folder / name)
 
@@ -47,7 +51,7 @@ class Run:
     @classmethod
     def open(cls, folder: Path) -> "Run":
         run = cls(folder)
-        if folder.suffix.lower() == PACK_SUFFIX and not folder.is_dir():
+        if is_named_as_pack(folder):
             raise UserError(
                 f"{folder} names a packed model, which holds only what decoding needs: "
                 "give the folder of the run that it was packed from"

@@ -8,15 +8,14 @@ from fairseq_mmi_nat.decoding.options import checked_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import PACKAGE_FOLDER, register
 from fairseq_mmi_nat.replies import Model
-from fairseq_mmi_nat.run.folder import PACK_SUFFIX, Run
+from fairseq_mmi_nat.run.folder import PACK_SUFFIX, Run, is_named_as_pack
 
 CHAT_MODEL = PACKAGE_FOLDER / "shipped" / f"chat{PACK_SUFFIX}"
 
 
 def is_pack(path: Path) -> bool:
     """Whether a path is meant as a pack: a run is a folder, and a checkpoint ends in .pt."""
-    named = path.suffix.lower() == PACK_SUFFIX and not path.is_dir()
-    return named or (path.is_file() and path.suffix != ".pt")
+    return is_named_as_pack(path) or (path.is_file() and path.suffix != ".pt")
 
 
 def open_model(path: Path | None, system: str | None, flags: dict[str, Any]) -> Model:

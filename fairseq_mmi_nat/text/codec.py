@@ -29,6 +29,7 @@ SENTENCEPIECE_MODEL = "sentencepiece.model"
 COMMON_WORDS = "common-words.txt"
 WORD_START = "\u2581"
 BPE_JOINT = "@@"
+FILLER = "madeupword"  # begins the symbols with which fairseq pads a dictionary
 LONE_UNKNOWN_WORD = re.compile(f"(?<![^ ]){UNKNOWN_WORD}(?![^ ])")  # elsewhere it is punctuation
 NAMED_LINES = 10
 
@@ -52,9 +53,7 @@ def join_pieces(pieces: str) -> str:
 
 def is_special(index: int, symbol: str) -> bool:
     """Whether a symbol is one of fairseq's four, a dictionary's filler or the turn separator."""
-    return (
-        index < len(SPECIAL_SYMBOLS) or symbol.startswith("madeupword") or TURN_SEPARATOR in symbol
-    )
+    return index < len(SPECIAL_SYMBOLS) or symbol.startswith(FILLER) or TURN_SEPARATOR in symbol
 
 
 def warn_of_cuts(sizes: np.ndarray, limit: int, name: str, first_line: int = 1) -> None:

@@ -145,11 +145,6 @@ def test_flags_that_cannot_work_are_refused(extract, flags, cause):
     assert cause in extract.error("tsv", extract.write("a.tsv", "a\tb\n"), *flags)
 
 
-def test_extract_does_not_import_torch():
-    code = "import sys, fairseq_mmi_nat.cli.extract; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
 def test_max_ratio_drops_uneven_pairs_either_way_and_counts_them(extract, caplog):
     rows = [("a b", "c d e"), ("a b c", "d e"), ("a", "b c"), ("a b c d e", "f g h"), ("a", "b")]
     path = extract.write("pairs.tsv", "".join(f"{x}\t{y}\n" for x, y in rows))
@@ -159,7 +154,7 @@ def test_max_ratio_drops_uneven_pairs_either_way_and_counts_them(extract, caplog
         assert "1 or more" in extract.error("tsv", path, "--max-ratio", ratio)
 
 
-def test_extract_starts_without_the_compiler():
+def test_extract_starts_without_torch_or_the_compiler():
     code = "import sys, fairseq_mmi_nat.cli.main, fairseq_mmi_nat.cli.extract; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "fairseq_mmi_nat.corpora" in loaded and not {"numba", "torch"} & set(loaded)

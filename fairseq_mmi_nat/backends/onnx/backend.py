@@ -64,7 +64,9 @@ class OnnxBackend(Backend):
         super().__init__(vocabulary, about.capabilities, self.lm, pack.counts)
 
     def random(self) -> np.random.Generator:
-        return self._random.setdefault(self._lineage.path(), self._lineage.generator(self._seed))
+        if (path := self._lineage.path()) not in self._random:
+            self._random.setdefault(path, self._lineage.generator(self._seed))  # threads may race
+        return self._random[path]
 
     def batched(self, sizes: dict[int, int], options: DecodingOptions) -> list[list[int]]:
         return [[row] for row in sizes]

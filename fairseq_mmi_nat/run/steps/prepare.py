@@ -34,7 +34,7 @@ from fairseq_mmi_nat.run.steps.blocks import (
     take_tokens,
 )
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Pair, may_have_context
-from fairseq_mmi_nat.run.steps.objectives import JUDGED_PAIRS, is_dialogue, was_extracted_from_chats
+from fairseq_mmi_nat.run.steps.kinds import JUDGED_PAIRS, file_holds_dialogue
 from fairseq_mmi_nat.run.steps.privacy import (
     PUBLIC,
     Privacy,
@@ -85,10 +85,8 @@ class Corpus:
         return cast(Iterator[Pair], read_parallel(*sides, encoding=self.encoding))
 
     def looks_like_dialogue(self) -> bool:
-        if was_extracted_from_chats(self.file("train", self.source_lang)):
-            return True
         first = list(islice(self.pairs("train"), JUDGED_PAIRS))
-        return bool(first) and is_dialogue(*zip(*first, strict=True))
+        return file_holds_dialogue(self.file("train", self.source_lang), first)
 
     @cached_property
     def conversations(self) -> Conversations:
@@ -300,7 +298,9 @@ def _learn(
     jobs = zip(sizes, draw_lines(list(sizes.values()), vocabulary.sample), strict=True)
     list(progress(parallel_map(store_units, jobs, workers), "sampling", "blocks", len(sizes)))
     lines = (line for block in sizes for line in take(block.units).splitlines())
-    return learn_pieces(lines, vocabulary.size, 0, contents.characters, contents.placeholders)
+    return learn_pieces(
+        lines, vocabulary.size, characters=contents.characters, placeholders=contents.placeholders
+    )
 
 
 def _encode(encoder: Encoder, blocks: list[Block], workers: int) -> Counter[str]:

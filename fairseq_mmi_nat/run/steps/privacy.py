@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.writing import composed
@@ -22,6 +21,7 @@ from fairseq_mmi_nat.placeholders.filling import Evidence
 from fairseq_mmi_nat.placeholders.offers import Conversation
 from fairseq_mmi_nat.placeholders.rare_words import RareWords, words_of
 from fairseq_mmi_nat.placeholders.templates import TemplateFinder, Templates
+from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Pair, Tally
 from fairseq_mmi_nat.text.history import turns_of
 
@@ -50,14 +50,6 @@ class Privacy:
             min_conversations or usual.min_conversations,
         )
 
-    def refuse_others(self, run: Path, redact: bool | None, min_conversations: int | None) -> None:
-        """Refuse flags that ask for something else of a run that was prepared with these."""
-        if Privacy.asked(redact, min_conversations, self) != self:
-            raise UserError(
-                f"{run} was prepared with {' '.join(self.flags)}: "
-                "drop those flags, or give them to `mmi-nat train` with --data"
-            )
-
     @property
     def flags(self) -> list[str]:
         redact = "--redact" if self.redact else "--no-redact"
@@ -80,6 +72,17 @@ def refuse_for_data_bin(redact: bool | None, min_conversations: int | None) -> N
     if Privacy.asked(redact, min_conversations, PUBLIC) != PUBLIC:
         raise UserError(
             "--data-bin is adopted as it is: give text, or drop --redact and --min-conversations"
+        )
+
+
+def refuse_other_than_prepared(
+    run: Run, redact: bool | None, min_conversations: int | None
+) -> None:
+    held = Privacy(run.facts.redacted, run.facts.min_conversations)
+    if Privacy.asked(redact, min_conversations, held) != held:
+        raise UserError(
+            f"{run.folder} was prepared with {' '.join(held.flags)}: "
+            "drop those flags, or give them to `mmi-nat train` with --data"
         )
 
 

@@ -17,8 +17,18 @@ from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.defaults import DIALOGUE
 from fairseq_mmi_nat.run.folder import Run, digest
-from fairseq_mmi_nat.run.steps.objectives import JUDGED_PAIRS, is_dialogue, was_extracted_from_chats
-from fairseq_mmi_nat.run.steps.privacy import PUBLIC, Privacy, privacy_of
+from fairseq_mmi_nat.run.steps.kinds import (
+    JUDGED_PAIRS,
+    file_holds_dialogue,
+    first_lines,
+    is_dialogue,
+)
+from fairseq_mmi_nat.run.steps.privacy import (
+    PUBLIC,
+    Privacy,
+    privacy_of,
+    refuse_other_than_prepared,
+)
 from fairseq_mmi_nat.run.systems import as_arguments
 from fairseq_mmi_nat.run.train.launch import Command, Launcher
 from fairseq_mmi_nat.run.train.recipe import Recipe
@@ -164,17 +174,15 @@ class Survey:
         if pairs < FEWEST_PAIRS and text.missing or not first:
             raise UserError(f"{text.files['train'][0]} has {pairs} lines: give more pairs")
         size = max(sum(map(len, read_blocks(path))) for path in text.files["train"])
-        sources, targets = zip(*first, strict=True)
-        dialogue = was_extracted_from_chats(text.files["train"][0]) or is_dialogue(sources, targets)
-        unspaced = lacks_spaces(targets)
+        dialogue = file_holds_dialogue(text.files["train"][0], first)
+        unspaced = lacks_spaces([target for _, target in first])
         has_test = "test" in (*text.files, *text.missing)
         return cls(dialogue, pairs, size // BYTES_A_TOKEN, text.langs[1], has_test, False, unspaced)
 
     @classmethod
     def of_data_bin(cls, run: Run, langs: Langs) -> "Survey":
         sides = [run.binarised("train", lang) for lang in langs]
-        rows = range(min(len(sides[0]), JUDGED_PAIRS))
-        sources, targets = ([run.text(side[row][:-1]) for row in rows] for side in sides)
+        sources, targets = (first_lines(run, side) for side in sides)
         tokens = max(int(side.sizes.sum()) for side in sides)
         has_test = run.has_split("test")
         tokenised = not run.codec.sentencepiece
@@ -204,8 +212,7 @@ class DataPlanner:
         in_place = bool(source and source.resolve() == run.data_bin.resolve())
         asked = (recipe.data or source) and (recipe.wants("split") or recipe.wants("prepare"))
         if self.prepared and (not asked or in_place and ADOPTED not in self.prepared.settings):
-            held = Privacy(run.facts.redacted, run.facts.min_conversations)
-            held.refuse_others(run.folder, recipe.redact, recipe.min_conversations)
+            refuse_other_than_prepared(run, recipe.redact, recipe.min_conversations)
             survey = self._survey({}, lambda: Survey.of_data_bin(Run.open(run.folder), run.langs))
             return DataPlan(survey, [], [])
         if source:

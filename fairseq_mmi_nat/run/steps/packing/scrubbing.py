@@ -22,17 +22,16 @@ from fairseq_mmi_nat.run.steps.privacy import (
     check_hidden,
     find_rare_words,
     privacy_of,
+    refuse_other_than_prepared,
 )
 from fairseq_mmi_nat.run.steps.stored_tokens import stored_lines, stored_side, stored_symbols
 from fairseq_mmi_nat.search.lm.arpa import Section
 from fairseq_mmi_nat.search.lm.backoff import make_trie, normalise
 from fairseq_mmi_nat.search.lm.rows import find_rows
 from fairseq_mmi_nat.search.model1.table import Model1Table
-from fairseq_mmi_nat.text.codec import WORD_START, is_special
+from fairseq_mmi_nat.text.codec import FILLER, WORD_START, is_special
 
 logger = logging.getLogger(__name__)
-
-FILLER = "madeupword"  # as fairseq pads a dictionary. No reply holds one.
 
 
 @dataclass(frozen=True)
@@ -146,8 +145,7 @@ def secrets_to_leave_out(
     """Return None if there is nothing that packing could do, and say what the pack still holds."""
     facts = run.facts
     if facts.dialogue is not None:
-        held = Privacy(facts.redacted, facts.min_conversations)
-        held.refuse_others(run.folder, redact, min_conversations)
+        refuse_other_than_prepared(run, redact, min_conversations)
         if facts.inherits_text:
             logger.warning(
                 f"warning: {run.folder} began from a run that kept its corpus's rare words or "
