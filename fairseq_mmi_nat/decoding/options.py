@@ -238,6 +238,12 @@ class GenerationFlags:
         choices=("blank", "keep"),
         ranking=True,
     )
+    verbatim: bool = option(
+        False,
+        "give the model each line as it stands, as fairseq's commands always do: with its own "
+        "capitals and typography, not split into sentences, and with nothing protected",
+        ranking=True,
+    )
     varied: bool = option(False, "make the --nbest replies say different things")
     min_specificity: Optional[float] = option(
         None, "give no reply that tells less about its input, in nats for each token of that"
