@@ -87,6 +87,14 @@ def add_privacy(parser: _ActionsContainer, usual: str = "for dialogue") -> None:
     )
 
 
+def add_augment(parser: _ActionsContainer, usual: str = "for translation") -> None:
+    parser.add_argument(
+        "--augment",
+        action=BooleanOptionalAction,
+        help=f"add pairs that teach copying, single words and phrases (default: on {usual})",
+    )
+
+
 def add_shards(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--num-shards", type=positive, default=1, help="processes that share the work")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import (
+    add_augment,
     add_privacy,
     add_run,
     add_shards,
@@ -37,7 +38,7 @@ from fairseq_mmi_nat.run.systems import as_arguments, find_system, is_contrastiv
 logger = logging.getLogger(__name__)
 
 PIECE_FLAGS = ("vocab_size", "sample")
-TEXT_FLAGS = (*PIECE_FLAGS, "vocabulary", "normalise", "encoding", "workers", "kind")
+TEXT_FLAGS = (*PIECE_FLAGS, "vocabulary", "normalise", "encoding", "workers", "kind", "augment")
 
 
 def add_prepare(parser: ArgumentParser) -> None:
@@ -69,6 +70,7 @@ def add_prepare(parser: ArgumentParser) -> None:
         "--kind", choices=KINDS, help="of the pairs (default: dialogue if both are in one language)"
     )
     add_privacy(parser)
+    add_augment(parser)
     add("--workers", type=positive, help="processes to use (default: one for each available core)")
     add("--overwrite", action="store_true", help="replace the run's data")
 
@@ -85,6 +87,17 @@ def _check_flags(args: Namespace) -> None:
         logger.warning(f"--data-bin is adopted as it is, without {flags}")
     elif args.vocabulary and (flags := _given(args, *PIECE_FLAGS)):
         logger.warning(f"--vocabulary is taken as it is, without {flags}")
+
+
+def _augments(args: Namespace, dialogue: bool) -> bool:
+    if args.augment and (dialogue or args.vocabulary):
+        raise UserError("--augment is for translation with sub-words that prepare learns: drop it")
+    if args.augment is not None or dialogue:
+        return bool(args.augment)
+    # Checkpoints fit only the dictionary that they were trained with.
+    run = Run(args.out)
+    is_trained = any(run.folder.glob("*/checkpoint*.pt")) and any(run.data_bin.glob("dict.*.txt"))
+    return not is_trained or run.has_slots
 
 
 def run_prepare(args: Namespace) -> None:
@@ -107,7 +120,7 @@ def run_prepare(args: Namespace) -> None:
     privacy = privacy_of(dialogue, args.redact, args.min_conversations)
     if not (dialogue or args.kind):
         logger.info("taken for translation, and so not private: for chats, give --kind dialogue")
-    corpus = replace(corpus, dialogue=dialogue, privacy=privacy)
+    corpus = replace(corpus, dialogue=dialogue, privacy=privacy, augment=_augments(args, dialogue))
     size = VocabularyChoice.size if args.vocab_size is None else args.vocab_size
     sample = VocabularyChoice.sample if args.sample is None else args.sample
     vocabulary = VocabularyChoice(size, sample, args.vocabulary, args.init)

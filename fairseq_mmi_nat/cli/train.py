@@ -9,6 +9,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import (
+    add_augment,
     add_privacy,
     add_run,
     comma_list,
@@ -62,6 +63,7 @@ def add_train(parser: ArgumentParser) -> None:
     add("--normalise", choices=NORMALISERS, help="normalise all text so, now and when decoding")
     add("--vocab-size", type=positive, metavar="N", help="most sub-words (default: by size)")
     add_privacy(group, "for dialogue, but not with --recipe")
+    add_augment(group, "for translation, but not with --recipe")
 
     group = parser.add_argument_group("models")
     add = group.add_argument

@@ -17,7 +17,7 @@ END = rf"(?!{ALNUM})"
 DASH = r"\-\u2010-\u2013"
 
 
-def _compiled(pattern: str) -> regex.Pattern[str]:
+def compiled(pattern: str) -> regex.Pattern[str]:
     return regex.compile(pattern, regex.V1)
 
 
@@ -28,7 +28,7 @@ def _any_of(words: str) -> str:
 PLACEHOLDER = r"\[[A-Z]{2,}(?:[_ ][A-Z]+)*\]"
 
 _HOST = rf"(?:[{ALNUM}\-]{{1,63}}+\.){{1,8}}"
-_EMAIL = (
+EMAIL_ADDRESS = (
     rf"[{ALNUM}_][{ALNUM}._+%'’\-]{{0,63}}+"
     rf"(?:[@＠]{_HOST}{LETTER}{{2,}}+|\s?@\s?{_HOST}[a-z]{{2,}}+|@{LETTER}[{ALNUM}\-]*+)"
 )
@@ -36,11 +36,11 @@ _EMAIL = (
 _DOMAIN = "com|org|net|edu|gov|info|io|app|dev|co|eu|uk|de|fr|nl|ch|pl|ru|cn|jp|br|au|ca"
 _IN_LINK = r"[^\s<>\"\u3001-\u303f\uff01-\uff20]"
 _REST = rf"{_IN_LINK}*[{_IN_LINK}--[.,;:!?)\]'’”]]"
-_LINK = (
+WEB_ADDRESS = (
     rf"(?:[A-Za-z]{{2,10}}://|(?i:www)\.|{_HOST}[a-z]{{2,}}/){_REST}"
     rf"|{_HOST}(?:{_DOMAIN}|{_DOMAIN.upper()}){END}(?:[/?:]{_REST})?"
 )
-_IBAN = rf"[A-Za-z]{{2}}\d\d(?: [A-Z\d]{{4}}){{2,7}}(?: [A-Z\d]{{0,2}}\d)?{END}"
+IBAN = rf"[A-Za-z]{{2}}\d\d(?: [A-Z\d]{{4}}){{2,7}}(?: [A-Z\d]{{0,2}}\d)?{END}"
 
 _GAP = rf"(?:\s?[/{DASH}]\s?|\)?\s?\(?|\.)"
 _NO_SERIAL = rf"(?:19|20)\d\d[{DASH}](?:19|20)\d\d{END}|\d{{1,3}}(?:[\s.]\d{{3}})*[\s.]000{END}"
@@ -71,7 +71,7 @@ _TIME = (
     rf"|{_HOUR}(?:(?::[0-5]\d){{1,2}}|h[0-5]\d){END}"
     rf"|{_DOTTED}(?= ?[{DASH}] ?{_DOTTED}{END})|(?<={_DOTTED} ?[{DASH}] ?){_DOTTED}{END}"
 )
-CLOCK = _compiled(r"(?<hour>\d+)(?:[:.h](?<minute>\d\d))?\s?(?<half>[ap])?.*")
+CLOCK = compiled(r"(?<hour>\d+)(?:[:.h](?<minute>\d\d))?\s?(?<half>[ap])?.*")
 
 _WEEKDAYS = """
     monday tuesday wednesday thursday friday saturday sunday
@@ -99,9 +99,9 @@ _TOKEN = (  # a word that has a digit
     rf"\d{ALNUM}*+(?:{_INSIDE}{ALNUM}++)*+"
 )
 
-DETAIL = _compiled(
+DETAIL = compiled(
     rf"(?<blank>{PLACEHOLDER})|(?<DAY>{_UNSPACED_DAYS})|(?<!{ALNUM})(?=[{ALNUM}_+(\-\u2212])(?:"
-    rf"(?<EMAIL>{_EMAIL})|(?<LINK>{_LINK})|(?<CODE>{_IBAN})|(?<DATE>{_DATE})|(?<TIME>{_TIME})"
+    rf"(?<EMAIL>{EMAIL_ADDRESS})|(?<LINK>{WEB_ADDRESS})|(?<CODE>{IBAN})|(?<DATE>{_DATE})|(?<TIME>{_TIME})"
     rf"|(?<digits>{_DIGITS})|(?<token>{_TOKEN})"
     rf"|(?<DAY>{_any_of(_WEEKDAYS)}){END}"
     rf"|(?<!{_NO_COUNT})(?<NUMBER>{_any_of(_COUNTING)}){END})"
@@ -123,25 +123,25 @@ _SECRETS = rf"\b{_any_of('pin cvv cvc otp password passcode passwort kennwort')}
 _CODES = r"(?i:(?<!error |status )\bcode|\b(?:account|order|ref|reference) (?:number|no\.?|id))"
 _LINKING = _any_of("number code is ist was now lautet")
 _IS = rf"(?:['’]s)?(?: {_LINKING}){{0,3}}[\s:：=#\"'“‘是]*$"
-SECRET_CUE = _compiled(rf"(?:{_SECRETS}){_IS}")
-CODE_CUE = _compiled(rf"(?:{_SECRETS}|{_CODES}){_IS}")
+SECRET_CUE = compiled(rf"(?:{_SECRETS}){_IS}")
+CODE_CUE = compiled(rf"(?:{_SECRETS}|{_CODES}){_IS}")
 _MONEY = rf"\s?(?:[\p{{Sc}}%元块円]|{_any_of('dollars? euros? pounds? usd eur gbp')}{END})"
-AMOUNT = _compiled(
+AMOUNT = compiled(
     r"(?<=\p{Sc}\s?)\d+(?:[.,]\d+)*"
     rf"|[\-\u2212]?(?:\d+(?:[.,]\d+)*(?={_MONEY})|\d{{1,6}}(?:[.,]\d{{1,3}})++|\d\.\d++"
     rf"|\d{{1,3}}(?:[{DASH}]\d{{1,3}})?|{_YEAR}(?:[{DASH}]{_YEAR})?|[1-9]\d{{1,3}}00)"
     rf"(?:st|nd|rd|th)?(?=(?:{_INSIDE}?{LETTER}++)*+(?!{_INSIDE}?\d))"
 )
 """A quantity, without a unit that may follow. Other numbers of four digits or more are codes."""
-LABEL = _compiled(r"\p{Lu}\d{1,3}")  # of a gate or a seat
-NUMBERED_WORD = _compiled(rf"{LETTER}+{_INSIDE}?\d\d?|{ALNUM}{{1,4}}")
+LABEL = compiled(r"\p{Lu}\d{1,3}")  # of a gate or a seat
+NUMBERED_WORD = compiled(rf"{LETTER}+{_INSIDE}?\d\d?|{ALNUM}{{1,4}}")
 
-_TITLE = rf"{_any_of('mr mrs ms miss dr prof herrn? frau mme sra?')}{END}"
-_NAME = rf"(?<!{ALNUM})(?!{_TITLE}|(?:I|OK){END})\p{{Lu}}{LETTER}*+(?:['’]\p{{Lu}}{LETTER}++)?"
+TITLE = rf"{_any_of('mr mrs ms miss dr prof herrn? frau mme sra?')}{END}"
+_NAME = rf"(?<!{ALNUM})(?!{TITLE}|(?:I|OK){END})\p{{Lu}}{LETTER}*+(?:['’]\p{{Lu}}{LETTER}++)?"
 _OPENING = rf"(?:^|[.!?…:¦\n])[^{ALNUM}\0.!?…]{{0,9}}"
-CAPITALISED = _compiled(rf"(?=\p{{Lu}})(?:(?<!{_OPENING})|(?<=\b{_TITLE}\. )){_NAME}")
-ADDRESSED = _compiled(rf"(?=\p{{Lu}})(?<=\b(?:{_TITLE}\.?|Hallo|Liebe|Lieber) ){_NAME}")
-GERMAN = _compiled(
+CAPITALISED = compiled(rf"(?=\p{{Lu}})(?:(?<!{_OPENING})|(?<=\b{TITLE}\. )){_NAME}")
+ADDRESSED = compiled(rf"(?=\p{{Lu}})(?<=\b(?:{TITLE}\.?|Hallo|Liebe|Lieber) ){_NAME}")
+GERMAN = compiled(
     rf"\b{_any_of('der das den dem ein eine[nmr]? und ist sind wir ich sie ihre?[nmr]? nicht')}\b"
     rf"|\b{_any_of('für mit zum zur auf vielen guten schönen keine?[nm]? bitte danke')}\b"
 )

@@ -58,6 +58,8 @@ class Defaults:
     """For a graph with --encoder, whose own layers only join what that has read in each turn."""
     architectures: dict[str, Flags] = field(default_factory=dict)
     """What each --arch stood for when the run began. `train` fills it in from `models.config`."""
+    real_text: bool = False
+    """Whether translation pairs are augmented, and every system gets IBM model 1 to align with."""
 
 
 _LONG = [100_000, 200_000, 200_000, 100_000]
@@ -118,4 +120,5 @@ DEFAULTS = Defaults(
         "lm": {"order": 4, "memory": "4G"},
         "average": {"last": 5},
     },
+    real_text=True,
 )

@@ -11,8 +11,9 @@ from fairseq_mmi_nat.common.files import read_blocks
 from fairseq_mmi_nat.common.tokenizers import AUTO, choose_tokenizer
 from fairseq_mmi_nat.common.writing import composed
 from fairseq_mmi_nat.errors import UserError
-from fairseq_mmi_nat.text.codec import COUNTS_FILE, CorpusFacts, TextCodec
+from fairseq_mmi_nat.text.codec import COUNTS_FILE, WORD_START, CorpusFacts, TextCodec
 from fairseq_mmi_nat.text.dictionaries import joint_dictionary, renumbering
+from fairseq_mmi_nat.text.spans import ALL_SLOTS
 
 RUN_FORMAT = 2  # of tuned.json, defaults.json and the stage records
 STUDENTS = ("dag", "nat", "nat-fast")  # the models that learn from distilled targets
@@ -124,6 +125,11 @@ class Run:
     def dictionary(self) -> Any:
         """The union of the two dictionaries, to which every token id of a run refers."""
         return joint_dictionary(*self.dictionaries)
+
+    @property
+    def has_slots(self) -> bool:
+        """Whether its pairs were augmented, so that its models learn to copy."""
+        return WORD_START + ALL_SLOTS[0] in self.dictionary
 
     def check_vocabulary(self) -> None:
         """Refuse a damaged dictionary or sub-word model now, and not after some work."""

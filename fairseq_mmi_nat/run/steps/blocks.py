@@ -23,8 +23,9 @@ from fairseq_mmi_nat.common.writing import composed, reply_key
 from fairseq_mmi_nat.placeholders.details import KINDS, placeholder
 from fairseq_mmi_nat.run.steps.conversations import Pair, earlier_turns
 from fairseq_mmi_nat.run.steps.privacy import Redactor
-from fairseq_mmi_nat.run.steps.subwords import characters_of, in_units
+from fairseq_mmi_nat.run.steps.subwords import characters_of, draw_lines, in_units
 from fairseq_mmi_nat.text.codec import TextCodec
+from fairseq_mmi_nat.text.lexicon_learning import MOST_WORDS, count_spellings
 
 BLOCK_CHARACTERS = 4_000_000
 """Large enough for most words to repeat in a block, where each is worked on once."""
@@ -104,6 +105,7 @@ class Contents:
     written: int = 0  # characters in the targets
     hidden: int = 0  # those of them that were in rare words
     unknown_words: int = 0  # that stand for rare ones, on either side
+    spellings: Counter[str] = field(default_factory=Counter)  # of the sources' words
 
     def add(self, other: "Contents") -> None:
         self.fates += other.fates
@@ -114,6 +116,9 @@ class Contents:
         self.written += other.written
         self.hidden += other.hidden
         self.unknown_words += other.unknown_words
+        self.spellings.update(other.spellings)
+        if len(self.spellings) > 2 * MOST_WORDS:
+            self.spellings = Counter(dict(self.spellings.most_common(MOST_WORDS)))
 
 
 class HeldOutPairs:
@@ -139,6 +144,7 @@ class Filter:
     codec: TextCodec
     reserved: HeldOutPairs
     redactor: Redactor
+    counts_spellings: bool = False
 
     def __call__(self, job: tuple[Block, list[Pair]]) -> tuple[Block, Contents]:
         block, pairs = job
@@ -159,11 +165,23 @@ class Filter:
         store_lines(block.text, kept)
         contents.most_turns = max(map(earlier_turns, kept[::2]), default=0)
         contents.characters = characters_of(kept)
+        if self.counts_spellings:
+            contents.spellings = count_spellings(kept[::2])
         if not redactor.is_idle:
             text = "".join(kept)
             contents.unknown_words = text.count(UNKNOWN_WORD)
             contents.placeholders = {x for x in map(placeholder, KINDS) if x in text}
         return block, contents
+
+
+def sample_pairs(sizes: Mapping[Block, int], most: int) -> list[Pair]:
+    """A uniform sample of the pairs in blocks of these numbers of lines."""
+    pairs = []
+    drawn = draw_lines([size // 2 for size in sizes.values()], most)
+    for block, chosen in zip(sizes, drawn, strict=True):
+        lines = block.text.read_bytes().split(b"\n")
+        pairs += [(lines[2 * n].decode(), lines[2 * n + 1].decode()) for n in chosen.tolist()]
+    return pairs
 
 
 def store_units(job: tuple[Block, np.ndarray]) -> None:

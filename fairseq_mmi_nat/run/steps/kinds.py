@@ -15,6 +15,8 @@ from fairseq_mmi_nat.common.writing import (
 from fairseq_mmi_nat.corpora.datasets.parallel import conversations_beside
 from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.text.lexicon import LEXICON, Lexicon
+from fairseq_mmi_nat.text.lexicon_learning import SAMPLE, count_spellings, learn_lexicon
 
 JUDGED_PAIRS = 5000
 
@@ -52,6 +54,21 @@ def holds_dialogue(run: Run) -> bool:
     return is_dialogue(*(first_lines(run, run.binarised(split, lang)) for lang in run.langs))
 
 
-def first_lines(run: Run, side: Any) -> list[str]:
-    """The text of those lines of a binarised side that are judged."""
-    return [run.text(side[row][:-1]) for row in range(min(len(side), JUDGED_PAIRS))]
+def first_lines(run: Run, side: Any, count: int = JUDGED_PAIRS) -> list[str]:
+    """The text of a binarised side's first lines."""
+    return [run.text(side[row][:-1].tolist()) for row in range(min(len(side), count))]
+
+
+def lexicon_of(run: Run) -> Lexicon | None:
+    """A translation run's. An older one lacks the file, and its training pairs are read instead."""
+    if (path := run.data_bin / LEXICON).exists():
+        return Lexicon.load(path)
+    if not run.codec.sentencepiece or holds_dialogue(run):
+        return None
+    if not (split := next(filter(run.has_split, ("train", "valid")), None)):
+        return None
+    sides = [run.binarised(split, lang) for lang in run.langs]
+    sources, targets = (first_lines(run, side, SAMPLE) for side in sides)
+    is_complete = split == "train" and len(sides[0]) <= SAMPLE
+    pairs = list(zip(sources, targets, strict=True))
+    return learn_lexicon(pairs, count_spellings(sources), is_complete)

@@ -19,6 +19,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.placeholders.details import KINDS, placeholder
 from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
+from fairseq_mmi_nat.run.steps.augmentation import augmented
 from fairseq_mmi_nat.run.steps.blocks import (
     Block,
     Contents,
@@ -28,13 +29,14 @@ from fairseq_mmi_nat.run.steps.blocks import (
     binarise,
     build_dictionary,
     in_blocks,
+    sample_pairs,
     store_lines,
     store_units,
     take,
     take_tokens,
 )
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Pair, may_have_context
-from fairseq_mmi_nat.run.steps.kinds import JUDGED_PAIRS, file_holds_dialogue
+from fairseq_mmi_nat.run.steps.kinds import JUDGED_PAIRS, file_holds_dialogue, lexicon_of
 from fairseq_mmi_nat.run.steps.privacy import (
     PUBLIC,
     Privacy,
@@ -52,6 +54,9 @@ from fairseq_mmi_nat.text.codec import (
     TextCodec,
 )
 from fairseq_mmi_nat.text.history import turn_marks
+from fairseq_mmi_nat.text.lexicon import LEXICON
+from fairseq_mmi_nat.text.lexicon_learning import SAMPLE, learn_lexicon
+from fairseq_mmi_nat.text.spans import ALL_SLOTS
 
 logger = logging.getLogger(__name__)
 
@@ -68,6 +73,7 @@ class Corpus:
     normaliser: str | None = None
     dialogue: bool = False
     privacy: Privacy = PUBLIC
+    augment: bool = False
 
     @property
     def langs(self) -> tuple[str, str]:
@@ -125,6 +131,8 @@ def prepare(
         scratch.mkdir(parents=True)
         held_out, sizes, contents = _store_text(corpus, old, data_bin, scratch, workers)
         train = list(sizes)
+        if not corpus.dialogue and (learns or old and old.codec.sentencepiece):
+            train += _store_additions(corpus, old, sizes, contents, data_bin, scratch)
         if learns:
             model.write_bytes(_learn(sizes, contents, vocabulary, workers))
         elif old and old.codec.sentencepiece:
@@ -169,7 +177,8 @@ def _store_text(
         read = partial(corpus.pairs, "train")
         redactor = learn_redactor(read, corpus.conversations, privacy, kinds)
     held_out, reserved = _store_held_out(corpus, speller, redactor, data_bin, scratch)
-    sizes, contents = _store_train(corpus, Filter(speller, reserved, redactor), scratch, workers)
+    filter_ = Filter(speller, reserved, redactor, counts_spellings=not corpus.dialogue)
+    sizes, contents = _store_train(corpus, filter_, scratch, workers)
     if corpus.dialogue:
         check_hidden(contents.hidden / max(contents.written, 1), corpus.conversations, privacy)
         corpus.conversations.store(data_bin, np.frombuffer(contents.is_kept, bool))
@@ -190,6 +199,32 @@ def _store_text(
     if redactor.rare.common is not None and inherited is not None:
         write_lines(data_bin / COMMON_WORDS, sorted({*redactor.rare.common, *inherited}))
     return held_out, sizes, contents
+
+
+def _store_additions(
+    corpus: Corpus,
+    old: Run | None,
+    sizes: dict[Block, int],
+    contents: Contents,
+    data_bin: Path,
+    scratch: Path,
+) -> list[Block]:
+    """Store a translation corpus's lexicon, and return the blocks of its augmented pairs."""
+    sample = sample_pairs(sizes, SAMPLE)
+    lexicon = learn_lexicon(sample, contents.spellings)
+    lexicon.extended(lexicon_of(old) if old else None).save(data_bin / LEXICON)
+    if not corpus.augment:
+        return []
+    with_slots = old is None or old.has_slots
+    if not (pairs := augmented(sample, lexicon, with_slots)):
+        return []
+    logger.info(f"train: added {len(pairs)} pairs that teach copying, single words and phrases")
+    contents.placeholders.update(ALL_SLOTS)
+    blocks = []
+    for block, rows in in_blocks(pairs, scratch / "augmented"):
+        store_lines(block.text, chain(*rows))
+        blocks.append(block)
+    return blocks
 
 
 def _keeps_more(old: CorpusFacts, privacy: Privacy) -> bool:

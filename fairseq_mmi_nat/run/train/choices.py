@@ -89,6 +89,11 @@ class Choices:
     def all_systems(self) -> list[System]:
         return [*self.systems, *filter(None, [self.teacher])]
 
+    @property
+    def aligns(self) -> bool:
+        """Whether IBM model 1 is wanted in any case, to place the tags of a translation."""
+        return self.defaults.real_text and self.kind != DIALOGUE and not self.survey.tokenised
+
     def needs_counts(self, system: System) -> bool:
         if system.lexical:
             return self.defaults.token_mmi_model == COUNTS

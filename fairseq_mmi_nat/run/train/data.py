@@ -205,6 +205,7 @@ class DataPlanner:
     recipe: Recipe
     prepared: StageRecord | None  # if `prepare` is done
     launcher: Launcher
+    augments: bool  # unless the user says otherwise
 
     def plan(self, vocabulary: int, usual_flags: Flags) -> DataPlan:
         """A run that is prepared needs its text only to see that it has not changed."""
@@ -213,6 +214,8 @@ class DataPlanner:
         asked = (recipe.data or source) and (recipe.wants("split") or recipe.wants("prepare"))
         if self.prepared and (not asked or in_place and ADOPTED not in self.prepared.settings):
             refuse_other_than_prepared(run, recipe.redact, recipe.min_conversations)
+            if recipe.augment not in (None, run.has_slots):
+                raise UserError(f"{run.folder} is prepared already: to change --augment, give --data")
             survey = self._survey({}, lambda: Survey.of_data_bin(Run.open(run.folder), run.langs))
             return DataPlan(survey, [], [])
         if source:
@@ -298,6 +301,11 @@ class DataPlanner:
             encoding = None
         flags = {**prefixes, **langs, "encoding": encoding, **flags, "kind": kind}
         words = privacy.flags if kind == DIALOGUE else []
+        usual = self.augments and kind != DIALOGUE and not recipe.recipe
+        if (augment := usual if recipe.augment is None else recipe.augment) != usual:
+            settings["--augment"] = augment
+        if augment or kind != DIALOGUE:
+            words = [*words, "--augment" if augment else "--no-augment"]
         stages.append(self._prepare(flags, content | settings, survey, *words))
         return DataPlan(survey, stages, text.paths)
 

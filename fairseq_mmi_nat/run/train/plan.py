@@ -51,7 +51,7 @@ class Planner:
 
     def stages(self) -> Iterator[Stage]:
         choices = self.choices
-        if any(map(choices.needs_counts, choices.all_systems)):
+        if choices.aligns or any(map(choices.needs_counts, choices.all_systems)):
             yield self._estimate("counts", self.run.counts, [])
         # In dialogue the LM also judges fluency.
         if choices.kind == DIALOGUE or choices.recipe.recipe or any(s.lm for s in choices.systems):

@@ -30,6 +30,7 @@ class Recipe:
     vocab_size: int | None
     redact: bool | None
     min_conversations: int | None
+    augment: bool | None
     init: Path | None
     encoder: str | None
     fine_tune_encoder: bool
@@ -108,5 +109,5 @@ class Recipe:
                 raise UserError(f"there is no {path}")
         if self.data_bin:
             refuse_for_data_bin(self.redact, self.min_conversations)
-        if self.data_bin and self.normalise:
-            raise UserError("--data-bin is adopted as it is: drop --normalise")
+        if self.data_bin and (self.normalise or self.augment):
+            raise UserError("--data-bin is adopted as it is: drop --normalise and --augment")

@@ -46,7 +46,8 @@ def train(recipe: Recipe, machine: Machine) -> None:
         launcher = Launcher(run.folder, dry)
         defaults = _defaults(runner)
         size = choose_size(recipe, defaults)
-        data = DataPlanner(run, recipe, runner.finished("prepare"), launcher).plan(
+        prepared = runner.finished("prepare")
+        data = DataPlanner(run, recipe, prepared, launcher, defaults.real_text).plan(
             defaults.sizes[size].vocabulary, defaults.step_flags["prepare"]
         )
         choices = Choices(recipe, defaults, size, data.survey, machine)

@@ -1,0 +1,112 @@
+"""What a model's training sources were like: their words, capitals, signs and lengths."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+from fairseq_mmi_nat.common.records import from_record, read_record, write_record
+from fairseq_mmi_nat.text.words import caseless
+
+LEXICON = "lexicon.json"
+SHORTEST_PART = 4  # of a compound or a stem: any name could be spelt with shorter ones
+SHORTEST_NOUN = 3
+LONGEST_COMPOUND = 60
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    """A translation run keeps one in its data-bin. Any other model's has no words."""
+
+    words: list[str] = field(default_factory=list)
+    """Spellings, the commonest first. A capital that begins a sentence hardly counts."""
+    is_complete: bool = False  # whether a word that is not listed was never seen
+    collocations: list[str] = field(default_factory=list)
+    """Pairs whose second word is not spelt as usual there, such as "das Essen"."""
+    copied: list[str] = field(default_factory=list)
+    """The names and numbers that translations repeat, the commonest first."""
+    noun_cues: list[str] = field(default_factory=list)
+    """Words after which a capital usually begins a common noun, as after German's articles."""
+    endings: list[str] = field(default_factory=list)  # by which the forms of a word differ
+    target_script: str = ""
+    signs: dict[str, str] = field(default_factory=dict)  # see `typography.usual_signs`
+    longest: int = 150  # characters; hardly a source had more
+
+    @classmethod
+    def load(cls, path: Path) -> "Lexicon":
+        return from_record(cls, read_record(path), path)
+
+    def save(self, path: Path) -> None:
+        write_record(path, asdict(self))
+
+    def extended(self, earlier: "Lexicon | None") -> "Lexicon":
+        """For a fine-tuned model, which also knows what it learned before."""
+        if earlier is None:
+            return self
+        larger, smaller = sorted((self, earlier), key=lambda lexicon: -len(lexicon.words))
+        lists = {
+            name: list(dict.fromkeys([*value, *getattr(smaller, name)]))
+            for name, value in asdict(larger).items()
+            if isinstance(value, list)
+        }
+        longest = max(self.longest, earlier.longest)
+        return replace(larger, **lists, is_complete=earlier.is_complete, longest=longest)
+
+    @cached_property
+    def spellings(self) -> frozenset[str]:
+        return frozenset(self.words)
+
+    @cached_property
+    def initials(self) -> frozenset[str]:
+        return frozenset(word[0] for word in self.words)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(self.copied)
+
+    @cached_property
+    def cues(self) -> frozenset[str]:
+        return frozenset(self.noun_cues)
+
+    @cached_property
+    def _usual(self) -> dict[str, str]:
+        return _by_caseless(self.words)
+
+    @cached_property
+    def _usual_after(self) -> dict[str, str]:
+        return _by_caseless(self.collocations)
+
+    def usual(self, word: str, previous: str = "") -> str | None:
+        """How training most often spelt the word after `previous`, if it has seen it."""
+        if previous and (pair := self._usual_after.get(caseless(f"{previous} {word}"))):
+            return pair.partition(" ")[2]
+        return self._usual.get(caseless(word))
+
+    def head(self, word: str, whole: bool = True) -> str | None:
+        """The known word that an unseen one ends in, as Schneebälle in Ball.
+
+        If `whole`, all before it must be known words too (after Koehn and Knight 2003).
+        """
+        key = caseless(word)[-LONGEST_COMPOUND:]
+        starts = [0] if whole else list(range(len(key)))
+        for start in starts:  # which grows as parts are found
+            if found := self._part(key[start:]):
+                return found
+            ends = (end for end in range(start + SHORTEST_NOUN, len(key)) if end not in starts)
+            starts += [end for end in ends if self._part(key[start:end])]
+        return None
+
+    def _part(self, key: str) -> str | None:
+        """The known word, and no name, of which this is a form."""
+        endings = ("", *self.endings)
+        for stem in (key.removesuffix(x) for x in endings if key.endswith(x)):
+            for word in filter(None, map(self._usual.get, (stem + x for x in endings))):
+                is_short_noun = len(stem) == len(word) == SHORTEST_NOUN and word.istitle()
+                if (len(stem) >= SHORTEST_PART or is_short_noun) and word not in self.names:
+                    return word
+        return None
+
+
+def _by_caseless(spellings: Iterable[str]) -> dict[str, str]:
+    """Of those that differ only in case, the first."""
+    return {caseless(spelling): spelling for spelling in reversed(list(spellings))}
