@@ -177,6 +177,14 @@ def add_report(parser: ArgumentParser) -> None:
         help="in dialogue, measure the hits on the first N lines; 0 leaves them out "
         "(default: 2000, or 300 if a system has an AR model)",
     )
+    add(
+        "--robustness-lines",
+        type=whole,
+        metavar="N",
+        help="in translation, measure on the first N lines what paragraphs, capitals, typography "
+        "and inserted things cost; 0 leaves that out (default: 300, or 100 if a system has an AR "
+        "model)",
+    )
     add("--reuse", action="store_true", help="take the text in RUN/output, where there is some")
     add("--encoding", default="utf-8", help="encoding of the stop words")
     evaluate_flags.add_comparison_arguments(parser, draws=False)
@@ -193,6 +201,7 @@ def run_report(args: Namespace) -> None:
     scoring = evaluate_flags.scoring_options(args)
     from fairseq_mmi_nat.run.steps.kinds import holds_dialogue
     from fairseq_mmi_nat.run.steps.report import ReportSettings, report
+    from fairseq_mmi_nat.run.steps.report_robustness import has_robustness
 
     outputs = evaluate_flags.table_files(args)
     reports = [path.resolve() for run in runs for path in (run.results, run.report_page)]
@@ -209,7 +218,9 @@ def run_report(args: Namespace) -> None:
         flag = "--hit-lines" if args.hit_lines else f"--baseline {RETRIEVAL}"
         raise UserError(f"{flag} is for dialogue: drop it, or give --kind {DIALOGUE}")
     flags = parse_flags(args.flags)
-    settings = ReportSettings(*asked, scoring, flags, args.html, dialogue, args.hit_lines)
+    robust = has_robustness(runs, args.kind, flags, args.robustness_lines)
+    lines = (args.hit_lines, args.robustness_lines if robust else 0)
+    settings = ReportSettings(*asked, scoring, flags, args.html, dialogue, *lines)
     with ExitStack() as locks:
         for folder in args.runs[1:]:  # the dispatcher holds the first
             locks.enter_context(lock_run(folder, shared=True))

@@ -68,7 +68,7 @@ def _year(random: Random) -> Thing:
 def _price(random: Random) -> Thing:
     """The sign may move to the other side of the amount."""
     thousands, units, cents = random.randint(1, 9), random.randint(100, 999), random.randint(10, 99)
-    group, point = random.choice([",.", ".,"])
+    group, point = random.choice([(",", "."), (".", ",")])
     amount, pattern = f"{units}{point}{cents}", f"{units}[.,]{cents}"
     if random.random() < 0.5:
         amount, pattern = f"{thousands}{group}{amount}", f"{thousands}{_THOUSANDS}{pattern}"

@@ -8,6 +8,7 @@ from typing import Any
 from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE, Estimate
+from fairseq_mmi_nat.evaluation.robustness_table import Robustness
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
 
 HUMAN = "human"
@@ -106,6 +107,7 @@ class Evaluation:
     other_references: Sequence[Sequence[str]] = ()
     """The references after the first. The first is the one run of HUMAN."""
     verdict: Verdict | None = None
+    robustness: Robustness | None = None
 
     @property
     def measures(self) -> list[Measure]:
@@ -152,6 +154,9 @@ class Evaluation:
         entries = {name: self._entry(system) for name, system in self.systems.items()}
         if self.verdict:  # not at the top, where every key is a system
             entries[RETRIEVAL]["verdict"] = asdict(self.verdict)
+        if self.robustness:
+            for name in self.robustness.systems:
+                entries[name]["robustness"] = self.robustness.entry(name)
         return entries
 
     def to_json(self) -> str:
@@ -164,6 +169,7 @@ class Evaluation:
             rows += self._rows(name)
         parts = [align(rows), "", *self._legend()]
         parts += [f"{name}: {text}" for name, text in self.signatures.items()]
+        parts += ["", self.robustness.table()] if self.robustness else []
         return "\n".join(parts + (["", self.verdict.sentence] if self.verdict else []))
 
     def _entry(self, system: SystemResult) -> dict[str, Any]:

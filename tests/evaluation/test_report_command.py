@@ -17,7 +17,8 @@ from fairseq_mmi_nat.run.steps import report as report_step
 from commands import mmi_nat, refusal
 
 SEEDS = ["s1", "s2", "s3"]
-REUSING = ["--systems", "ar,dag,dag-mmi", "--reuse"]
+MAIN_TABLE = ["--robustness-lines", 0]
+REUSING = ["--systems", "ar,dag,dag-mmi", "--reuse", *MAIN_TABLE]
 
 
 def lines_of(path):
@@ -70,7 +71,8 @@ def test_stored_outputs_give_the_joint_table_and_no_run_changes(seeds, monkeypat
 def test_only_what_a_run_lacks_is_decoded(seeds):
     Path("s2/output/test.dag.txt").unlink()
     before = contents()
-    table = mmi_nat("report", *SEEDS, "--system", "dag", "--reuse", "--adversarial", 20)
+    flags = ["--system", "dag", "--reuse", "--adversarial", 20, *MAIN_TABLE]
+    table = mmi_nat("report", *SEEDS, *flags)
     assert "sd of 3 runs" in table and "Adv. success" in table
     new = {str(path) for path, _ in contents().items() - before.items() if path.suffix != ".cache"}
     assert new == {"s2/output/test.dag.txt", "s1/output/train-sample.dag.txt"}
@@ -79,7 +81,7 @@ def test_only_what_a_run_lacks_is_decoded(seeds):
 def test_without_names_the_systems_are_those_of_every_run(seeds, caplog):
     shutil.rmtree("s1/ar")
     shutil.rmtree("s2/nat")
-    found = json.loads(mmi_nat("report", *SEEDS, "--reuse", "--json"))
+    found = json.loads(mmi_nat("report", *SEEDS, "--reuse", "--json", *MAIN_TABLE))
     assert list(found) == ["dag", "dag-mmi", "human"] and "left out" in caplog.text
     assert "s1/ar" in refusal("report", *SEEDS, *REUSING)
 
@@ -138,7 +140,7 @@ def test_one_run_keeps_whole_results_and_plots_its_tuned_weight(graph_run, tmp_p
     tuned["systems"]["dag-mmi"] = {"flags": {"backward_model": "counts", "mmi_lambda": 0.22}}
     tuned["systems"]["ar-mmi"]["flags"]["rerank_lambda"] = 0.4
     (graph_run / "tuned.json").write_text(json.dumps(tuned))
-    flags = ["--measures", "bleu", "--html", tmp_path / "page"]
+    flags = ["--measures", "bleu", "--html", tmp_path / "page", *MAIN_TABLE]
     assert "chrF" not in mmi_nat("report", graph_run, "--systems", "ar-mmi,dag-mmi", *flags)
     assert "chrf" in json.loads((graph_run / "results.json").read_text())["dag-mmi"]
     page = (graph_run / "report.html").read_text("utf-8")
@@ -157,7 +159,7 @@ def test_dialogue_gets_hits_retrieval_and_a_verdict(graph_run):
     found = json.loads((graph_run / "results.json").read_text())
     assert list(found) == ["dag", "retrieval", "human"] and found["dag"]["baseline"] == "retrieval"
     sources, references = (lines_of(graph_run / f"data-bin/text/test.{x}") for x in ("src", "tgt"))
-    suggested = load(graph_run, "dag").texts(sources, nbest=3, varied=True)
+    suggested = load(graph_run, "dag").texts(sources, nbest=3, varied=True, verbatim=True)
     assert lines_of(graph_run / "output/test.dag.suggestions.tsv") == [*map("\t".join, suggested)]
     hits = statistics.mean(map(list.__contains__, suggested, references))
     assert found["dag"]["hit_at_3"] == pytest.approx(hits)

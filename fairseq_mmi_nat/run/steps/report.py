@@ -30,9 +30,12 @@ from fairseq_mmi_nat.evaluation.compare import check_baseline
 from fairseq_mmi_nat.evaluation.hits import SUGGESTIONS, Suggestions
 from fairseq_mmi_nat.evaluation.options import MAX_EXTRA_PAIRS
 from fairseq_mmi_nat.evaluation.results import RETRIEVAL, Evaluation
+from fairseq_mmi_nat.evaluation.robustness import measure_robustness
+from fairseq_mmi_nat.evaluation.robustness_table import Robustness
 from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import DECODED_WITH, Run
 from fairseq_mmi_nat.run.loading import chosen_systems, open_run
+from fairseq_mmi_nat.run.steps.report_robustness import StoredTranslator, usual_lines
 from fairseq_mmi_nat.run.steps.tune import Trials
 from fairseq_mmi_nat.run.systems import as_arguments, find_system
 
@@ -66,6 +69,7 @@ class ReportSettings:
     page: Path | None  # where to write the page, beside a single run's own
     dialogue: bool = False
     hit_lines: int | None = None
+    robustness_lines: int | None = 0  # None is the usual number
 
 
 @dataclass
@@ -92,6 +96,14 @@ class Output:
         lines = self._lines(text.with_suffix(SUGGESTED), inputs, _tabbed, [text], **flags)
         return [line.split("\t") for line in lines]
 
+    def robustness(self, held_out: "HeldOut", lines: int, tokenize: str) -> dict[str, float]:
+        """Only this is decoded as a user's text would be, and not always verbatim."""
+        settings = self.settings
+        text = self.run.decoded(settings.split, self.system)
+        translate = StoredTranslator(text, settings.flags, settings.reuse, self._decode)
+        sources, references = held_out.contexts[:lines], held_out.references[:lines]
+        return measure_robustness(sources, references, translate, tokenize)
+
     def _lines(
         self,
         path: Path,
@@ -103,8 +115,9 @@ class Output:
         lines = _stored(path, after) if self.settings.reuse else []
         if len(lines) < len(inputs):
             logger.info(f"decoding with {self.system}, into {path}")
-            replies = progress(self._decode(inputs, flags), "decoding", "lines", len(inputs))
-            lines = list(map(as_line, replies))
+            # Verbatim, it equals what fairseq-generate makes of the binarised set.
+            replies = self._decode(inputs, verbatim=True, **flags)
+            lines = list(map(as_line, progress(replies, "decoding", "lines", len(inputs))))
             write_lines(path, lines)
             path.with_suffix(DECODED_WITH).unlink(missing_ok=True)
         elif inputs and (idle := self._flags_not_in(path)):
@@ -117,9 +130,9 @@ class Output:
         used = set(_stored(path.with_suffix(DECODED_WITH), ()))
         given = self.settings.flags.items()
         unused = {name for name, value in given if not used.issuperset(as_arguments({name: value}))}
-        return unused - set(MACHINE_FLAGS)
+        return unused - {*MACHINE_FLAGS, "verbatim"}
 
-    def _decode(self, inputs: Sequence[str], flags: Flags) -> Iterator[list[str]]:
+    def _decode(self, inputs: Sequence[str], **flags: Any) -> Iterator[list[str]]:
         for start in range(0, len(inputs), BLOCK_LINES):
             yield from self.model.texts(inputs[start : start + BLOCK_LINES], start + 1, **flags)
 
@@ -172,9 +185,11 @@ def report(
     training = _training_sample(runs[0]) if settings.adversarial_contexts else []
     judged = [_input(runs[0], source) for source, _ in training[: settings.adversarial_contexts]]
     hit_lines = _hit_lines(names, settings)
+    robust_lines = _robustness_lines(names, sets[0], settings)
 
     outputs: dict[str, list[list[str]]] = {name: [] for name in names}
     suggestions: dict[str, list[Suggestions]] = {name: [] for name in names}
+    robust: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     judged_replies = {}
     sweep: list[SweepPoint] = []
     explanations: list[Explanation] = []
@@ -182,6 +197,8 @@ def report(
         output = Output(run, name, settings)
         outputs[name].append(output.text(settings.split, held_out.inputs))
         suggestions[name].append(output.suggestions(settings.split, held_out.inputs[:hit_lines]))
+        if robust_lines:
+            robust[name].append(output.robustness(held_out, robust_lines, scoring.tokenize))
         if run is runs[0]:
             judged_replies[name] = output.text(TRAINING_SAMPLE, judged)
         if len(runs) == 1:
@@ -202,6 +219,20 @@ def report(
         options=scoring,
         suggestions=suggestions if hit_lines else None,
     )
+    if robust_lines:
+        verbatim = bool(settings.flags.get("verbatim"))
+        evaluation = replace(evaluation, robustness=Robustness(robust, robust_lines, verbatim))
+    _write(runs, settings, evaluation, sweep, explanations)
+    return evaluation
+
+
+def _write(
+    runs: Sequence[Run],
+    settings: ReportSettings,
+    evaluation: Evaluation,
+    sweep: Sequence[SweepPoint],
+    explanations: Sequence[Explanation],
+) -> None:
     pages = [settings.page] if settings.page else []
     if len(runs) == 1:
         write_lines(runs[0].results, [evaluation.to_json()])
@@ -210,7 +241,11 @@ def report(
     title = settings.title or f"{folders}: {settings.split} set"
     for path in pages:
         write_report(path, evaluation, sweep, explanations, title=title)
-    return evaluation
+
+
+def _robustness_lines(names: Sequence[str], held_out: HeldOut, settings: ReportSettings) -> int:
+    asked = settings.robustness_lines
+    return min(usual_lines(names) if asked is None else asked, len(held_out.references))
 
 
 def _hit_lines(names: Sequence[str], settings: ReportSettings) -> int:
@@ -300,12 +335,12 @@ def _sweep(
     scorer = Scorer(held_out.references[:SWEEP_LINES], scoring)
     tuned = getattr(model.options(), weight)
     for value in sorted({*values, tuned}):
-        texts = list(map(model.vocabulary.text, trials.tokens(**{weight: value})))
+        texts = list(map(model.vocabulary.text, trials.tokens(verbatim=True, **{weight: value})))
         yield SweepPoint.of(name, value, scorer.score(texts), value == tuned)
 
 
 def _explain(name: str, model: Model, held_out: HeldOut) -> Iterator[Explanation]:
-    options = model.options()
+    options = model.options(verbatim=True)
     if not (options.eq7_lambda or options.ngram_lm):
         return
     nbest = model.decoder.decode(held_out.sources[:EXPLAINED_LINES], options)
