@@ -1,6 +1,8 @@
 """`mmi-nat decode`."""
 
+import io
 import re
+import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable
 from dataclasses import asdict
@@ -8,16 +10,25 @@ from functools import partial
 
 from fairseq_mmi_nat.cli import streams
 from fairseq_mmi_nat.cli.arguments import add_model, add_shards, add_system
-from fairseq_mmi_nat.common.flags import check_shard
+from fairseq_mmi_nat.common.files import decode_lines, read_blocks
+from fairseq_mmi_nat.common.flags import check_shard, flag_name
+from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.decoding.command_line import parse_flags
+from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
 from fairseq_mmi_nat.decoding.requests import Request, as_request
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.opening import open_model
+from fairseq_mmi_nat.text.pages import translated_page
 
 _JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\[\s*[{"]|\{\s*")')
+_HTML_NAME = re.compile(r"\.(x?html|htm)(\.gz)?$", re.IGNORECASE)
+_NOT_FOR_PAGES = (
+    *("json", "jsonl", "print_flags", "print_score_parts", "constraints"),
+    *("prefix", "require_words", "verbatim", "source_orders"),
+)
 
 
 def add_decode(parser: ArgumentParser) -> None:
@@ -33,6 +44,7 @@ def add_decode(parser: ArgumentParser) -> None:
         "with one as 'messages' (default: off, or on if --input ends in .jsonl)",
     )
     add("--json", action="store_true", help="one JSON line per input: the N-best, with score parts")
+    add("--html", action="store_true", help="translate an HTML page's text, and keep its markup")
     add(
         "--print-flags",
         action="store_true",
@@ -42,10 +54,22 @@ def add_decode(parser: ArgumentParser) -> None:
 
 def run_decode(args: Namespace) -> None:
     check_shard(args.shard_id, args.num_shards)
-    if args.print_flags:
+    if args.html:
+        _decode_page(args)
+    elif args.print_flags:
         _print_flags(args)
-        return
-    flags = {"batch_size": args.batch_size, "threads": args.threads} | parse_flags(args.flags)
+    else:
+        _decode_lines(args)
+
+
+def _flags(args: Namespace) -> Flags:
+    return {"batch_size": args.batch_size, "threads": args.threads} | parse_flags(args.flags)
+
+
+def _decode_lines(args: Namespace) -> None:
+    if _HTML_NAME.search(str(args.input)):
+        warn_once(f"{args.input} is read as lines of text: to keep a page's markup, give --html")
+    flags = _flags(args)
     read = _reader(args, flags.pop("constraints", None))
     model = open_model(args.run, args.system, flags)
     faults = streams.Faults(streams.input_name(args))
@@ -73,6 +97,40 @@ def run_decode(args: Namespace) -> None:
     done = streams.feed(args, "decoding", answer)
     faults.check()
     model.decoder.check_orders(model.options(), done)
+
+
+def _decode_page(args: Namespace) -> None:
+    flags = _flags(args)
+    given = flags | vars(args)
+    clashes = [name for name in _NOT_FOR_PAGES if given.get(name)]
+    clashes += [name for name in ("nbest", "num_shards") if given.get(name, 1) > 1]
+    if clashes:
+        names = " and ".join(map(flag_name, clashes))
+        raise UserError(f"--html writes one whole page, and cannot go with {names}: drop either")
+    model = open_model(args.run, args.system, flags)
+    facts = model.vocabulary.facts
+    if facts.dialogue:
+        raise UserError(
+            "--html translates, and this model holds dialogues: name one that translates"
+        )
+
+    def translate(texts: list[str]) -> list[str]:
+        size = args.batch_size * streams.BATCHES_READ_AHEAD
+        replies: list[str] = []
+        with progress(None, "decoding", "texts", len(texts)) as bar:
+            for start in range(0, len(texts), size):
+                replies += model.translate(texts[start : start + size])
+                bar.update(len(replies) - bar.n)
+        return replies
+
+    sys.stdout.buffer.write(translated_page(_page(args), translate, facts.target_lang).encode())
+
+
+def _page(args: Namespace) -> str:
+    data = b"".join(read_blocks(args.input)) if args.input else sys.stdin.buffer.read()
+    # Reading lines names the one with a bad byte, but drops the line ends, which a page keeps.
+    list(decode_lines(io.BytesIO(data), streams.input_name(args), args.encoding, limit=None))
+    return data.decode(args.encoding)
 
 
 def _print_flags(args: Namespace) -> None:
