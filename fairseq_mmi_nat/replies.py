@@ -1,8 +1,9 @@
 """The Python interface of a model, whether it is a run or a packed file: text in, replies out."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, groupby
+from functools import cache, cached_property, partial
+from itertools import count, groupby, repeat
 from typing import Any, overload
 
 import numpy as np
@@ -21,12 +22,16 @@ from fairseq_mmi_nat.decoding.requests import (
     is_several,
 )
 from fairseq_mmi_nat.decoding.reranking import shortfall
+from fairseq_mmi_nat.decoding.spelling import Speller
+from fairseq_mmi_nat.decoding.translation.reading import language_code
+from fairseq_mmi_nat.decoding.translation.translator import Translator
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.placeholders.details import PLACEHOLDER
 from fairseq_mmi_nat.placeholders.filling import filled
 from fairseq_mmi_nat.placeholders.offers import Conversation
 from fairseq_mmi_nat.text.codec import warn_of_cuts
 from fairseq_mmi_nat.text.history import as_source, turns_of
+from fairseq_mmi_nat.text.lexicon import Lexicon
 
 
 @dataclass(frozen=True)
@@ -75,10 +80,44 @@ class Model:
     `--nbest 3`, and None is as if the keyword was not given. Bad input raises `UserError`.
     """
 
-    def __init__(self, decoder: Decoder, system: str | None) -> None:
+    def __init__(
+        self, decoder: Decoder, system: str | None, lexicon: Callable[[], Lexicon | None]
+    ) -> None:
+        """`lexicon` is called when one is first needed, since an older run has to learn its own."""
         self.decoder = decoder
         self.vocabulary = decoder.vocabulary
         self.system = system  # None where --path chose the checkpoints
+        self.lexicon = cache(lexicon)
+
+    @cached_property
+    def translates(self) -> bool:
+        """Whether it is a model of translation, and not of dialogue."""
+        facts = self.vocabulary.facts
+        if facts.dialogue is not None:
+            return not facts.dialogue
+        if not self.decoder.capabilities.packed:
+            return self.lexicon() is not None
+        # An older pack does not say. Its corpus may have had the codes of two languages.
+        return {len(language_code(x)) for x in (facts.source_lang, facts.target_lang)} == {2}
+
+    @cached_property
+    def _speller(self) -> Speller:
+        lexicon = self.lexicon() if self.translates else None
+        wants_table = self.translates and not lexicon
+        table = self.decoder.backend.table(self.decoder.options) if wants_table else None
+        return Speller(self.vocabulary, lexicon, table)
+
+    @cached_property
+    def _translator(self) -> Translator:
+        return Translator(self.decoder, self._speller)
+
+    def _is_verbatim(self, options: DecodingOptions) -> bool:
+        """Without SentencePiece, or with a side file of orders, others have cut the text up."""
+        return bool(options.verbatim or options.source_orders) or not self.vocabulary.codec.sentencepiece
+
+    def splits_lines(self, options: DecodingOptions) -> bool:
+        """Whether it translates sentence by sentence, so that no line is too long for it."""
+        return not (self._is_verbatim(options) or options.replies) and self.translates
 
     @overload
     def translate(self, sentences: str | Record, **flags: Any) -> str: ...
@@ -164,7 +203,7 @@ class Model:
         for name in (*CONSTRAINT_FLAGS, "varied", "sampling"):
             if getattr(options, name) or any(name in request.constraints for request in requests):
                 warn_once(f"{flag_name(name)} acts on a search, and reranking leaves it out")
-        asked = list(map(self._source_ids, requests))
+        asked = [self._source_ids(request, options) for request in requests]
         replies = [list(map(self.vocabulary.given_ids, texts)) for texts in groups]
         longest = [max(map(len, group), default=0) for group in replies]
         for name, lengths in (("source", list(map(len, asked))), ("candidate", longest)):
@@ -222,18 +261,23 @@ class Model:
                 }
                 options = self.decoder.options_with({**flags, **constraints, **added})
             asked = list(neighbours)
-            sources = list(map(self._source_ids, asked))
-            nbest = self.decoder.decode(sources, options, line, specificity, seed)
-            warn_of_unanswered(nbest, count(line))
-            line += len(sources)
-            for request, group in zip(asked, nbest, strict=True):
-                yield self._finished(group, request, options)
+            decode = partial(
+                self.decoder.decode, first_line=line, specificity=specificity, seed=seed
+            )
+            if self.splits_lines(options):
+                answers = self._translator.translate(list(map(self._source, asked)), options, decode)
+            else:
+                nbest = decode([self._source_ids(request, options) for request in asked], options)
+                answers = list(map(self._finished, nbest, asked, repeat(options)))
+            warn_of_unanswered([group for group, _ in answers], count(line))
+            line += len(asked)
+            yield from answers
 
     def _finished(
         self, group: list[Candidate], request: Request, options: DecodingOptions
     ) -> tuple[list[Candidate], list[str]]:
         """Fill the slots from the whole conversation, of which the model may read only a part."""
-        texts = [self._text(candidate, options.prefix) for candidate in group]
+        texts = [self.vocabulary.reply_text(candidate, options.prefix) for candidate in group]
         if not any(map(PLACEHOLDER.search, texts)):
             return group, texts
         turns = turns_of(request.said) if isinstance(request.said, str) else request.said
@@ -246,24 +290,19 @@ class Model:
         kept = [n for n, text in enumerate(texts) if options.sampling or text not in texts[:n]]
         return [group[n] for n in kept], [texts[n] for n in kept]
 
-    def _source_ids(self, request: Request) -> list[int]:
+    def _source(self, request: Request) -> str:
         if isinstance(request.said, str):
-            return self.vocabulary.source_ids(request.said)
+            return request.said
         earlier = self.vocabulary.context_turns
         if len(request.said) > 1 and not earlier:
             warn_once("this model was trained without earlier turns, so it reads only the last")
-        return self.vocabulary.source_ids(as_source(request.said, earlier))
+        return as_source(request.said, earlier)
 
-    def _text(self, candidate: Candidate, prefix: str | None) -> str:
-        """A prefix stands as it was typed, even where the model would spell it otherwise."""
-        if candidate.text is not None:
-            return candidate.text
-        text = candidate.grounded or self.vocabulary.text(candidate.tokens)
-        if prefix:
-            spelt = self.vocabulary.text(self.vocabulary.reply_ids(prefix))
-            if text.startswith(spelt):
-                return " ".join(prefix.strip().splitlines()).replace("\t", " ") + text[len(spelt) :]
-        return text
+    def _source_ids(self, request: Request, options: DecodingOptions) -> list[int]:
+        source = self._source(request)
+        if not self._is_verbatim(options):
+            source = self._speller.respelt(source)
+        return self.vocabulary.source_ids(source)
 
     def _reply(self, candidate: Candidate, text: str) -> Reply:
         nat = candidate.nat

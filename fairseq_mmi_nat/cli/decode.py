@@ -109,7 +109,7 @@ def _decode_page(args: Namespace) -> None:
         raise UserError(f"--html writes one whole page, and cannot go with {names}: drop either")
     model = open_model(args.run, args.system, flags)
     facts = model.vocabulary.facts
-    if facts.dialogue:
+    if not model.translates:
         raise UserError(
             "--html translates, and this model holds dialogues: name one that translates"
         )

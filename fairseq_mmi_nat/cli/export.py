@@ -77,10 +77,7 @@ def run_pack(args: Namespace) -> None:
     listed = f", a shortlist of {pack.shortlist.size}" if pack.shortlist else ""
     print(f"{args.out}: {system}, {args.precision}{listed}, {args.out.stat().st_size / 1e6:.2f} MB")
     if examples:
-        expected = [hub.vocabulary.text(reply) for _, reply in examples]
-        if dialogue:  # whose tokens do not show the slots that are filled, or blanked
-            expected = hub.translate(sources)
-        print(compare(hub, args.out, sources, references, expected))
+        print(compare(hub, args.out, sources, references))
 
 
 def _valid_lines(folder: Run, count: int) -> tuple[list[str], list[str]]:

@@ -1,7 +1,10 @@
 """A hypothesis, with what each model gave it. All scores are natural logs."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from statistics import fmean
+from typing import Any
 
 import numpy as np
 
@@ -75,6 +78,35 @@ class Candidate:
 
 NBest = list[list[Candidate]]
 """Per sentence, its candidates."""
+
+
+def joined(parts: Sequence[Candidate]) -> Candidate:
+    """The translations of a line's sentences as one. Its score is their mean."""
+    if len(parts) == 1:
+        return parts[0]
+
+    def together(owners: Sequence[Any], name: str, combine: Callable[[list], Any]) -> Any:
+        values = [getattr(owner, name) for owner in owners]
+        return None if any(value is None for value in values) else combine(values)
+
+    def with_one_end(rows: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([*(row[:-1] for row in rows), [sum(row[-1] for row in rows)]])
+
+    def nat(scores: list[NatScores]) -> NatScores:
+        combines = {"lm": with_one_end} | dict.fromkeys(("length", "total", "end"), sum)
+        names = (field.name for field in fields(NatScores))
+        return NatScores(*(together(scores, x, combines.get(x, np.concatenate)) for x in names))
+
+    return Candidate(
+        tuple(token for part in parts for token in part.tokens),
+        together(parts, "score", fmean),
+        together(parts, "nat", nat),
+        together(parts, "ar_forward", with_one_end),
+        together(parts, "ar_backward", np.concatenate),
+        together(parts, "pmi", sum),
+        together(parts, "specificity", fmean),
+        together(parts, "confidence", math.prod),
+    )
 
 
 def best_first(candidates: Iterable[Candidate]) -> list[Candidate]:

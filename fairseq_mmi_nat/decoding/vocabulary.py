@@ -7,6 +7,7 @@ import numpy as np
 
 from fairseq_mmi_nat.common.symbols import UNK
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
+from fairseq_mmi_nat.decoding.candidate import Candidate
 from fairseq_mmi_nat.text.codec import CorpusFacts, TextCodec, is_special
 from fairseq_mmi_nat.text.history import newest_pieces, newest_turns, turn_marks, turns_of
 
@@ -107,6 +108,15 @@ class Vocabulary:
     def turn_texts(self, source: Sequence[int]) -> list[str]:
         """A source's turns, oldest first."""
         return turns_of(self.whole_text(source))
+
+    def reply_text(self, candidate: Candidate, prefix: str | None) -> str:
+        """A prefix stands as it was typed, even where the model would spell it otherwise."""
+        if candidate.text is not None:
+            return candidate.text
+        text = candidate.grounded or self.text(candidate.tokens)
+        if prefix and text.startswith(spelt := self.text(self.reply_ids(prefix))):
+            return " ".join(prefix.strip().splitlines()).replace("\t", " ") + text[len(spelt) :]
+        return text
 
     def text(self, tokens: Iterable[int]) -> str:
         return self.codec.decode([self.symbols[token] for token in tokens])

@@ -1,6 +1,6 @@
 """A run's `Model`, which is also a fairseq hub interface."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.plugin.generator import make_backend
 from fairseq_mmi_nat.replies import Model
+from fairseq_mmi_nat.text.lexicon import Lexicon
 
 
 class MmiHub(Model, GeneratorHubInterface):
@@ -20,9 +21,17 @@ class MmiHub(Model, GeneratorHubInterface):
     Text goes to `Model`. The hub's methods on tensors of token ids work as in fairseq.
     """
 
-    def __init__(self, cfg: Any, task: Any, models: list[nn.Module], system: str | None) -> None:
+    def __init__(
+        self,
+        cfg: Any,
+        task: Any,
+        models: list[nn.Module],
+        system: str | None,
+        lexicon: Callable[[], Lexicon | None],
+    ) -> None:
         self.backend: TorchBackend = make_backend(task, models, task.loaded_flags)
-        Model.__init__(self, Decoder(self.backend, task.loaded_flags, plain_text=True), system)
+        decoder = Decoder(self.backend, task.loaded_flags, plain_text=True)
+        Model.__init__(self, decoder, system, lexicon)
         GeneratorHubInterface.__init__(self, cfg, task, models)
 
     def generate(self, sentences: Any, *args: Any, **flags: Any) -> Any:

@@ -4,6 +4,7 @@ import os
 import warnings
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.plugin.registration import PACKAGE, PACKAGE_FOLDER, register
 from fairseq_mmi_nat.run import systems
 from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.steps.kinds import lexicon_of
 
 
 def import_plugins(user_dir: str | None) -> None:
@@ -72,7 +74,7 @@ def open_run(run: Run, system: str | None, flags: Mapping[str, Any], tuned: bool
     cfg = to_config(args)
     task = tasks.setup_task(cfg.task)
     task.loaded_flags = flags
-    hub = MmiHub(cfg, task, load_models(flags["path"], task), system)
+    hub = MmiHub(cfg, task, load_models(flags["path"], task), system, partial(lexicon_of, run))
     if cfg.common.fp16:
         hub.half()
     return hub.cuda() if torch.cuda.is_available() and not cfg.common.cpu else hub

@@ -46,4 +46,5 @@ def _open_pack(path: Path, system: str | None, flags: dict[str, Any]) -> Model:
     # The packed backward model is a default, which --counts-path replaces.
     stored = {name: value for name, value in about.flags.items() if name != "backward_model"}
     stored["replies"] = backend.replies
-    return Model(Decoder(backend, checked_flags(stored, flags), plain_text=True), about.system)
+    decoder = Decoder(backend, checked_flags(stored, flags), plain_text=True)
+    return Model(decoder, about.system, lambda: backend.lexicon)

@@ -51,14 +51,14 @@ class Truecaser:
 
     def _guess(self, match: regex.Match[str], previous: str) -> str:
         if begins_sentence(match):
-            return self._as_first(self._usual(match[0], ""))
-        return self._usual(match[0], previous)
+            return self._as_first(self.usual(match[0]))
+        return self.usual(match[0], previous)
 
     def _is_title(self, words: Sequence[str]) -> bool:
         """Whether Every Word Has A Capital, though some are not known to take one."""
         if len(words) < FEWEST_IN_A_TITLE or not all(word[0].isupper() for word in words):
             return False
-        return any(self._usual(word, "").islower() for word in words[1:])
+        return any(self.usual(word).islower() for word in words[1:])
 
     def _is_odd(self, word: str) -> bool:
         """An unseen first capital is left alone, since it may mark a name."""
@@ -70,7 +70,8 @@ class Truecaser:
             self.lexicon.usual(word) or self.lexicon.head(word)
         )
 
-    def _usual(self, word: str, previous: str) -> str:
+    def usual(self, word: str, previous: str = "") -> str:
+        """A word's spelling inside a sentence."""
         if known := self.lexicon.usual(word, previous):
             return known
         small = word.lower().replace("i\u0307", "i")

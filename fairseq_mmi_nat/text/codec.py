@@ -139,6 +139,10 @@ class TextCodec:
         pieces = map(self._processor.id_to_piece, range(self._processor.vocab_size()))
         return frozenset([" ", *(piece for piece in pieces if len(piece) == 1)])
 
+    def knows(self, text: str) -> bool:
+        """Whether each character is a piece."""
+        return self._characters.issuperset(text)
+
     def _nearest_known(self, character: str) -> str:
         """Drop an unseen character if it is invisible, or give its NFKC form if that was seen."""
         if character in self._characters:
@@ -146,7 +150,7 @@ class TextCodec:
         if unicodedata.category(character) in ("Cc", "Cf") or "\ufe00" <= character <= "\ufe0f":
             return ""
         plain = " " if character.isspace() else unicodedata.normalize("NFKC", character)
-        return plain if self._characters.issuperset(plain) else character
+        return plain if self.knows(plain) else character
 
     def normalise(self, line: str) -> str:
         if self.edition == 1:
@@ -175,7 +179,7 @@ class TextCodec:
             parts = normalised.split(UNKNOWN_WORD)
         else:
             parts = LONE_UNKNOWN_WORD.split(with_stand_ins(normalised))
-            if not self._characters.issuperset("".join(parts)):
+            if not self.knows("".join(parts)):
                 parts = ["".join(map(self._nearest_known, part)) for part in parts]
         pieces: list[str] = []
         for number, part in enumerate(parts):

@@ -23,7 +23,7 @@ _FORMAT = "|".join(
     [
         r"[$%#]?(?P<braces>\{(?:[^{}\n]++|(?&braces)){0,20}\})",  # {name}, {{x}}, ${x}, %{x}
         r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#0]?\d*(?:\.\d+)?l{0,2}[sdifuxXegr@](?![a-z]{2})",
-        r"%\w+%|(?<!\d)%\d+|\$[A-Za-z_]\w*\$?|\[\[[^\]\n]{1,80}\]\]|⟦\w{0,9}⟧",
+        r"%\w+%|(?<!\d)%\d+|\$[A-Za-z_]\w*\$?|\[\[[^\]\n]{1,80}\]\]|⟦\w{0,9}⟧|<\w+>",
         rf"{PLACEHOLDER}|&#?\w{{2,10}};|`[^`\s][^`\n]{{0,200}}`{END}|(?:\\[nrt])+",
     ]
 )
@@ -51,7 +51,7 @@ _SPAN = compiled(
     rf"(?P<{THING}>{_FORMAT}|(?<!{ALNUM})(?:{EMAIL_ADDRESS}|{WEB_ADDRESS}|{_IDENTIFIER}))"
     rf"|(?<!{ALNUM})(?P<{NUMBER}>{IBAN}|{_NUMBER})"
 )
-_MAY_HOLD_ONE = compiled(r"[\p{N}@＠{%$\[⟦&`\\#_/]|\.\w")  # far quicker, and most lines fail it
+_MAY_HOLD_ONE = compiled(r"[\p{N}@＠<{%$\[⟦&`\\#_/]|\.\w")  # far quicker, and most lines fail it
 
 
 class Span(NamedTuple):

@@ -1,12 +1,12 @@
 """Words, and edits to the text that holds them."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from fairseq_mmi_nat.placeholders.patterns import LETTER, compiled
 
-WORD = compiled(rf"{LETTER}+")
+WORD = compiled(rf"[{LETTER}--ʼ]+")
 """A run of letters. Scripts without spaces have no such words, and no case either."""
 
 
@@ -27,13 +27,13 @@ class Edit(NamedTuple):
     text: str
 
 
-def edited(text: str, edits: Iterable[Edit]) -> str:
-    """The edits stand from left to right, and do not overlap."""
+def edited(text: str, edits: Iterable[Edit], rest: Callable[[str], str] = str) -> str:
+    """The edits stand from left to right, and do not overlap. `rest` changes all between them."""
     parts, done = [], 0
     for start, end, new in edits:
-        parts += [text[done:start], new]
+        parts += [rest(text[done:start]), new]
         done = end
-    return "".join([*parts, text[done:]])
+    return "".join([*parts, rest(text[done:])])
 
 
 def moved(places: Iterable[int], edits: Sequence[Edit]) -> list[int]:

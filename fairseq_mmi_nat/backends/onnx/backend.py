@@ -42,7 +42,7 @@ class OnnxBackend(Backend):
         self.parallel_batches = threads
         self._seed, self._lineage = seed, Lineage()
         self._random: dict[tuple[int, ...], np.random.Generator] = {}  # by process
-        self.replies = pack.replies
+        self.replies, self.lexicon = pack.replies, pack.lexicon
         self.lexical_unigram = pack.lexical_unigram
         with as_damage(path):
             codec = TextCodec.with_facts(about.facts, pack.sentencepiece, pack.common_words)

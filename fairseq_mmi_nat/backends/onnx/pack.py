@@ -8,6 +8,7 @@
     symbols.json                the vocabulary
     sentencepiece.model         the sub-word model
     common-words.txt            the words that enough conversations held, if others were hidden
+    lexicon.json                a translation model's `Lexicon`
     outputs, inputs             the ids that the network can emit, and a source dictionary's
     shortlist/                  the fields of `Shortlist`
     lm/ORDER/                   n-grams, with base-10 log-probabilities and back-off weights
@@ -40,6 +41,7 @@ from fairseq_mmi_nat.decoding.resolve import Capabilities
 from fairseq_mmi_nat.search.lm.arpa import Section
 from fairseq_mmi_nat.search.model1.table import Model1Table
 from fairseq_mmi_nat.text.codec import COMMON_WORDS, SENTENCEPIECE_MODEL, CorpusFacts
+from fairseq_mmi_nat.text.lexicon import LEXICON, Lexicon
 
 NETWORK_SUFFIX = ".onnx"
 NETWORKS = {"graph": {"graph"}, "chain": {"encoder", "decoder"}}
@@ -84,7 +86,7 @@ def storable(flags: dict[str, Any], kind: str) -> dict[str, Any]:
 
 
 def _upgraded(manifest: dict[str, Any], symbols: list[str], members: Members) -> dict[str, Any]:
-    """Bring a manifest of format 1 or 2 up to date. Formats 4 and 5 only add to format 3."""
+    """Bring a manifest of format 1 or 2 up to date. Formats 4 to 6 only add to format 3."""
     if manifest["format"] >= 3:
         return manifest
     flags = manifest["flags"]
@@ -113,6 +115,7 @@ class Pack:
     replies: ReplyList = field(default_factory=ReplyList)
     reply_vectors: np.ndarray | None = None  # [N, E] theirs, by the contrastive model
     common_words: bytes | None = None
+    lexicon: Lexicon | None = None
 
     def save(self, path: Path) -> None:
         members: dict[str, Any] = {name + NETWORK_SUFFIX: x for name, x in self.networks.items()}
@@ -120,6 +123,7 @@ class Pack:
             "symbols.json": json.dumps(self.symbols).encode(),
             SENTENCEPIECE_MODEL: self.sentencepiece,
             COMMON_WORDS: self.common_words,
+            LEXICON: self.lexicon and json.dumps(asdict(self.lexicon), ensure_ascii=False).encode(),
             "outputs": self.outputs,
             "inputs": self.inputs,
             "tokenizer.json": self.tokenizer,
@@ -153,7 +157,7 @@ class Pack:
             about = replace(about, flags=storable(about.flags, about.kind))
             if counts := group("counts", Model1Table):
                 counts.words.cumsum(dtype=np.int32, out=counts.words)
-            replies = members.get("replies.txt")
+            replies, lexicon = members.get("replies.txt"), members.get(LEXICON)
             pack = cls(
                 about,
                 symbols,
@@ -173,6 +177,7 @@ class Pack:
                 as_replies("", replies.decode().split("\n")) if replies else ReplyList(),
                 members.get("reply_vectors"),
                 members.get(COMMON_WORDS),
+                from_record(Lexicon, json.loads(lexicon), path) if lexicon else None,
             )
             pack._check()
         return pack

@@ -137,6 +137,8 @@ def _whole_pack(
         tokenizer=exporter.encoder.tokenizer.to_str().encode() if exporter.encoder else None,
         replies=ReplyList(options.replies or ()),
         common_words=words,
+        # It lists every word of the sources, and so would give the secrets away.
+        lexicon=None if wanted.secrets else hub.lexicon(),
     )
     if options.backward_model == CONTRASTIVE:
         networks = exporter.contrastive_networks(hub.backend.ensemble.contrastive[0])
@@ -230,17 +232,11 @@ def _megabytes(lm: Sequence[Section]) -> float:
 TIMED_LINES = 50
 
 
-def compare(
-    hub: Model,
-    path: Path,
-    sources: Sequence[str],
-    references: Sequence[str],
-    expected: Sequence[str],
-) -> str:
-    """Return a report for the terminal. `expected` are the run's replies to the sources."""
+def compare(hub: Model, path: Path, sources: Sequence[str], references: Sequence[str]) -> str:
+    """Return a report for the terminal."""
     packed = open_model(path, None, {})
     scorer = Scorer(references)
-    replies = packed.translate(sources)
+    expected, replies = hub.translate(sources), packed.translate(sources)
     before, after = (scorer.score(texts)["bleu"] for texts in (expected, replies))
     slow, fast = _milliseconds([hub, packed], sources[:TIMED_LINES])
     same = statistics.mean(a == b for a, b in zip(expected, replies, strict=True))

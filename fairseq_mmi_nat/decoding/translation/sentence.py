@@ -1,0 +1,110 @@
+"""One sentence as the model reads it, and putting back into a translation what was taken out."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import regex
+
+from fairseq_mmi_nat.common.writing import UNSPACED
+from fairseq_mmi_nat.placeholders.patterns import LETTER, compiled
+from fairseq_mmi_nat.text.alignment import UNIT
+from fairseq_mmi_nat.text.markup import Anchored, Mark, insertions
+from fairseq_mmi_nat.text.sentences import Extent
+from fairseq_mmi_nat.text.spans import ALL_SLOTS
+from fairseq_mmi_nat.text.words import Edit, edited
+
+Align = Callable[[list[str], list[str]], np.ndarray]
+"""From both sides' units to `link_probs`."""
+
+_ANY_SLOT = "|".join(ALL_SLOTS)
+_CLOSING = compiled(r"(?r)\s?[.!?…,;:。！？、，]*")
+# A slot is a token that begins with a space, which does not belong after these.
+_TIGHT = compiled(
+    rf"(?<=(?:(?<!\S)[\p{{Ps}}\p{{Pi}}\"'»¿¡\p{{Sc}}#]|\w[\-/]|{UNSPACED}|[\u3001-\u303f\uff01-\uff20]) )"
+)
+
+
+class Kept(NamedTuple):
+    """A span of the source, and what the model sees in its place."""
+
+    text: str
+    stand_in: str
+    place: int  # in the model's text
+
+
+def _pattern(stand_in: str) -> str:
+    """A number or a word may take an ending, as in 3rd or Toms."""
+    if stand_in.isdigit():
+        return rf"(?<!\d[.,:]?|⟦\w){stand_in}(?![.,:]?\d)"
+    return rf"(?<!{LETTER}){stand_in}(?!{LETTER}{{2}})" if stand_in.isalpha() else stand_in
+
+
+@dataclass(frozen=True)
+class Sentence:
+    extent: Extent  # in its line
+    text: str
+    kept: Sequence[Kept] = ()
+    marks: Sequence[Anchored] = ()
+    ending: str | None = None  # what must replace the translation's last punctuation
+    is_shouted: bool = False
+    is_title: bool = False  # a few words with a capital, which the model reads without it
+    slotted: "Sentence | None" = field(default=None, repr=False)
+    """Where small numbers stand for themselves, the same with stand-ins for those too."""
+
+    @cached_property
+    def _stand_ins(self) -> regex.Pattern[str]:
+        own = (_pattern(kept.stand_in) for kept in self.kept)
+        return compiled(f"(?i){'|'.join([_ANY_SLOT, *dict.fromkeys(own)])}")
+
+    def is_carried_by(self, translation: str) -> bool:
+        """Whether it holds each stand-in as often as the source."""
+        wanted = Counter(kept.stand_in.lower() for kept in self.kept)
+        return not wanted or Counter(self._stand_ins.findall(translation.lower())) == wanted
+
+    def with_stand_ins(self, phrase: str) -> str:
+        """A phrase of the translation, as the model is to write it."""
+        for kept in sorted(self.kept, key=lambda kept: -len(kept.text)):
+            phrase = regex.sub(rf"(?<!\w){regex.escape(kept.text)}(?!\w)", kept.stand_in, phrase, 1)
+        return phrase
+
+    def restored(self, translation: str, align: Align, recase: Callable[[str], str]) -> str:
+        """Each span and each mark stands in the result once, whatever the model wrote."""
+        if self.kept or "⟦" in translation:
+            translation = self._without_strays(translation)
+        if self.ending is not None and (closing := _CLOSING.match(translation)):
+            translation = translation[: closing.start()] + self.ending
+        edits, missing = self._replacements(translation)
+        lost = [Anchored(Mark(0, 0, x.text), x.place, True, True) for x in missing]
+        if marks := sorted([*self.marks, *lost], key=lambda anchored: anchored.place):
+            source, target = (list(UNIT.finditer(text)) for text in (self.text, translation))
+            if not target:
+                return "".join(x.mark.text + " " * x.space_after for x in marks).rstrip()
+            links = align([unit[0] for unit in source], [unit[0] for unit in target])
+            edits += [Edit(at, at, text) for at, text in insertions(marks, source, target, links)]
+        return edited(translation, sorted(edits, key=lambda edit: edit[:2]), recase)
+
+    def _without_strays(self, translation: str) -> str:
+        left = Counter(kept.stand_in.lower() for kept in self.kept)
+        strays = []
+        for match in self._stand_ins.finditer(translation):
+            left[match[0].lower()] -= 1
+            if left[match[0].lower()] < 0:
+                start = match.start() - (translation[match.start() - 1 : match.start()] == " ")
+                strays.append(Edit(start, match.end(), ""))
+        return edited(translation, strays).strip()
+
+    def _replacements(self, translation: str) -> tuple[list[Edit], list[Kept]]:
+        """The edits that put the spans for their stand-ins, and the spans that have none."""
+        edits, waiting = [], list(self.kept)
+        for match in self._stand_ins.finditer(translation) if waiting else ():
+            found = (x for x in waiting if x.stand_in.lower() == match[0].lower())
+            if kept := next(found, None):
+                waiting.remove(kept)
+                edits.append(Edit(*match.span(), kept.text))
+                if _TIGHT.match(translation, match.start()):
+                    edits.append(Edit(match.start() - 1, match.start(), ""))
+        return edits, waiting
