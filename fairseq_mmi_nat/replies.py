@@ -9,7 +9,7 @@ from typing import Any, overload
 import numpy as np
 
 from fairseq_mmi_nat.common.flags import flag_name
-from fairseq_mmi_nat.common.writing import checked_text, composed
+from fairseq_mmi_nat.common.writing import checked_text, composed, plain_words
 from fairseq_mmi_nat.decoding.candidate import Candidate, Tokens
 from fairseq_mmi_nat.decoding.decoder import Decoder, warn_of_unanswered
 from fairseq_mmi_nat.decoding.options import CONSTRAINT_FLAGS, DecodingOptions
@@ -32,6 +32,9 @@ from fairseq_mmi_nat.placeholders.offers import Conversation
 from fairseq_mmi_nat.text.codec import warn_of_cuts
 from fairseq_mmi_nat.text.history import as_source, turns_of
 from fairseq_mmi_nat.text.lexicon import Lexicon
+
+
+ONLY_SIGNS = "it has no words, and the model answers in signs too"
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,17 @@ class NoReplies(list[Reply]):
         self.reason = reason
 
 
+def _is_wordless(request: Request) -> bool:
+    """Whether its last turn is only signs, such as "??", which a model tends to echo."""
+    turn = "".join((turns_of(request.said) if isinstance(request.said, str) else request.said)[-1:])
+    return bool(turn.strip()) and not any(map(str.isalnum, turn))
+
+
+def _is_in_words(text: str) -> bool:
+    """Whether it has words, and at least as many as stops."""
+    return len(plain_words(text)) >= max(1, sum(map(text.count, ".?!…")))
+
+
 class Model:
     """What `fairseq_mmi_nat.load` returns.
 
@@ -95,6 +109,8 @@ class Model:
         facts = self.vocabulary.facts
         if facts.dialogue is not None:
             return not facts.dialogue
+        if self.vocabulary.context_turns or self.decoder.options.calibration:
+            return False
         if not self.decoder.capabilities.packed:
             return self.lexicon() is not None
         # An older pack does not say. Its corpus may have had the codes of two languages.
@@ -115,8 +131,9 @@ class Model:
         """Without SentencePiece, or with a side file of orders, others have cut the text up."""
         return bool(options.verbatim or options.source_orders) or not self.vocabulary.codec.sentencepiece
 
-    def splits_lines(self, options: DecodingOptions) -> bool:
+    def splits_lines(self, options: DecodingOptions | None = None) -> bool:
         """Whether it translates sentence by sentence, so that no line is too long for it."""
+        options = options or self.decoder.options
         return not (self._is_verbatim(options) or options.replies) and self.translates
 
     @overload
@@ -278,6 +295,11 @@ class Model:
     ) -> tuple[list[Candidate], list[str]]:
         """Fill the slots from the whole conversation, of which the model may read only a part."""
         texts = [self.vocabulary.reply_text(candidate, options.prefix) for candidate in group]
+        if not self._is_verbatim(options) and _is_wordless(request):
+            kept = [n for n, text in enumerate(texts) if _is_in_words(text)]
+            if not kept and not group[0].withheld:
+                return [Candidate((), withheld=ONLY_SIGNS)], [""]
+            group, texts = ([items[n] for n in kept or [0]] for items in (group, texts))
         if not any(map(PLACEHOLDER.search, texts)):
             return group, texts
         turns = turns_of(request.said) if isinstance(request.said, str) else request.said

@@ -91,7 +91,10 @@ def _decode_lines(args: Namespace) -> None:
                 for place, group in enumerate(model.replies(requests, first))
             ]
         else:
-            rows = list(map("\t".join, model.texts(requests, first)))
+            # A translation keeps its line's tabs, unless tabs part an N-best list.
+            tab = "\t" if model.options().nbest == 1 else " "
+            groups = model.texts(requests, first)
+            rows = ["\t".join(text.replace("\t", tab) for text in texts) for texts in groups]
         streams.write_rows(rows[shard])
 
     done = streams.feed(args, "decoding", answer)

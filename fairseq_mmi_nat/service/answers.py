@@ -32,14 +32,14 @@ class Translations(BaseModel):
 def replies_to(model: Model, requests: list[Request], flags: Flags) -> list[list[Reply]]:
     """The model gives a blank input a blank reply, which nobody should be offered."""
     return [
-        NoReplies("there is no text to answer") if group and not group[0].tokens else group
+        NoReplies("there is no text to answer") if group and not group[0].text.strip() else group
         for group in model.replies(requests, **flags)
     ]
 
 
 def replying(model: Model, body: RepliesBody) -> Job:
     request, flags = body.request(body.turns), _search_flags(model, body)
-    tokens_read(request, model.vocabulary, f"turns[{len(body.turns) - 1}]")
+    tokens_read(request, model.vocabulary, f"turns[{len(body.turns) - 1}]", model.splits_lines())
     return lambda: _answer(replies_to(model, [request], flags)[0])
 
 
@@ -48,8 +48,12 @@ def translating(model: Model, body: TranslateBody) -> Job:
     if len(requests) * (body.nbest or 1) > limits.TRANSLATIONS:
         message = f"sentences times nbest is more than {limits.TRANSLATIONS}: ask for fewer"
         raise Refusal(message, "sentences")
-    for place, request in enumerate(requests):
-        tokens_read(request, model.vocabulary, f"sentences[{place}]")
+    tokens = sum(
+        tokens_read(request, model.vocabulary, f"sentences[{place}]", model.splits_lines())
+        for place, request in enumerate(requests)
+    )
+    if tokens * (body.nbest or 1) > (most := limits.TRANSLATIONS * model.vocabulary.longest_source):
+        raise Refusal(f"tokens times nbest is more than {most}: send less text", "sentences")
 
     def translate() -> Json:
         groups = replies_to(model, requests, flags)

@@ -21,7 +21,7 @@ from fairseq_mmi_nat.service.refusals import Refusal
 def completing(model: Model, body: ChatBody, name: str) -> Job:
     spoken = _spoken(body)
     request = body.request(list(spoken.values()))
-    read = tokens_read(request, model.vocabulary, f"messages[{max(spoken)}]")
+    read = tokens_read(request, model.vocabulary, f"messages[{max(spoken)}]", model.splits_lines())
     flags = body.flags() | _search_flags(model, body)
 
     def complete() -> Json:

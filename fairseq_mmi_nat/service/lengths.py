@@ -13,12 +13,13 @@ def check_fits(tokens: int, vocabulary: Vocabulary, param: str) -> None:
         raise Refusal(message, param, code="context_length_exceeded")
 
 
-def tokens_read(request: Request, vocabulary: Vocabulary, param: str) -> int:
-    """How many tokens the model reads of a request. Its last turn, named `param`, must fit."""
+def tokens_read(request: Request, vocabulary: Vocabulary, param: str, splits: bool = False) -> int:
+    """How many tokens the model reads. Unless it `splits` it, the last turn `param` must fit."""
     said = request.said
     source = said if isinstance(said, str) else as_source(said, vocabulary.context_turns)
     tokens = len(vocabulary.source_ids(source))
-    check_fits(tokens, vocabulary, param)
+    if not splits:
+        check_fits(tokens, vocabulary, param)
     return tokens
 
 

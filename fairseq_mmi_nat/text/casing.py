@@ -77,6 +77,8 @@ class Truecaser:
         small = word.lower().replace("i\u0307", "i")
         if head := self.lexicon.head(word):
             return small if head.islower() else capitalised(small)
+        if (is_noun := self.lexicon.ends_like_a_noun(word)) is not None:
+            return capitalised(small) if is_noun else small
         return min(small, capitalised(small), small.upper(), key=self.cost)
 
     def _as_first(self, word: str) -> str:

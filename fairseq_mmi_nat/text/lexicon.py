@@ -1,5 +1,6 @@
 """What a model's training sources were like: their words, capitals, signs and lengths."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from fairseq_mmi_nat.text.words import caseless
 LEXICON = "lexicon.json"
 SHORTEST_PART = 4  # of a compound or a stem: any name could be spelt with shorter ones
 SHORTEST_NOUN = 3
-LONGEST_COMPOUND = 60
+LONGEST_COMPOUND, LONGEST_SUFFIX = 60, 5
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Lexicon:
     endings: list[str] = field(default_factory=list)  # by which the forms of a word differ
     target_script: str = ""
     signs: dict[str, str] = field(default_factory=dict)  # see `typography.usual_signs`
+    stop: str = "."  # with which most sentences end, if any
     longest: int = 150  # characters; hardly a source had more
 
     @classmethod
@@ -82,6 +84,20 @@ class Lexicon:
             return pair.partition(" ")[2]
         return self._usual.get(caseless(word))
 
+    def ends_like_a_noun(self, word: str) -> bool | None:
+        """Whether most known words with its longest common ending have a capital."""
+        key = caseless(word)
+        votes = (self._votes.get(key[-size:]) for size in range(LONGEST_SUFFIX, 1, -1))
+        return next((vote > 0 for vote in votes if vote), None)
+
+    @cached_property
+    def _votes(self) -> Counter[str]:
+        votes: Counter[str] = Counter()
+        for key, word in self._usual.items():
+            for size in range(2, min(LONGEST_SUFFIX, len(key) - 1) + 1):
+                votes[key[-size:]] += -1 if word.islower() else 1
+        return votes
+
     def head(self, word: str, whole: bool = True) -> str | None:
         """The known word that an unseen one ends in, as Schneebälle in Ball.
 
@@ -90,17 +106,18 @@ class Lexicon:
         key = caseless(word)[-LONGEST_COMPOUND:]
         starts = [0] if whole else list(range(len(key)))
         for start in starts:  # which grows as parts are found
-            if found := self._part(key[start:]):
+            if found := self._part(key[start:], is_all=not start):
                 return found
             ends = (end for end in range(start + SHORTEST_NOUN, len(key)) if end not in starts)
-            starts += [end for end in ends if self._part(key[start:end])]
+            starts += [end for end in ends if self._part(key[start:end], is_all=False)]
         return None
 
-    def _part(self, key: str) -> str | None:
-        """The known word, and no name, of which this is a form."""
+    def _part(self, key: str, is_all: bool) -> str | None:
+        """The known word, and no name, of which this is a form. Only `is_all` may swap endings."""
         endings = ("", *self.endings)
         for stem in (key.removesuffix(x) for x in endings if key.endswith(x)):
-            for word in filter(None, map(self._usual.get, (stem + x for x in endings))):
+            forms = [stem + x for x in endings] if is_all or stem == key else [stem]
+            for word in filter(None, map(self._usual.get, forms)):
                 is_short_noun = len(stem) == len(word) == SHORTEST_NOUN and word.istitle()
                 if (len(stem) >= SHORTEST_PART or is_short_noun) and word not in self.names:
                     return word

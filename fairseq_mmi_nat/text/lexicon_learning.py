@@ -25,7 +25,9 @@ LONGEST_PERCENTILE = 99.9
 SIGN_LINES = 20_000
 
 _INITIAL = compiled(rf"{SENTENCE_START}({LETTER}+)")
-_NAME_OR_NUMBER = compiled(rf"(?<!{LETTER})\p{{Lu}}{LETTER}+|\d+")
+_NAME_OR_NUMBER = compiled(rf"(?:(?<!{LETTER})\p{{Lu}}{LETTER}+|\d+)")
+_ALONE = compiled(rf"(?<!\p{{Lu}}\w*\W?){_NAME_OR_NUMBER.pattern}(?!\w|\W\p{{Lu}})")
+_STOP = compiled(r" ?\p{Sentence_Terminal}$")
 _WORD_OR_BREAK = compiled(rf"{LETTER}+|[\n.!?:]")
 
 
@@ -61,11 +63,19 @@ def learn_lexicon(
         _endings(set(words) - set(copied)),
         _main_script("".join(targets[::step])),
         usual_signs((source, 1) for source in sources[::step]),
+        _usual_stop(sources[::step]),
         int(np.percentile(list(map(len, sources)), LONGEST_PERCENTILE)),
     )
 
 
+def _usual_stop(sources: Sequence[str]) -> str:
+    stops = Counter(stop[0] for source in sources if (stop := _STOP.search(source[-2:])))
+    return stops.most_common(1)[0][0] if 2 * stops.total() > len(sources) else ""
+
+
 def _copied(pairs: Sequence[tuple[str, str]]) -> list[str]:
+    """Those come first that most often stand alone, as Boston does and York does not."""
+    alone: Counter[str] = Counter()
     seen: Counter[str] = Counter()
     repeated: Counter[str] = Counter()
     for source, target in pairs:
@@ -73,7 +83,9 @@ def _copied(pairs: Sequence[tuple[str, str]]) -> list[str]:
         seen.update(found)
         if held := [word for word in found if word in target]:
             repeated.update(filter(_NAME_OR_NUMBER.findall(target).__contains__, held))
-    return [word for word, count in repeated.most_common() if count >= COPIED_SHARE * seen[word]]
+            alone.update(filter(held.__contains__, _ALONE.findall(target)))
+    copied = (word for word, count in repeated.items() if count >= COPIED_SHARE * seen[word])
+    return sorted(copied, key=lambda word: -alone[word])
 
 
 def _collocations(bigrams: Mapping[tuple[str, str], int], usual: Mapping[str, str]) -> list[str]:

@@ -7,12 +7,19 @@ import regex
 
 from fairseq_mmi_nat.placeholders.patterns import TITLE, compiled
 from fairseq_mmi_nat.text.casing import begins_sentence
-from fairseq_mmi_nat.text.lexicon import Lexicon
+from fairseq_mmi_nat.text.lexicon import SHORTEST_NOUN, Lexicon
 from fairseq_mmi_nat.text.lexicon_learning import script_of
 from fairseq_mmi_nat.text.spans import THING, Span
 
 _AFTER_TITLE = compiled(rf"(?<=\b(?:{TITLE}\.?|(?i:namens|named))\s)")
 _WITH_PARTICLE = compiled(r"(?<=(\b\p{Lu}['’])?)")  # O'Neill
+_BEFORE_CAPITAL = compiled(r" \p{Lu}")  # in "die Xanten Halle" the article is the next word's
+# German's nouns have capitals too, and many of its names are compounds of common words.
+_GERMAN_NAME = compiled(
+    r"(?:b[eu]rg|dorf|bach|beck|hausen|heim|ingen|st[ae]dt|stein|feld|hof|hofen|wald|tal|furt"
+    r"|kirch|kirchen|brück|brunn|hagen|mann|m[ae][iy]er|müller|bauer|schmidt|huber)(?:er|s)?$"
+)
+SHORT_COMPOUND = 9  # letters
 SHREDDED = 2.5  # letters in a sub-word: a word whose pieces are so short is hardly known
 
 
@@ -59,7 +66,11 @@ class NameFinder:
             return not is_known and len(word) <= SHREDDED * self.pieces(word) > SHREDDED
         if lexicon.usual(word):
             return False
-        if after_cue and not follows_name:
+        if after_cue and not (follows_name or _BEFORE_CAPITAL.match(match.string, match.end())):
             return not lexicon.head(word, whole=False)
-        head = lexicon.head(word)
-        return head is None or head.islower() and not is_first
+        if _GERMAN_NAME.search(word):
+            return True
+        if (head := lexicon.head(word)) is None or head.islower() and not is_first:
+            return True
+        # Wolfgang and Landshut split into nouns too, but true compounds are mostly longer.
+        return head.istitle() and len(head) + SHORTEST_NOUN < len(word) <= SHORT_COMPOUND

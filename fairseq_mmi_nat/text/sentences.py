@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from sentencex import segment
@@ -32,9 +32,9 @@ _MAY_HOLD_SEVERAL = compiled(r"[\p{Sentence_Terminal}…;](?=.*\w)")
 _FIRST_LETTER = compiled(r"(?<=[.!?]\s+[\"„“«»(]?)\w")
 _ORDINAL = compiled(rf"(?<=(?<![\w.,:])\d{{1,3}}\.\s*)({LETTER}*)")
 _BREAKS = tuple(  # where to split a sentence that is too long, the best first
-    map(compiled, (r"[.!?…]\S?\s|[。！？]", r"[;:]\s|[；：]", r",\s|\s\p{Pd}\s|[、，]", r"\s"))
+    map(compiled, (r"[;:]\s|[；：]", r",\s|\s\p{Pd}\s|[、，]", r"\s", rf"[^{HIDDEN}](?![\p{{M}}{MARKED}{HIDDEN}])"))
 )
-_ANYWHERE = compiled(rf"(?s).(?![\p{{M}}{MARKED}{HIDDEN}])")
+_MISSED_START = compiled(rf"(?<=\w{{4}})[.!?…]\S?\s|[。！？]|(?<=\w)\s(?=(\p{{Lu}}\p{{Ll}}+) )")
 
 
 def split_text(language: str, text: str) -> list[int]:
@@ -154,15 +154,15 @@ class Splitter:
         places = [n for n in range(start, end) if self.mask[n] not in (MARKED, HIDDEN)]
         middle, margin = places[len(places) // 2], len(places) // 5
         inner = (places[margin], places[-margin - 1] + 1)
-        cut, is_full_stop = middle, False
-        for pattern in (*_BREAKS, _ANYWHERE):
-            if cuts := [x.end() for x in pattern.finditer(self.mask, *inner) if x.end() < inner[1]]:
-                cut = min(cuts, key=lambda place: abs(place - middle))
-                is_full_stop = pattern is _BREAKS[0]
-                break
-        cut = max(self._before_tags(cut, start), places[0] + 1)
+        # The splitter misses a sentence inside quotes, and one after a sentence without a stop.
+        missed = _MISSED_START.finditer(self.mask, *inner)
+        starts = [x.end() for x in missed if x.end() < inner[1] and (not x[1] or self.is_small(x[1]))]
+        breaks = ([x.end() for x in kind.finditer(self.mask, *inner)] for kind in _BREAKS)
+        cuts = next(filter(None, chain([starts], breaks)), [middle])
+        cut = self._before_tags(min(cuts, key=lambda place: abs(place - middle)), start)
+        cut = min(max(cut, places[1]), places[-1])
         yield from self._parts(Extent(start, cut, extent.continues))
-        yield from self._parts(Extent(cut, end, not is_full_stop))
+        yield from self._parts(Extent(cut, end, continues=not starts))
 
 
 def _has_case(text: str) -> bool:

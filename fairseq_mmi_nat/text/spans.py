@@ -39,12 +39,12 @@ _IDENTIFIER = "|".join(
 # An ordinal's or a decade's ending and a whole word are translated: 3rd, 80er, 20-year-old.
 _TRANSLATED = rf"(?:(?i:st|nd|rd|th|ern?|ème)|[se]|\p{{Ll}}{{4,}}+){END}"
 _WITH_DIGIT = rf"\p{{N}}++(?={_TRANSLATED})|{LETTER}*+\p{{N}}[{ALNUM}\p{{N}}]*+"
-_CAPITALS = rf"\p{{Lu}}{{1,4}}{END}"
+_LETTERS = rf"(?:\p{{Lu}}{{1,4}}|[a-z]{{1,2}}){END}"  # which are too few for a word
 _JOINT = rf"[_/{DASH}]"
-_LEAD = rf"(?:(?:{_CAPITALS}|[a-z]{{1,3}}){_JOINT}){{0,3}}"
+_LEAD = rf"(?:(?:{_LETTERS}|[a-z]{{3}}){_JOINT}){{0,3}}"
 _NUMBER = (
-    rf"(?:[\p{{Sc}}#§№]\s?|[+±~]|(?<!\S)[\-\u2212.])?{_LEAD}(?:{_WITH_DIGIT})"
-    rf"(?:(?:{_JOINT}{_LEAD}|[.,:'’](?=\d))(?:{_WITH_DIGIT})|{_JOINT}{_CAPITALS})*+"
+    rf"(?:[\p{{Sc}}#§№]\s?|[+±~]|(?<![^\s(])[\-\u2212.])?{_LEAD}(?:{_WITH_DIGIT})"
+    rf"(?:(?:{_JOINT}{_LEAD}|[.,:'’](?=\d))(?:{_WITH_DIGIT})|{_JOINT}{_LETTERS})*+"
     r"(?:\s?(?:[%‰]|\p{Sc}(?!\s?\d)|°[CF]?))?"
 )
 _SPAN = compiled(

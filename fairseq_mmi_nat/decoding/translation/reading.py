@@ -10,7 +10,7 @@ import regex
 from fairseq_mmi_nat.common.symbols import UNK
 from fairseq_mmi_nat.common.writing import UNSPACED
 from fairseq_mmi_nat.decoding.spelling import Speller, outside
-from fairseq_mmi_nat.decoding.translation.sentence import Kept, Sentence
+from fairseq_mmi_nat.decoding.translation.sentence import ENDING, Kept, Sentence
 from fairseq_mmi_nat.placeholders.patterns import compiled
 from fairseq_mmi_nat.text.casing import is_shouted
 from fairseq_mmi_nat.text.codec import WORD_START
@@ -31,7 +31,6 @@ _REMOVED = compiled(rf"\s*{MARKED}[{MARKED}\s]*|[{INVISIBLE}--[{MARKED}{HIDDEN}]
 _BINDS_LEFT = compiled(r"[.,;:!?)\]]|$")
 _SYMBOLS = compiled(r"[\p{S}\p{P}--[.!?…,;:。！？]]+")
 _LETTERS = compiled(rf"{WORD.pattern}|{UNSPACED}+")
-_ENDING = compiled(r"(?r)\s?[.!?…,;:。！？、，]*")
 _JOINS = {THING: compiled(r"[ \-/'’]?"), NUMBER: compiled(r"[^\w]{0,3}")}
 _SMALL_NUMBER = compiled(r"[0-9]{1,2}")
 
@@ -89,16 +88,25 @@ class Reader:
         spans = self._with_names(text, words, spellings, spans, wishes)
         if not outside(_LETTERS, text, spans):
             return None
-        ending = _ENDING.match(text, spans[-1].end if spans else 0)
+        ending = ENDING.match(text, spans[-1].end if spans else 0)
         assert ending
         is_fragment = not ending[0] and 0 < len(words) <= LONGEST_FRAGMENT and not words[0].start()
+        read, forced = self._ending(ending[2])
         if is_fragment and self.has_slots:  # as the fragments among its training pairs were
             spellings[0] = self.speller.truecaser.usual(words[0][0])
+        elif is_fragment:
+            read = self.lexicon.stop
         edits = self.speller.edits(text[: ending.start()], words, spellings, spans)
-        read, forced = self._ending(ending[0])
         edits.append(Edit(*ending.span(), read))
-        shouted = is_shouted([word[0] for word in words])
-        bare = Sentence(extent, text, (), marks, forced, shouted, is_fragment and text[0].isupper())
+        bare = Sentence(
+            extent,
+            text,
+            marks=marks,
+            ending=forced,
+            is_shouted=is_shouted([word[0] for word in words]),
+            is_title=is_fragment and text[0].isupper(),
+            is_padded=is_fragment and not self.has_slots and text == words[0][0],
+        )
         spans = _merged(text, spans, {mark.place for mark in marks})
         slotted = self._with_stand_ins(bare, edits, spans, plain_numbers=False)
         if not any(_SMALL_NUMBER.fullmatch(text, *span[:2]) for span in spans):
@@ -131,21 +139,18 @@ class Reader:
         places = enumerate(match[0], match.start())
         return [Span(n, n + 1, THING) for n, sign in places if UNK in self.speller.tokens(sign)]
 
-    def _ending(self, ending: str) -> tuple[str, str | None]:
+    def _ending(self, signs: str) -> tuple[str, str | None]:
         """The punctuation that the model reads at the end, and what must replace its own.
 
         Training sentences end in one sign. A model would garble "?!!", or add a stop to a title.
         """
-        signs = ending.strip()
         if not signs:
-            return "", ""
+            return "", "" if self.lexicon.stop else None
+        space = " " * self.lexicon.stop.startswith(" ")  # in a tokenised corpus
         is_known = UNK not in self.speller.tokens(signs[0])
         if len(signs) == 1 and signs in ".!?。！？" and is_known:
-            return ending, None
-        space = ending[: -len(signs)]
-        if is_known and signs[0] in "!?。！？":
-            return space + signs[0], ending
-        return space + ("." if signs.isascii() or "…" in signs else "。"), ending
+            return space + signs, None
+        return space + signs[0] if is_known and signs[0] in "!?！？" else self.lexicon.stop, signs
 
     @cached_property
     def _stand_ins(self) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from fairseq_mmi_nat.common.writing import UNSPACED
+from fairseq_mmi_nat.common.writing import UNSPACED, has_unspaced
 from fairseq_mmi_nat.placeholders.patterns import LETTER, compiled
 from fairseq_mmi_nat.text.alignment import UNIT
 from fairseq_mmi_nat.text.markup import Anchored, Mark, insertions
@@ -21,7 +21,9 @@ Align = Callable[[list[str], list[str]], np.ndarray]
 """From both sides' units to `link_probs`."""
 
 _ANY_SLOT = "|".join(ALL_SLOTS)
-_CLOSING = compiled(r"(?r)\s?[.!?…,;:。！？、，]*")
+ENDING = compiled(r"(?r)(\s?)([.!?…,;:。！？、，；：]*)")
+_WIDE, _NARROW = "。！？，；：", ".!?,;:"
+_WIDENED, _NARROWED = str.maketrans(_NARROW, _WIDE), str.maketrans(f"、{_WIDE}", f",{_NARROW}")
 # A slot is a token that begins with a space, which does not belong after these.
 _TIGHT = compiled(
     rf"(?<=(?:(?<!\S)[\p{{Ps}}\p{{Pi}}\"'»¿¡\p{{Sc}}#]|\w[\-/]|{UNSPACED}|[\u3001-\u303f\uff01-\uff20]) )"
@@ -37,10 +39,19 @@ class Kept(NamedTuple):
 
 
 def _pattern(stand_in: str) -> str:
-    """A number or a word may take an ending, as in 3rd or Toms."""
+    """A number may take an ending, as in 3rd. A word's plural is not that of the span."""
     if stand_in.isdigit():
         return rf"(?<!\d[.,:]?|⟦\w){stand_in}(?![.,:]?\d)"
-    return rf"(?<!{LETTER}){stand_in}(?!{LETTER}{{2}})" if stand_in.isalpha() else stand_in
+    return rf"(?<!{LETTER}){stand_in}(?=s?(?!{LETTER}))" if stand_in.isalpha() else stand_in
+
+
+def _ended(translation: str, signs: str) -> str:
+    """With these signs at its end, as wide and as spaced as its own are."""
+    own = ENDING.match(translation)
+    assert own
+    text = translation[: own.start()]
+    is_wide = not own[2].isascii() and own[2] != "…" if own[2] else has_unspaced(text[-1:])
+    return text + own[1] * bool(signs) + signs.translate(_WIDENED if is_wide else _NARROWED)
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,8 @@ class Sentence:
     marks: Sequence[Anchored] = ()
     ending: str | None = None  # what must replace the translation's last punctuation
     is_shouted: bool = False
-    is_title: bool = False  # a few words with a capital, which the model reads without it
+    is_title: bool = False  # a few words with a capital, which the model may read without it
+    is_padded: bool = False  # one word, of which a model that knows only sentences will make one
     slotted: "Sentence | None" = field(default=None, repr=False)
     """Where small numbers stand for themselves, the same with stand-ins for those too."""
 
@@ -75,8 +87,8 @@ class Sentence:
         """Each span and each mark stands in the result once, whatever the model wrote."""
         if self.kept or "⟦" in translation:
             translation = self._without_strays(translation)
-        if self.ending is not None and (closing := _CLOSING.match(translation)):
-            translation = translation[: closing.start()] + self.ending
+        if self.ending is not None:
+            translation = _ended(translation, self.ending)
         edits, missing = self._replacements(translation)
         lost = [Anchored(Mark(0, 0, x.text), x.place, True, True) for x in missing]
         if marks := sorted([*self.marks, *lost], key=lambda anchored: anchored.place):
@@ -104,7 +116,8 @@ class Sentence:
             found = (x for x in waiting if x.stand_in.lower() == match[0].lower())
             if kept := next(found, None):
                 waiting.remove(kept)
-                edits.append(Edit(*match.span(), kept.text))
+                is_plural = kept.stand_in.isalpha() and translation.startswith("s", match.end())
+                edits.append(Edit(match.start(), match.end() + is_plural, kept.text))
                 if _TIGHT.match(translation, match.start()):
                     edits.append(Edit(match.start() - 1, match.start(), ""))
         return edits, waiting

@@ -17,10 +17,10 @@ from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
 from fairseq_mmi_nat.decoding.spelling import Speller
 from fairseq_mmi_nat.decoding.translation.glossary import IMPOSSIBLE, shared_out
 from fairseq_mmi_nat.decoding.translation.reading import Reader, Wishes, language_code
-from fairseq_mmi_nat.decoding.translation.sentence import Sentence
+from fairseq_mmi_nat.decoding.translation.sentence import Align, Sentence
 from fairseq_mmi_nat.search.constraints.phrases import EDGE, folded
 from fairseq_mmi_nat.search.kbest import best_combinations
-from fairseq_mmi_nat.text.alignment import link_probs
+from fairseq_mmi_nat.text.alignment import UNIT, best_stretch, link_probs
 from fairseq_mmi_nat.text.sentences import Extent, split_text
 from fairseq_mmi_nat.text.words import WORD, capitalised
 
@@ -166,11 +166,13 @@ class Translator:
     def _text(self, job: _Job, candidate: Candidate, options: DecodingOptions) -> str:
         sentence = job.sentence
         text = self.vocabulary.reply_text(candidate, job.constraints()[0])
+        align = partial(self._links, options)
+        if sentence.is_padded and not (job.prefix or job.required):
+            text = _without_padding(sentence, text, align)
         if sentence.extent.continues and not job.prefix:
             text = WORD.sub(self._as_inner, text, count=1)
         elif sentence.is_title and not job.prefix:
             text = capitalised(text)
-        align = partial(self._links, options)
         if not sentence.is_shouted:
             return sentence.restored(text, align, str)
         text = sentence.restored(text, align, self._in_capitals)
@@ -191,6 +193,15 @@ class Translator:
             [(unit, self.vocabulary.reply_ids(unit) or [UNK]) for unit in target],
             self.decoder.backend.table(options),
         )
+
+
+def _without_padding(sentence: Sentence, translation: str, align: Align) -> str:
+    """Of "A dog." for "Hund", the part that the word accounts for."""
+    if not (units := list(UNIT.finditer(translation))):
+        return translation
+    links = align(UNIT.findall(sentence.text)[:1], [unit[0] for unit in units])
+    kept = best_stretch(links, range(1), [range(len(units))])
+    return translation[units[kept[0]].start() : units[kept[-1]].end()]
 
 
 def _choices(jobs: Sequence[_Job], options: DecodingOptions) -> Iterator[tuple[int, ...]]:
