@@ -33,7 +33,6 @@ from fairseq_mmi_nat.text.codec import warn_of_cuts
 from fairseq_mmi_nat.text.history import as_source, turns_of
 from fairseq_mmi_nat.text.lexicon import Lexicon
 
-
 ONLY_SIGNS = "it has no words, and the model answers in signs too"
 
 
@@ -129,7 +128,10 @@ class Model:
 
     def _is_verbatim(self, options: DecodingOptions) -> bool:
         """Without SentencePiece, or with a side file of orders, others have cut the text up."""
-        return bool(options.verbatim or options.source_orders) or not self.vocabulary.codec.sentencepiece
+        return (
+            bool(options.verbatim or options.source_orders)
+            or not self.vocabulary.codec.sentencepiece
+        )
 
     def splits_lines(self, options: DecodingOptions | None = None) -> bool:
         """Whether it translates sentence by sentence, so that no line is too long for it."""
@@ -282,7 +284,9 @@ class Model:
                 self.decoder.decode, first_line=line, specificity=specificity, seed=seed
             )
             if self.splits_lines(options):
-                answers = self._translator.translate(list(map(self._source, asked)), options, decode)
+                answers = self._translator.translate(
+                    list(map(self._source, asked)), options, decode
+                )
             else:
                 nbest = decode([self._source_ids(request, options) for request in asked], options)
                 answers = list(map(self._finished, nbest, asked, repeat(options)))

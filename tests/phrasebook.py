@@ -27,7 +27,10 @@ def _pair(rng):
     when, when_en = rng.choice([("", ""), ("", ""), (f" um {hour}", f" at {hour}")])
     if rng.random() < 0.3:
         verb = rng.choice(list(PARTICIPLES))
-        pair = f"{who} hat {what}{when} {verb}", f"{who_en} has {PARTICIPLES[verb]} {what_en}{when_en}"
+        pair = (
+            f"{who} hat {what}{when} {verb}",
+            f"{who_en} has {PARTICIPLES[verb]} {what_en}{when_en}",
+        )
     else:
         verb = rng.choice(list(VERBS))
         pair = f"{who} {verb} {what}{when}", f"{who_en} {VERBS[verb]} {what_en}{when_en}"

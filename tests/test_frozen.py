@@ -63,6 +63,16 @@ def test_the_frozen_private_model_redacts_and_fills_as_it_did(name, tmp_path):
     assert [reply.score for reply in best] == pytest.approx(scores, abs=0.03)
 
 
+@pytest.mark.parametrize("name", ["phrasebook", "packs/sixth-format.mmi"])
+def test_the_frozen_translator_reads_real_text_as_it_did(name, tmp_path):
+    stored = json.loads((FROZEN / "sixth-format-outputs.json").read_text())
+    path = FROZEN / name if "." in name else shutil.copytree(FROZEN / name, tmp_path / name)
+    texts, scores = zip(*stored[name], strict=True)
+    best = [x[0] for x in fairseq_mmi_nat.load(path, cpu=True).generate(stored["sources"])]
+    assert tuple(reply.text for reply in best) == texts
+    assert [reply.score for reply in best] == pytest.approx(scores, abs=0.03)
+
+
 def test_an_old_packs_default_length_limit_is_no_limit_on_a_chain():
     chain, graph = (fairseq_mmi_nat.load(FROZEN / f"packs/{x}.mmi") for x in ("chain", "graph"))
     assert (chain.options().max_len_b, graph.options().max_len_b) == (None, 200)

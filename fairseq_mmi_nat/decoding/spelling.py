@@ -62,7 +62,7 @@ class Speller:
         spellings: Sequence[str],
         spans: Sequence[Span],
     ) -> list[Edit]:
-        """What gives `words` their `spellings`, and the signs their usual forms, outside `spans`."""
+        """Give `words` their `spellings`, and signs their usual forms, outside the `spans`."""
         changed = zip(words, spellings, strict=True)
         edits = [Edit(*word.span(), new) for word, new in changed if new != word[0]]
         edits += sign_edits(text, self.lexicon.signs)
@@ -74,7 +74,9 @@ def _covered(spans: Sequence[Span]) -> set[int]:
     return {place for start, end, _ in spans for place in range(start, end)}
 
 
-def outside(pattern: regex.Pattern[str], text: str, spans: Sequence[Span]) -> list[regex.Match[str]]:
+def outside(
+    pattern: regex.Pattern[str], text: str, spans: Sequence[Span]
+) -> list[regex.Match[str]]:
     """The matches between the spans."""
     starts, ends = [0, *(x.end for x in spans)], [*(x.start for x in spans), len(text)]
     return [x for gap in zip(starts, ends, strict=True) for x in pattern.finditer(text, *gap)]

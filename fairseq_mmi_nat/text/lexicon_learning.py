@@ -137,7 +137,9 @@ def _main_script(text: str) -> str:
     return max(scripts, key=scripts.__getitem__, default="")
 
 
-def lexicon_of_pieces(texts: Sequence[str], costs: np.ndarray, table: Model1Table | None) -> Lexicon:
+def lexicon_of_pieces(
+    texts: Sequence[str], costs: np.ndarray, table: Model1Table | None
+) -> Lexicon:
     """For a model whose training text is not at hand. `costs` are the pieces' -log p."""
     copied = []
     if table is not None:

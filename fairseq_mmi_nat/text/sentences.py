@@ -23,7 +23,9 @@ _FOR_SPLITTER = str.maketrans({MARKED: " ", HIDDEN: "x"} | dict.fromkeys("\xa0\u
 
 _BLANK = rf"[\s{INVISIBLE}--[{MARKED}{HIDDEN}]]"
 _ORNAMENT = r"[\p{S}\p{Pd}*#•·>/|\\_--\p{Sc}]"
-_LEADING = compiled(rf"{_BLANK}+|(?:{_ORNAMENT}+|\d{{1,3}}[.)]|[a-z]\))(?=[\s{MARKED}])|-(?={LETTER})")
+_LEADING = compiled(
+    rf"{_BLANK}+|(?:{_ORNAMENT}+|\d{{1,3}}[.)]|[a-z]\))(?=[\s{MARKED}])|-(?={LETTER})"
+)
 _TRAILING = compiled(rf"(?r){_BLANK}+|(?<=[\s{MARKED}.!?]){_ORNAMENT}+")
 _BRACKETED = compiled(r"\([^()]*\)|\[[^\[\]]*\]|（[^（）]*）")
 _QUOTED = compiled(r"[\"„“«»][^\"„“”«»]*[\"“”«»]")
@@ -32,9 +34,17 @@ _MAY_HOLD_SEVERAL = compiled(r"[\p{Sentence_Terminal}…;](?=.*\w)")
 _FIRST_LETTER = compiled(r"(?<=[.!?]\s+[\"„“«»(]?)\w")
 _ORDINAL = compiled(rf"(?<=(?<![\w.,:])\d{{1,3}}\.\s*)({LETTER}*)")
 _BREAKS = tuple(  # where to split a sentence that is too long, the best first
-    map(compiled, (r"[;:]\s|[；：]", r",\s|\s\p{Pd}\s|[、，]", r"\s", rf"[^{HIDDEN}](?![\p{{M}}{MARKED}{HIDDEN}])"))
+    map(
+        compiled,
+        (
+            r"[;:]\s|[；：]",
+            r",\s|\s\p{Pd}\s|[、，]",
+            r"\s",
+            rf"[^{HIDDEN}](?![\p{{M}}{MARKED}{HIDDEN}])",
+        ),
+    )
 )
-_MISSED_START = compiled(rf"(?<=\w{{4}})[.!?…]\S?\s|[。！？]|(?<=\w)\s(?=(\p{{Lu}}\p{{Ll}}+) )")
+_MISSED_START = compiled(r"(?<=\w{4})[.!?…]\S?\s|[。！？]|(?<=\w)\s(?=(\p{Lu}\p{Ll}+) )")
 
 
 def split_text(language: str, text: str) -> list[int]:
@@ -63,6 +73,7 @@ class Splitter:
     language: str
     fits: Callable[[str], bool]  # whether the model can translate so much at once
     is_small: Callable[[str], bool]  # whether a word has no capital inside a sentence
+    is_noun: Callable[[str], bool]  # whether it has one, and is no known name
 
     @cached_property
     def mask(self) -> str:
@@ -112,7 +123,7 @@ class Splitter:
     def _after_ordinal(self, place: int) -> bool:
         """In "am 3. Mai" the capital is no sign of a new sentence."""
         following = _ORDINAL.match(self.mask, place)
-        return following is not None and not self.is_small(following[1])
+        return following is not None and self.is_noun(following[1])
 
     def _before_tags(self, place: int, least: int) -> int:
         """A tag that opens before a sentence's first word belongs to that sentence."""
@@ -156,7 +167,9 @@ class Splitter:
         inner = (places[margin], places[-margin - 1] + 1)
         # The splitter misses a sentence inside quotes, and one after a sentence without a stop.
         missed = _MISSED_START.finditer(self.mask, *inner)
-        starts = [x.end() for x in missed if x.end() < inner[1] and (not x[1] or self.is_small(x[1]))]
+        starts = [
+            x.end() for x in missed if x.end() < inner[1] and (not x[1] or self.is_small(x[1]))
+        ]
         breaks = ([x.end() for x in kind.finditer(self.mask, *inner)] for kind in _BREAKS)
         cuts = next(filter(None, chain([starts], breaks)), [middle])
         cut = self._before_tags(min(cuts, key=lambda place: abs(place - middle)), start)

@@ -45,7 +45,7 @@ _LEAD = rf"(?:(?:{_LETTERS}|[a-z]{{3}}){_JOINT}){{0,3}}"
 _NUMBER = (
     rf"(?:[\p{{Sc}}#§№]\s?|[+±~]|(?<![^\s(])[\-\u2212.])?{_LEAD}(?:{_WITH_DIGIT})"
     rf"(?:(?:{_JOINT}{_LEAD}|[.,:'’](?=\d))(?:{_WITH_DIGIT})|{_JOINT}{_LETTERS})*+"
-    r"(?:\s?(?:[%‰]|\p{Sc}(?!\s?\d)|°[CF]?))?"
+    r"(?:%(?![({])|\s?(?:[%‰](?![\w({@.+\-]\w|\w)|\p{Sc}(?!\s?\d|[\w{])|°[CF]?))?"
 )
 _SPAN = compiled(
     rf"(?P<{THING}>{_FORMAT}|(?<!{ALNUM})(?:{EMAIL_ADDRESS}|{WEB_ADDRESS}|{_IDENTIFIER}))"

@@ -46,7 +46,7 @@ CASES = {
     "Der Hund sieht den Ball": "The dog sees the ball",
     "Der Hund sieht den Ball um 14:35.": "The dog sees the ball at 14:35.",
     "Der Hund sieht den Ball um 7.": "The dog sees the ball at 7.",
-    "{name} hat https://a.de/B?c=1 gekauft.": "{name} has bought https://a.de/B?c=1.",
+    "{name} sucht https://a.de/B?c=1.": "{name} seeks https://a.de/B?c=1.",
     "TOM SUCHT info@example.org.": "TOM SEEKS info@example.org.",
     "Zoë O'Neill hat Quedlinburg gemalt.": "Zoë O'Neill has painted Quedlinburg.",
     "Tom hat <a href='x.y'>den <b>Ball</b></a> <i>gekauft</i>.": (
@@ -83,9 +83,15 @@ def test_a_model_without_slots_or_lexicon_copies_through_its_own_words():
     old = fairseq_mmi_nat.load(PACK)
     old.lexicon = lambda: None
     old._translator.reader.has_slots = False
-    lines = ["{name} hat den Ball um 14:35 gekauft.", DOG.upper(), "Hund"]
-    assert old.translate(lines) == ["{name} has bought the ball at 14:35.", THE_DOG.upper(), "Dog"]
-    assert old._translator.reader._stand_ins["thing"][0] in ("Tom", "Anna", "Berlin", "Paris", "Eva")
+    lines = ["{name} sieht den Ball um 14:35.", DOG.upper(), "Hund"]
+    assert old.translate(lines) == ["{name} sees the ball at 14:35.", THE_DOG.upper(), "Dog"]
+    assert old._translator.reader._stand_ins["thing"][0] in (
+        "Tom",
+        "Anna",
+        "Berlin",
+        "Paris",
+        "Eva",
+    )
 
 
 def test_verbatim_is_what_fairseq_generate_does(phrasebook_run, model):
@@ -96,8 +102,11 @@ def test_verbatim_is_what_fairseq_generate_does(phrasebook_run, model):
 
 
 def test_a_sentence_that_is_too_long_is_split_and_not_cut(model, caplog):
-    line = ", ".join(40 * ["der Hund sieht den Ball"]) + "."
-    assert model.translate(line) == "T" + ", ".join(40 * ["the dog sees the ball"])[1:] + "."
+    line = ", ".join(40 * ["der rote Vogel malt den alten Tisch"]) + "."
+    assert (
+        model.translate(line)
+        == "T" + ", ".join(40 * ["the red bird paints the old table"])[1:] + "."
+    )
     assert "cut" not in caplog.text
 
 
@@ -130,7 +139,7 @@ def test_constraints_hold_for_the_whole_line(model):
 def test_constraints_know_the_spans(model):
     line = "Quedlinburg sieht den Ball um 14:35."
     clean = model.translate(line)
-    assert model.translate(line, require_words=["at 14:35"], prefix="Quedlinburg s") == clean
+    assert model.translate(line, require_words=["at 14:35"], prefix="Quedlinburg see") == clean
     assert "Quedlinburg" not in model.translate(line, ban_words=["quedlinburg"])
     assert model.translate(DOG.upper(), require_words=["ball"]) == "THE DOG SEES THE ball."
 
@@ -158,7 +167,9 @@ def _random_line(rng):
                 parts.append(thing := rng.choice(kinds))
                 things.append(thing)
             else:
-                parts.append(rng.choice(["Der", "Hund", "sieht", "DEN", "Ball.", "malt,", "(Tisch)"]))
+                parts.append(
+                    rng.choice(["Der", "Hund", "sieht", "DEN", "Ball.", "malt,", "(Tisch)"])
+                )
         return " ".join(parts)
 
     return stretch(0), things

@@ -51,8 +51,10 @@ def test_only_odd_words_of_a_cased_sentence_change(lexicon):
 
 
 def test_signs_take_the_forms_of_training(lexicon):
-    text = "Er\u00a0 sagt \"geht's\", « so » und »T\u2011Shirt« …"
-    assert edited(text, sign_edits(text, lexicon.signs)) == "Er sagt „geht’s“, „so“ und „T-Shirt“ ..."
+    text = 'Er\u00a0 sagt "geht\'s", « so » und »T\u2011Shirt« …'
+    assert (
+        edited(text, sign_edits(text, lexicon.signs)) == "Er sagt „geht’s“, „so“ und „T-Shirt“ ..."
+    )
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ def test_a_thing_is_one_span(thing):
         ("Ein 20-jähriger Mann", ["20"]),
         ("the 3rd 5-day trip of the 1990s", ["3", "5", "1990"]),
         ("am 3. Mai", ["3"]),
+        ("7 %(n)s, 7 %s, 7 ${n} und 7 %.", ["7", "%(n)s", "7", "%s", "7", "${n}", "7 %"]),
         ("Er und/oder sie, z. B. zu 100%ig", ["100%"]),
         ("Gut.Das ist ein T-Shirt & mehr.", []),
     ],

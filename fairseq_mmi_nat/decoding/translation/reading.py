@@ -54,7 +54,9 @@ class Reader:
     def sentences(self, line: str, wishes: Wishes) -> list[Sentence]:
         """Those that have something to translate. `line` is in NFC."""
         marks, spans = self._marks_and_spans(line)
-        splitter = Splitter(line, marks, spans, self.language, self._fits, self._is_small)
+        splitter = Splitter(
+            line, marks, spans, self.language, self._fits, self._is_small, self._is_noun
+        )
         found = (self._sentence(splitter, extent, wishes) for extent in splitter.extents())
         return list(filter(None, found))
 
@@ -66,6 +68,10 @@ class Reader:
 
     def _is_small(self, word: str) -> bool:
         return self.speller.truecaser.usual(word).islower()
+
+    def _is_noun(self, word: str) -> bool:
+        usual = self.speller.truecaser.usual(word)
+        return not (usual.islower() or usual in self.lexicon.names)
 
     def _marks_and_spans(self, line: str) -> tuple[list[Mark], list[Span]]:
         marks = find_marks(line)
@@ -165,8 +171,8 @@ class Reader:
 
     def _unused(self, kind: str, text: str, taken: set[str]) -> Iterator[str]:
         """The stand-ins of a kind, which are used again when none is left."""
-        held = {word.lower() for word in regex.findall(r"\w+", text)}
-        usable = [x for x in self._stand_ins[kind] if x.lower() not in held] or ["99"]
+        known = self._stand_ins[kind]
+        usable = [stand_in for stand_in in known if stand_in.lower() not in text.lower()] or known
         return chain((x for x in usable if x not in taken), cycle(usable))
 
     def _with_stand_ins(

@@ -20,13 +20,16 @@ from fairseq_mmi_nat.text.words import Edit, edited
 Align = Callable[[list[str], list[str]], np.ndarray]
 """From both sides' units to `link_probs`."""
 
+LONGEST_ENDING = 2  # letters; more are a word of their own
+_TAIL = compiled("[a-z]+")
 _ANY_SLOT = "|".join(ALL_SLOTS)
 ENDING = compiled(r"(?r)(\s?)([.!?…,;:。！？、，；：]*)")
 _WIDE, _NARROW = "。！？，；：", ".!?,;:"
 _WIDENED, _NARROWED = str.maketrans(_NARROW, _WIDE), str.maketrans(f"、{_WIDE}", f",{_NARROW}")
 # A slot is a token that begins with a space, which does not belong after these.
 _TIGHT = compiled(
-    rf"(?<=(?:(?<!\S)[\p{{Ps}}\p{{Pi}}\"'»¿¡\p{{Sc}}#]|\w[\-/]|{UNSPACED}|[\u3001-\u303f\uff01-\uff20]) )"
+    r"(?<=(?:(?<!\S)[\p{Ps}\p{Pi}\"'»¿¡\p{Sc}#]|\w[\-/]"
+    rf"|{UNSPACED}|[\u3001-\u303f\uff01-\uff20]) )"
 )
 
 
@@ -39,7 +42,7 @@ class Kept(NamedTuple):
 
 
 def _pattern(stand_in: str) -> str:
-    """A number may take an ending, as in 3rd. A word's plural is not that of the span."""
+    """A number or a word may take an ending, as in 3rd or Toms."""
     if stand_in.isdigit():
         return rf"(?<!\d[.,:]?|⟦\w){stand_in}(?![.,:]?\d)"
     return rf"(?<!{LETTER}){stand_in}(?=s?(?!{LETTER}))" if stand_in.isalpha() else stand_in
@@ -116,8 +119,17 @@ class Sentence:
             found = (x for x in waiting if x.stand_in.lower() == match[0].lower())
             if kept := next(found, None):
                 waiting.remove(kept)
-                is_plural = kept.stand_in.isalpha() and translation.startswith("s", match.end())
-                edits.append(Edit(match.start(), match.end() + is_plural, kept.text))
+                edits.append(self._replacement(match, kept))
                 if _TIGHT.match(translation, match.start()):
                     edits.append(Edit(match.start() - 1, match.start(), ""))
         return edits, waiting
+
+    def _replacement(self, match: regex.Match[str], kept: Kept) -> Edit:
+        """An ending that the model has given the stand-in does not suit the span."""
+        tail = _TAIL.match(match.string, match.end())
+        own_end = self.text.find(kept.stand_in, kept.place) + len(kept.stand_in)
+        if not tail or kept.text == kept.stand_in or self.text[own_end:][:1].isalpha():
+            return Edit(*match.span(), kept.text)
+        if len(tail[0]) > LONGEST_ENDING:
+            return Edit(*match.span(), f"{kept.text} ")
+        return Edit(match.start(), tail.end(), kept.text)

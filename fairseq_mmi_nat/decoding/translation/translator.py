@@ -111,8 +111,10 @@ class Translator:
         self._run([*free, *bound], replace(options, nbest=1, varied=False, sampling=False), decode)
         best = ((x.candidates[0], y.candidates[0]) for x, y in zip(free, bound, strict=True))
         # A score is a mean over the tokens, and a long sentence would hide the phrase's cost.
-        sizes = (lambda candidate: (len(candidate.tokens) + 1) ** options.lenpen)
-        return [IMPOSSIBLE if y.withheld else (x.score - y.score) * sizes(y) for x, y in best]
+        return [
+            IMPOSSIBLE if y.withheld else (x.score - y.score) * len(y.tokens) ** options.lenpen
+            for x, y in best
+        ]
 
     def _run(self, jobs: Sequence[_Job | None], options: DecodingOptions, decode: Decode) -> None:
         """Decode the jobs, together where their constraints are the same."""
@@ -218,7 +220,9 @@ def _assembled(line: _Line, translations: Sequence[str]) -> str:
     extents = [job.sentence.extent for job in line.jobs]
     starts = [*(extent.start for extent in extents[1:]), len(line.text)]
     parts = [line.opening]
-    for extent, start, text, after in zip(extents, starts, translations, [*translations[1:], ""], strict=True):
+    for extent, start, text, after in zip(
+        extents, starts, translations, [*translations[1:], ""], strict=True
+    ):
         gap = line.text[extent.end : start]
         needs_space = not gap and " " in join_text([text[-1:], after[:1]])
         parts += [text, " " if needs_space else gap]

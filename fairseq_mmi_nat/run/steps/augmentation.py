@@ -209,7 +209,9 @@ class _Corpus:
             sorted(_slot_edit(aligned.source, x, slot) for x, _, slot in filled),
             sorted(_slot_edit(aligned.target, y, slot) for _, y, slot in filled),
         )
-        source, target = (" ".join(filter(None, x.split(" "))) for x in map(edited, aligned.pair, edits))
+        source, target = (
+            " ".join(filter(None, x.split(" "))) for x in map(edited, aligned.pair, edits)
+        )
         return source, target
 
     def _roughened(self, pair: Pair) -> Pair:
@@ -220,7 +222,9 @@ class _Corpus:
         if self.random.random() < MISCASED:
             words = [x for x in WORD.finditer(source) if source[x.start() - 1] != "⟦"]
             guessed = Truecaser(self.lexicon, len).guesses(words)
-            source = edited(source, (Edit(*x.span(), y) for x, y in zip(words, guessed, strict=True)))
+            source = edited(
+                source, (Edit(*x.span(), y) for x, y in zip(words, guessed, strict=True))
+            )
         return source, target
 
 

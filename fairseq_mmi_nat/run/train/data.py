@@ -215,7 +215,9 @@ class DataPlanner:
         if self.prepared and (not asked or in_place and ADOPTED not in self.prepared.settings):
             refuse_other_than_prepared(run, recipe.redact, recipe.min_conversations)
             if recipe.augment not in (None, run.has_slots):
-                raise UserError(f"{run.folder} is prepared already: to change --augment, give --data")
+                raise UserError(
+                    f"{run.folder} is prepared already: to change --augment, give --data"
+                )
             survey = self._survey({}, lambda: Survey.of_data_bin(Run.open(run.folder), run.langs))
             return DataPlan(survey, [], [])
         if source:
