@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from fairseq_mmi_nat.replies import Model
 
 __all__ = ["load", "register"]
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 
 def load(

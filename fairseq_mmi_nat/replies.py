@@ -299,11 +299,10 @@ class Model:
     ) -> tuple[list[Candidate], list[str]]:
         """Fill the slots from the whole conversation, of which the model may read only a part."""
         texts = [self.vocabulary.reply_text(candidate, options.prefix) for candidate in group]
-        if not self._is_verbatim(options) and _is_wordless(request):
-            kept = [n for n, text in enumerate(texts) if _is_in_words(text)]
-            if not kept and not group[0].withheld:
+        if _is_wordless(request) and not (self._is_verbatim(options) or group[0].withheld):
+            if not (kept := [n for n, text in enumerate(texts) if _is_in_words(text)]):
                 return [Candidate((), withheld=ONLY_SIGNS)], [""]
-            group, texts = ([items[n] for n in kept or [0]] for items in (group, texts))
+            group, texts = [group[n] for n in kept], [texts[n] for n in kept]
         if not any(map(PLACEHOLDER.search, texts)):
             return group, texts
         turns = turns_of(request.said) if isinstance(request.said, str) else request.said

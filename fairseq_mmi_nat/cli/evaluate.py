@@ -199,7 +199,7 @@ def run_report(args: Namespace) -> None:
     refuse_repeats(args.runs, "give each seed's run once")
     runs = [Run.open(folder) for folder in args.runs]
     scoring = evaluate_flags.scoring_options(args)
-    from fairseq_mmi_nat.run.steps.kinds import holds_dialogue
+    from fairseq_mmi_nat.run.kinds import holds_dialogue
     from fairseq_mmi_nat.run.steps.report import ReportSettings, report
     from fairseq_mmi_nat.run.steps.report_robustness import has_robustness
 

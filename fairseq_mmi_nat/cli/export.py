@@ -12,7 +12,7 @@ from fairseq_mmi_nat.decoding.command_line import parse_flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import register
 from fairseq_mmi_nat.run.folder import PACK_SUFFIX, Run, is_named_as_pack
-from fairseq_mmi_nat.run.steps.kinds import holds_dialogue
+from fairseq_mmi_nat.run.kinds import holds_dialogue
 
 
 def megabytes(text: str) -> float:

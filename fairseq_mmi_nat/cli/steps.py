@@ -28,7 +28,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.plugin.registration import register
 from fairseq_mmi_nat.run.defaults import DEFAULTS, DIALOGUE, HITS, KINDS
 from fairseq_mmi_nat.run.folder import AVERAGE, Run
-from fairseq_mmi_nat.run.steps.kinds import holds_dialogue
+from fairseq_mmi_nat.run.kinds import holds_dialogue
 from fairseq_mmi_nat.run.steps.objectives import OBJECTIVES, READER
 from fairseq_mmi_nat.run.steps.prepare import SPLITS, Corpus, VocabularyChoice, adopt, prepare
 from fairseq_mmi_nat.run.steps.privacy import privacy_of, refuse_for_data_bin

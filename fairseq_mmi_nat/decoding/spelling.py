@@ -64,7 +64,7 @@ class Speller:
     ) -> list[Edit]:
         """Give `words` their `spellings`, and signs their usual forms, outside the `spans`."""
         changed = zip(words, spellings, strict=True)
-        edits = [Edit(*word.span(), new) for word, new in changed if new != word[0]]
+        edits = [Edit(word.start(), word.end(), new) for word, new in changed if new != word[0]]
         edits += sign_edits(text, self.lexicon.signs)
         taken = _covered(spans)
         return sorted(x for x in edits if x.start not in taken and x.end - 1 not in taken)

@@ -21,7 +21,7 @@ from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.plugin.registration import PACKAGE, PACKAGE_FOLDER, register
 from fairseq_mmi_nat.run import systems
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps.kinds import lexicon_of
+from fairseq_mmi_nat.run.kinds import lexicon_of
 
 
 def import_plugins(user_dir: str | None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from fairseq_mmi_nat.common.records import from_record, read_record, write_record
 from fairseq_mmi_nat.text.words import caseless
@@ -46,7 +47,7 @@ class Lexicon:
         if earlier is None:
             return self
         larger, smaller = sorted((self, earlier), key=lambda lexicon: -len(lexicon.words))
-        lists = {
+        lists: dict[str, Any] = {
             name: list(dict.fromkeys([*value, *getattr(smaller, name)]))
             for name, value in asdict(larger).items()
             if isinstance(value, list)

@@ -56,7 +56,7 @@ def find_marks(line: str) -> list[Mark]:
     marks: list[Mark] = []
     unclosed: list[tuple[str, Mark]] = []
     for match in _MARK.finditer(line) if _MAY_HOLD_ONE.search(line) else ():
-        marks.append(mark := Mark(*match.span(), match[0]))
+        marks.append(mark := Mark(match.start(), match.end(), match[0]))
         if match["opens"] and not match[0].endswith("/>"):
             unclosed.append((match["opens"].lower(), mark))
         elif name := (match["closes"] or "").lower().replace("]", "["):
@@ -98,8 +98,8 @@ def _tree(marks: Sequence[Anchored], units: Sequence[regex.Match[str]]) -> list[
         if last and last.place > anchored.place:
             first_unit = int(ends.searchsorted(anchored.place, "right"))
             stretch = range(first_unit, int(starts.searchsorted(last.place)))
-            levels[-1].append(_Node(anchored, stretch, inner := [], last))
-            levels.append(inner)
+            levels[-1].append(node := _Node(anchored, stretch, [], last))
+            levels.append(node.inner)
             closing.append(last)
         else:
             gap = int(starts.searchsorted(anchored.place))

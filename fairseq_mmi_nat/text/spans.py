@@ -63,4 +63,6 @@ class Span(NamedTuple):
 def find_spans(text: str) -> list[Span]:
     """Numbers, dates, prices, codes, links, addresses and format placeholders, in order."""
     matches = _SPAN.finditer(text) if _MAY_HOLD_ONE.search(text) else ()
-    return [Span(*match.span(), NUMBER if match[NUMBER] else THING) for match in matches]
+    return [
+        Span(match.start(), match.end(), NUMBER if match[NUMBER] else THING) for match in matches
+    ]

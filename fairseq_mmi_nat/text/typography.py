@@ -45,4 +45,4 @@ def sign_edits(text: str, usual: Mapping[str, str]) -> Iterator[Edit]:
     for match in SIGN.finditer(text):
         role = str(match.lastgroup)
         if (sign := usual.get(role, _PLAIN[role])) != match[0]:
-            yield Edit(*match.span(), sign)
+            yield Edit(match.start(), match.end(), sign)

@@ -12,7 +12,7 @@ from fairseq.data import data_utils
 import fairseq_mmi_nat
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps.kinds import is_dialogue
+from fairseq_mmi_nat.run.kinds import is_dialogue
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.text.codec import TextCodec
 

@@ -84,7 +84,7 @@ class Reader:
         taken = sorted([*spans, *(Span(x.start, x.end, "") for x in marks)])
         for match in outside(_SYMBOLS, line, taken):
             if UNK in self.speller.tokens(SIGN.sub("", match[0])):
-                marks.append(Mark(*match.span(), match[0]))
+                marks.append(Mark(match.start(), match.end(), match[0]))
         return sorted(marks, key=lambda mark: mark.start), spans
 
     def _sentence(self, splitter: Splitter, extent: Extent, wishes: Wishes) -> Sentence | None:
@@ -103,7 +103,7 @@ class Reader:
         elif is_fragment:
             read = self.lexicon.stop
         edits = self.speller.edits(text[: ending.start()], words, spellings, spans)
-        edits.append(Edit(*ending.span(), read))
+        edits.append(Edit(ending.start(), ending.end(), read))
         bare = Sentence(
             extent,
             text,
@@ -141,7 +141,9 @@ class Reader:
     def _unspellable(self, match: regex.Match[str], spelling: str | None) -> list[Span]:
         """A whole word, but in a script without spaces only the unknown characters."""
         if spelling is not None:
-            return [Span(*match.span(), THING)] * (UNK in self.speller.tokens(spelling))
+            return [Span(match.start(), match.end(), THING)] * (
+                UNK in self.speller.tokens(spelling)
+            )
         places = enumerate(match[0], match.start())
         return [Span(n, n + 1, THING) for n, sign in places if UNK in self.speller.tokens(sign)]
 

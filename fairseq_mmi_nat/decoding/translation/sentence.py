@@ -129,7 +129,7 @@ class Sentence:
         tail = _TAIL.match(match.string, match.end())
         own_end = self.text.find(kept.stand_in, kept.place) + len(kept.stand_in)
         if not tail or kept.text == kept.stand_in or self.text[own_end:][:1].isalpha():
-            return Edit(*match.span(), kept.text)
+            return Edit(match.start(), match.end(), kept.text)
         if len(tail[0]) > LONGEST_ENDING:
-            return Edit(*match.span(), f"{kept.text} ")
+            return Edit(match.start(), match.end(), f"{kept.text} ")
         return Edit(match.start(), tail.end(), kept.text)

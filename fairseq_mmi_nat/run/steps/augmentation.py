@@ -82,7 +82,8 @@ def _slot_edit(units: Sequence[regex.Match[str]], stretch: range, slot: str) -> 
     if stretch:
         return Edit(units[stretch[0]].start(), units[stretch[-1]].end(), f" {slot}")
     if stretch.start:
-        return Edit(*[units[stretch.start - 1].end()] * 2, f" {slot}")
+        gap = units[stretch.start - 1].end()
+        return Edit(gap, gap, f" {slot}")
     return Edit(0, 0, f"{slot} ")
 
 
@@ -103,7 +104,8 @@ class _Corpus:
                 both.update(target)
                 for flat, units in zip(tokens, sides, strict=True):
                     flat += [*map(self.ids.__getitem__, units), EOS]
-        self.table = estimate_table(*map(_side, tokens), len(self.ids) + len(SPECIAL_SYMBOLS))
+        size = len(self.ids) + len(SPECIAL_SYMBOLS)
+        self.table = estimate_table(_side(tokens[0]), _side(tokens[1]), size)
         most = max(FUNCTION_SHARE * self.counts.total(), FEWEST_OF_A_FUNCTION_WORD)
         self.function_words = {word for word, count in (both | self.counts).items() if count > most}
         self.marks_nouns = len(lexicon.noun_cues) > NOUN_LANGUAGE * len(lexicon.words)
@@ -223,7 +225,7 @@ class _Corpus:
             words = [x for x in WORD.finditer(source) if source[x.start() - 1] != "⟦"]
             guessed = Truecaser(self.lexicon, len).guesses(words)
             source = edited(
-                source, (Edit(*x.span(), y) for x, y in zip(words, guessed, strict=True))
+                source, (Edit(x.start(), x.end(), y) for x, y in zip(words, guessed, strict=True))
             )
         return source, target
 

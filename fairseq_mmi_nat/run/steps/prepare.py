@@ -19,6 +19,7 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.placeholders.details import KINDS, placeholder
 from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
+from fairseq_mmi_nat.run.kinds import JUDGED_PAIRS, file_holds_dialogue, lexicon_of
 from fairseq_mmi_nat.run.steps.augmentation import augmented
 from fairseq_mmi_nat.run.steps.blocks import (
     Block,
@@ -36,7 +37,6 @@ from fairseq_mmi_nat.run.steps.blocks import (
     take_tokens,
 )
 from fairseq_mmi_nat.run.steps.conversations import Conversations, Pair, may_have_context
-from fairseq_mmi_nat.run.steps.kinds import JUDGED_PAIRS, file_holds_dialogue, lexicon_of
 from fairseq_mmi_nat.run.steps.privacy import (
     PUBLIC,
     Privacy,

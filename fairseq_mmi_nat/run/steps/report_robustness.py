@@ -12,7 +12,7 @@ from fairseq_mmi_nat.decoding.options import MACHINE_FLAGS, Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.defaults import DIALOGUE, TRANSLATION
 from fairseq_mmi_nat.run.folder import Run
-from fairseq_mmi_nat.run.steps.kinds import holds_dialogue
+from fairseq_mmi_nat.run.kinds import holds_dialogue
 from fairseq_mmi_nat.run.systems import as_arguments, find_system
 
 logger = logging.getLogger(__name__)

@@ -17,7 +17,7 @@ from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.defaults import DIALOGUE
 from fairseq_mmi_nat.run.folder import Run, digest
-from fairseq_mmi_nat.run.steps.kinds import (
+from fairseq_mmi_nat.run.kinds import (
     JUDGED_PAIRS,
     file_holds_dialogue,
     first_lines,

@@ -17,9 +17,9 @@ from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.models.nat import NatTransformer
 from fairseq_mmi_nat.plugin.hub import MmiHub
 from fairseq_mmi_nat.run.folder import Run
+from fairseq_mmi_nat.run.kinds import is_dialogue
 from fairseq_mmi_nat.run.loading import open_run
 from fairseq_mmi_nat.run.steps.distill import teacher_stamp
-from fairseq_mmi_nat.run.steps.kinds import is_dialogue
 from fairseq_mmi_nat.run.steps.tune import ascend
 from fairseq_mmi_nat.run.systems import GRIDS, SYSTEMS
 

@@ -1,4 +1,4 @@
-"""Telling dialogue from translation."""
+"""Telling dialogue from translation, and what a run of translation knows of its sources."""
 
 from collections import Counter
 from collections.abc import Sequence
