@@ -23,7 +23,6 @@ from fairseq_mmi_nat.decoding.requests import (
 )
 from fairseq_mmi_nat.decoding.reranking import shortfall
 from fairseq_mmi_nat.decoding.spelling import Speller
-from fairseq_mmi_nat.decoding.translation.reading import language_code
 from fairseq_mmi_nat.decoding.translation.translator import Translator
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.placeholders.details import PLACEHOLDER
@@ -110,10 +109,7 @@ class Model:
             return not facts.dialogue
         if self.vocabulary.context_turns or self.decoder.options.calibration:
             return False
-        if not self.decoder.capabilities.packed:
-            return self.lexicon() is not None
-        # An older pack does not say. Its corpus may have had the codes of two languages.
-        return {len(language_code(x)) for x in (facts.source_lang, facts.target_lang)} == {2}
+        return self.lexicon() is not None  # which an older run learns only for translation
 
     @cached_property
     def _speller(self) -> Speller:

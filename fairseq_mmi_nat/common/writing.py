@@ -76,6 +76,11 @@ def single_spaced(text: str) -> str:
     return "" if text.isspace() else _PLAIN_SPACES.sub(" ", text).strip(" ")
 
 
+def language_code(name: str | None) -> str:
+    """From a corpus's suffix or a page's tag, such as de or pt_BR."""
+    return regex.split("[-_]", (name or "").lower())[0]
+
+
 def has_unspaced(text: str) -> bool:
     return not text.isascii() and _UNSPACED.search(text) is not None
 

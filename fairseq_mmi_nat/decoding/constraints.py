@@ -160,6 +160,8 @@ class ConstraintCompiler:
             self._spaced(tokens, start) or has_unspaced(self._text(tokens[start:]))
         ):
             start -= 1
+        if start and self._texts[tokens[start - 1]] == " ":  # a longer word may hold its space
+            start -= 1
         word = self._text(tokens[start:])
         needed = set(tokens)
         lead = " " if self.codec.sentencepiece else ""

@@ -15,7 +15,7 @@ from fairseq_mmi_nat.search.model1.table import Model1Table
 from fairseq_mmi_nat.text.casing import Truecaser
 from fairseq_mmi_nat.text.lexicon import Lexicon
 from fairseq_mmi_nat.text.lexicon_learning import lexicon_of_pieces
-from fairseq_mmi_nat.text.spans import Span, find_spans
+from fairseq_mmi_nat.text.spans import Span, covered, find_spans, outside
 from fairseq_mmi_nat.text.typography import INVISIBLE, sign_edits
 from fairseq_mmi_nat.text.words import WORD, Edit, edited
 
@@ -40,7 +40,11 @@ class Speller:
         texts = map(vocabulary.codec.spaced, vocabulary.symbols)
         self.lexicon = lexicon or lexicon_of_pieces(list(texts), self._costs, table)
         self.tokens = lru_cache(KEPT_WORDS)(vocabulary.source_ids)
-        self.truecaser = Truecaser(self.lexicon, lambda x: self._costs[self.tokens(x)].sum())
+        self.truecaser = Truecaser(self.lexicon, self.source_cost)
+
+    def source_cost(self, word: str) -> float:
+        """-log p of its sub-words."""
+        return self._costs[self.tokens(word)].sum()
 
     def target_cost(self, word: str) -> float:
         return self._by_rank[self.vocabulary.reply_ids(word)].sum()
@@ -66,17 +70,5 @@ class Speller:
         changed = zip(words, spellings, strict=True)
         edits = [Edit(word.start(), word.end(), new) for word, new in changed if new != word[0]]
         edits += sign_edits(text, self.lexicon.signs)
-        taken = _covered(spans)
+        taken = covered(spans)
         return sorted(x for x in edits if x.start not in taken and x.end - 1 not in taken)
-
-
-def _covered(spans: Sequence[Span]) -> set[int]:
-    return {place for start, end, _ in spans for place in range(start, end)}
-
-
-def outside(
-    pattern: regex.Pattern[str], text: str, spans: Sequence[Span]
-) -> list[regex.Match[str]]:
-    """The matches between the spans."""
-    starts, ends = [0, *(x.end for x in spans)], [*(x.start for x in spans), len(text)]
-    return [x for gap in zip(starts, ends, strict=True) for x in pattern.finditer(text, *gap)]

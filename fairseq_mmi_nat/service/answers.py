@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import regex
 from pydantic import BaseModel, Field
 
 from fairseq_mmi_nat.decoding.options import Flags
@@ -14,6 +15,7 @@ from fairseq_mmi_nat.service.bodies import RepliesBody, RerankBody, Search, Tran
 from fairseq_mmi_nat.service.lengths import check_fits, tokens_read
 from fairseq_mmi_nat.service.refusals import Refusal
 
+SENTENCE_ENDS = regex.compile(r"[\p{Sentence_Terminal}\t\n|>]+|$")
 Json = dict[str, Any]
 Job = Callable[[], Json]
 """The slow part of a request. Making one does the checks, so a refusal does not wait its turn."""
@@ -54,6 +56,12 @@ def translating(model: Model, body: TranslateBody) -> Job:
     )
     if tokens * (body.nbest or 1) > (most := limits.TRANSLATIONS * model.vocabulary.longest_source):
         raise Refusal(f"tokens times nbest is more than {most}: send less text", "sentences")
+
+    # Each sentence is a search, and another for each required phrase.
+    sentences = sum(len(SENTENCE_ENDS.findall(text)) for text in body.sentences)
+    searches = sentences * (body.nbest or 1) * (1 + len(body.require_words or ()))
+    if searches > limits.SEARCHES and model.splits_lines():
+        raise Refusal(f"that takes over {limits.SEARCHES} searches: send less text", "sentences")
 
     def translate() -> Json:
         groups = replies_to(model, requests, flags)

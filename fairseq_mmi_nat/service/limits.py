@@ -6,6 +6,7 @@ TEXTS = 100  # messages, turns, sentences or candidates
 TEXT_CHARACTERS = 4000
 REPLIES = 10
 TRANSLATIONS = 100  # sentences times nbest, since others wait while a request is answered
+SEARCHES = 5000  # sentences in the texts to translate, times nbest and required phrases
 BANNED_PHRASES = 100
 REQUIRED_PHRASES = 4
 STOPS = 4

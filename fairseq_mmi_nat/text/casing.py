@@ -58,7 +58,7 @@ class Truecaser:
         """Whether Every Word Has A Capital, though some are not known to take one."""
         if len(words) < FEWEST_IN_A_TITLE or not all(word[0].isupper() for word in words):
             return False
-        return any(self.usual(word).islower() for word in words[1:])
+        return any(map(self.has_no_capital, words[1:]))
 
     def _is_odd(self, word: str) -> bool:
         """An unseen first capital is left alone, since it may mark a name."""
@@ -80,6 +80,10 @@ class Truecaser:
         if (is_noun := self.lexicon.ends_like_a_noun(word)) is not None:
             return capitalised(small) if is_noun else small
         return min(small, capitalised(small), small.upper(), key=self.cost)
+
+    def has_no_capital(self, word: str) -> bool:
+        """Inside a sentence, so that one with a capital must begin one."""
+        return self.usual(word).islower()
 
     def _as_first(self, word: str) -> str:
         first = capitalised(word)

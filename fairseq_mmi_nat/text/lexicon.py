@@ -32,7 +32,7 @@ class Lexicon:
     endings: list[str] = field(default_factory=list)  # by which the forms of a word differ
     target_script: str = ""
     signs: dict[str, str] = field(default_factory=dict)  # see `typography.usual_signs`
-    stop: str = "."  # with which most sentences end, if any
+    stop: str = ""  # with which most sentences end, if any
     longest: int = 150  # characters; hardly a source had more
 
     @classmethod

@@ -1,5 +1,6 @@
 """Learning a `Lexicon` from training pairs, or what little of one a vocabulary gives away."""
 
+import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ COPIED_SHARE = 0.7
 CUE_SHARE, NOUN_ODDS = 0.5, 4
 ENDINGS, LONGEST_ENDING = 10, 3
 LONGEST_PERCENTILE = 99.9
+USUAL_STOP = 5.5  # nats: a stop that costs less ends most sentences
 SIGN_LINES = 20_000
 
 _INITIAL = compiled(rf"{SENTENCE_START}({LETTER}+)")
@@ -150,4 +152,6 @@ def lexicon_of_pieces(
     # A letter around each piece shows an apostrophe or a hyphen at its edge as inside a word.
     weighted = zip((f"a{text}a" for text in texts), np.exp(-costs).tolist(), strict=True)
     signs = usual_signs(pair for pair in weighted if not pair[0].replace(" ", "").isalnum())
-    return Lexicon(copied=copied, signs=signs)
+    stops = [(cost, x) for x, cost in zip(texts, costs.tolist(), strict=True) if _STOP.fullmatch(x)]
+    cost, stop = min(stops, default=(math.inf, ""))
+    return Lexicon(copied=copied, signs=signs, stop=stop if cost < USUAL_STOP else "")

@@ -10,36 +10,55 @@ import regex
 from fairseq_mmi_nat.placeholders.patterns import ALNUM, compiled
 from fairseq_mmi_nat.text.alignment import best_gap, best_stretch
 
-DEEPEST = 50  # pairs inside more than so many others keep their order, as lone marks do
+DEEPEST = 200  # open pairs; further tags are lone marks
 
 _NAME = r"[A-Za-z][\w:.\-]*+|\d++(?=/?>)"
 _ATTRIBUTES = r"""(?:\s(?:"[^"<]*+"|'[^'<]*+'|[^<>])*+)?"""
-_STRESS = r"\*{1,3}|~~|__"
-_EMOJI = r"(?=\p{Extended_Pictographic}|\p{Regional_Indicator}|[#*\d]\ufe0f?\u20e3)\X"
-_SMILEY = r"(?<!\S)(?:[:;]-?[()DPp]\)*|<3|\^\^|:[a-z_]{2,30}:)(?![^\s.,!?])"
-_MARK = compiled(
-    rf"<(?:/(?P<closes>{_NAME})\s*|(?P<opens>{_NAME}){_ATTRIBUTES}/?|!--.*?--|[!?][A-Za-z][^<>]*)>"
-    r"|\[(?:/(?P<closes>[a-z]+)|(?P<opens>b|i|u|s|url|color|size|quote)(?:=[^\]\s]+)?)\]"  # BBCode
-    r"|(?P<opens>\[)(?=[^\[\]\n]+\]\([^()\s]+\))|(?P<closes>\])\([^()\s]+\)"  # Markdown's links
-    rf"|(?<![{ALNUM}*_~])(?P<opens>{_STRESS})(?={ALNUM}(?!\w*__))"
-    rf"|(?<=[{ALNUM}.!?](?<!__\w*))(?P<closes>{_STRESS})(?![{ALNUM}*_~])"
-    rf"|\{{\\[^{{}}]*\}}|(?:{_EMOJI})+|{_SMILEY}"
-)
-_MAY_HOLD_ONE = compiled(r"[<\[*~_\\:;^\u20e3\p{Extended_Pictographic}\p{Regional_Indicator}]")
+_TARGET = r"""\((?:[^()\s]|\([^()\s]*+\)){1,2000}+(?: "[^"\n]{0,200}")?\)"""
+_STRESS = r"\*{1,3}+|~~"
+_EMOJI = r"[\p{Extended_Pictographic}\p{Regional_Indicator}]|[#*\d]\ufe0f?\u20e3"
+_KINDS = [
+    r"<su[bp]>[^<]{0,12}</su[bp]>",  # a footnote or an exponent, with its text
+    r"(?<=\S)\[\d{1,3}\](?!\()|(?<!\S)(?:\[[ xX]\]|\|)(?!\S)",  # a reference, a box, a border
+    rf"<(?:/(?P<closes>{_NAME})\s*|(?P<opens>{_NAME}){_ATTRIBUTES}/?)>",
+    r"<!--(?:[^<]|<(?!!--))*?-->|<[!?][A-Za-z][^<>]*+>",
+    r"\[(?:/(?P<closes>[a-z]+)|(?P<opens>b|i|u|s|url|color|size|quote)(?:=[^\]\s]{1,2000}+)?)\]",
+    rf"!?(?P<opens>\[)(?=[^\[\]\n]++\]{_TARGET})|(?P<closes>\]){_TARGET}",  # [text](address)
+    rf"(?<![^\s(\[>„\"])(?P<opens>{_STRESS})(?=\S)|(?<=[^\s*~])(?P<closes>{_STRESS})(?!\w)",
+    r"(?<!\S)(?P<opens>_)(?=[^_\s][^_\n]{0,200}+_\W|[^_\s][^_\n]{0,200}+_$)",  # _stressed_
+    r"(?P<closes>_)(?!\w)(?<=(?<!\S)_[^_\s][^_\n]{0,200}+_)",
+    r"\{\\[^{}]*+\}|\\[nN](?![a-z])(?<!\b[A-Za-z]:\\\S{0,200})",  # a subtitle's style and breaks
+    rf"(?:(?:{_EMOJI})[\p{{Emoji_Modifier}}\ufe0e\ufe0f\u200d\U000e0020-\U000e007f]*+)++",
+    r"(?<!\S)(?:[:;]-?[()DPp]\)*+|<3|\^\^|:[a-z_]{2,30}:)(?![^\s.,!?])",  # :-) and :smile:
+]
+_MARK = compiled("|".join(_KINDS))
+_MAY_HOLD_ONE = compiled(r"[<\[*~_\\:;^|\u20e3\p{Extended_Pictographic}\p{Regional_Indicator}]")
+BRACKET = compiled(r"(?<=\w)(?:\(\w{1,4}\)|\[\w{1,4}\])|(?P<opens>[(\[])|(?P<closes>[)\]])")
+"""Brackets are marks for a model that has hardly seen any. Those of "file(s)" are a lone one."""
+_OPENERS = str.maketrans(")]", "([")
 _BREAKING = compiled(
-    r"(?i)</?(?:br|hr|p|div|li|[uod]l|d[td]|t[dhr]|table|h[1-6]|title|option|blockquote)\b"
+    r"(?i)\\n|\||</?(?:br|hr|p|div|li|[uod]l|d[td]|t[dhr]|table|h[1-6]|title|option|blockquote)\b"
 )
 _BLANK = compiled(rf"(?<![^\s(])<\w+>(?![{ALNUM}<])")  # as in "press <Enter>"
 
 
 @dataclass(eq=False)
 class Mark:
-    """A tag or a run of emoji, and where it stands in its line."""
+    """A tag, a run of emoji or another sign, and where it stands in its line."""
 
     start: int
     end: int
     text: str
+    begins: str = ""  # the name of the element that it would open
+    ends: str = ""  # or close
     partner: "Mark | None" = None  # the other tag of a pair
+
+    @classmethod
+    def of(cls, match: regex.Match[str]) -> "Mark":
+        names = match.groupdict("")
+        begins = "" if match[0].endswith("/>") else names.get("opens", "").lower()
+        ends = names.get("closes", "").lower().translate(_OPENERS)
+        return cls(match.start(), match.end(), match[0], begins, ends)
 
     @property
     def opens(self) -> bool:
@@ -52,20 +71,25 @@ class Mark:
 
 
 def find_marks(line: str) -> list[Mark]:
-    """In order. Pairs are properly nested: a tag that would cross another has no partner."""
-    marks: list[Mark] = []
-    unclosed: list[tuple[str, Mark]] = []
-    for match in _MARK.finditer(line) if _MAY_HOLD_ONE.search(line) else ():
-        marks.append(mark := Mark(match.start(), match.end(), match[0]))
-        if match["opens"] and not match[0].endswith("/>"):
-            unclosed.append((match["opens"].lower(), mark))
-        elif name := (match["closes"] or "").lower().replace("]", "["):
-            depths = range(len(unclosed))[: -DEEPEST - 1 : -1]
-            if (depth := next((n for n in depths if unclosed[n][0] == name), None)) is not None:
-                if depth < DEEPEST:
-                    mark.partner, unclosed[depth][1].partner = unclosed[depth][1], mark
-                del unclosed[depth:]
+    """In order, and paired."""
+    if not _MAY_HOLD_ONE.search(line):
+        return []
+    marks = paired(list(map(Mark.of, _MARK.finditer(line))))
     return [x for x in marks if x.partner or x.breaks or not _BLANK.match(line, x.start)]
+
+
+def paired(marks: list[Mark]) -> list[Mark]:
+    """Give the marks their partners afresh. One whose pair would cross another gets none."""
+    unclosed: list[Mark] = []
+    for mark in marks:
+        mark.partner = None
+        if mark.begins and len(unclosed) < DEEPEST:
+            unclosed.append(mark)
+        elif mark.ends and any(other.begins == mark.ends for other in unclosed):
+            while (opening := unclosed.pop()).begins != mark.ends:
+                pass
+            mark.partner, opening.partner = opening, mark
+    return marks
 
 
 class Anchored(NamedTuple):
@@ -74,7 +98,7 @@ class Anchored(NamedTuple):
     mark: Mark
     place: int
     space_before: bool
-    space_after: bool
+    space_after: bool  # or a comma or a stop
 
 
 class _Node(NamedTuple):
@@ -107,8 +131,10 @@ def _tree(marks: Sequence[Anchored], units: Sequence[regex.Match[str]]) -> list[
     return levels[0]
 
 
-Placed = tuple[int, bool, str]
-"""A gap between the target's units, whether a text clings to the unit after it, and that text."""
+class Placed(NamedTuple):
+    gap: int  # between the target's units
+    clings: bool  # to the unit after that, and not to the one before
+    text: str
 
 
 def _placed(nodes: list[_Node], links: np.ndarray, within: range) -> Iterator[Placed]:
@@ -121,10 +147,10 @@ def _placed(nodes: list[_Node], links: np.ndarray, within: range) -> Iterator[Pl
         mark, _, before, after = node.first
         gap = best_gap(links, node.stretch.start, within)
         yield from _pairs_placed(pairs, links, range(within.start, gap))
-        if not gap or before and not after and mark.opens:
-            yield gap, True, mark.text + " " * after
+        if not gap or before and not after:
+            yield Placed(gap, True, f"{mark.text} " if after else mark.text)
         else:
-            yield gap, False, " " * before + mark.text
+            yield Placed(gap, False, f" {mark.text}" if before else mark.text)
         pairs, within = [], range(gap, within.stop)
     yield from _pairs_placed(pairs, links, within)
 
@@ -141,9 +167,9 @@ def _pairs_placed(pairs: list[_Node], links: np.ndarray, within: range) -> Itera
             free[at : at + 1] = [range(part.start, stretch.start), range(stretch.stop, part.stop)]
     for stretch, node in sorted(found, key=lambda pair: (pair[0].start, pair[0].stop)):
         assert node.last
-        yield stretch.start, bool(stretch), node.first.mark.text
+        yield Placed(stretch.start, bool(stretch), node.first.mark.text)
         yield from _placed(node.inner, links, stretch)
-        yield stretch.stop, False, node.last.mark.text
+        yield Placed(stretch.stop, False, node.last.mark.text)
 
 
 def insertions(

@@ -29,9 +29,12 @@ class NameFinder:
     pieces: Callable[[str], int]  # how many sub-words a word takes
 
     def names(
-        self, words: Sequence[regex.Match[str]], spellings: Sequence[str], sure: bool = False
+        self,
+        words: Sequence[regex.Match[str]],
+        spellings: Sequence[str],
+        spares_nouns: bool = False,
     ) -> list[Span]:
-        """`spellings` are the words truecased. If `sure`, none that may be a noun is a name."""
+        """`spellings` are the words truecased. With `spares_nouns`, a doubtful one is no name."""
         runs: list[list[tuple[Span, bool]]] = []  # of neighbours, each with whether it needs help
         for match, word, previous in zip(words, spellings, ["", *spellings], strict=False):
             is_known = word in self.lexicon.names
@@ -39,7 +42,7 @@ class NameFinder:
                 continue
             start, end = match.span()
             follows_name = bool(runs) and runs[-1][-1][0].end + 1 == start
-            if is_known or self._is_name(match, word, previous, follows_name, sure):
+            if is_known or self._is_name(match, word, previous, follows_name, spares_nouns):
                 if not follows_name:
                     runs.append([])
                 start -= 2 * bool(_AFTER_PARTICLE.match(match.string, start))
@@ -48,7 +51,12 @@ class NameFinder:
         return [span for run in runs if any(need for _, need in run) for span, _ in run]
 
     def _is_name(
-        self, match: regex.Match[str], word: str, previous: str, follows_name: bool, sure: bool
+        self,
+        match: regex.Match[str],
+        word: str,
+        previous: str,
+        follows_name: bool,
+        spares_nouns: bool,
     ) -> bool:
         """For a word with a capital, of which this spelling was never seen."""
         lexicon = self.lexicon
@@ -57,11 +65,11 @@ class NameFinder:
         if _AFTER_TITLE.match(match.string, match.start()):
             return lexicon.is_complete or self.pieces(word) > 1
         after_cue = previous in lexicon.cues
-        if sure and (after_cue or not lexicon.is_complete):
+        if spares_nouns and (after_cue or not lexicon.is_complete):
             return False
         if not lexicon.is_complete:
             is_known = begins_sentence(match) or lexicon.head(word) or lexicon.usual(word)
-            return not is_known and len(word) <= SHREDDED * self.pieces(word) > SHREDDED
+            return not is_known and self.pieces(word) >= max(2, len(word) / SHREDDED)
         return not (
             lexicon.usual(word) or self._is_common(match, word, after_cue and not follows_name)
         )

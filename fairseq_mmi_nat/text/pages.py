@@ -13,6 +13,7 @@ from html import escape, unescape
 from html.parser import HTMLParser
 from itertools import accumulate, groupby
 
+from fairseq_mmi_nat.common.writing import language_code
 from fairseq_mmi_nat.errors import warn_once
 
 
@@ -31,7 +32,7 @@ _BLOCKS = _ENDS_PARAGRAPH | _names(
     "noframes noscript object optgroup option select tbody td template textarea tfoot th thead "
     "title tr video"
 )
-_WORDLESS = _names("rp rt script style svg")
+_WORDLESS = _names("rp rt script style sub sup svg")
 _UNTOUCHED = _WORDLESS | _names("code iframe kbd math noembed noframes pre samp textarea var xmp")
 _HEADINGS = _names("h1 h2 h3 h4 h5 h6")
 _SCOPES = _names("button math object svg table template")  # no start tag ends what is around these
@@ -55,6 +56,7 @@ _ATTRIBUTE = re.compile(r"""([^\s/>][^\s/>=]*)(?:\s*=\s*("[^"]*"|'[^']*'|[^\s>]*
 _CHARSET = re.compile(r"""(\b(?:charset|encoding)\s*=\s*["']?)([\w.:-]+)""", re.IGNORECASE)
 _LANGUAGE = re.compile(r"(?!(?:tgt|trg|src|out|ref)$)[a-z]{2,3}([-_][a-z0-9]{2,8})*", re.IGNORECASE)
 _MARKER = re.compile(r"(</?x\d+/?>|\{x\d+\})")
+_TEMPLATE = re.compile(r"(<\?(?:(?!<\?).)*?\?>|\{%[^{}]*%\}|\{\{[^{}]*\}\})", re.DOTALL)
 _LIKE_MARKUP = re.compile(r"(</?[A-Za-z](?:[^<>]*>|[\w-]*)|\{x\d+\})")
 
 # A NOUN is an element that is kept whole, a MARK shows no words, and a BREAK separates texts.
@@ -93,9 +95,9 @@ class _Reader(HTMLParser):
         *("iframe", "noembed", "noframes", "script", "style", "textarea", "title", "xmp"),
     )
 
-    def __init__(self, page: str) -> None:
+    def __init__(self, page: str, target_lang: str) -> None:
         super().__init__()
-        self.page = page
+        self.page, self.target_lang = page, language_code(target_lang)
         self.lines = [0, *accumulate(len(line) + 1 for line in page.split("\n"))]
         self.done = 0  # how much of the page is in `pieces`
         self.pieces: list[_Piece] = []
@@ -108,9 +110,10 @@ class _Reader(HTMLParser):
         self.in_text = False
         # Browsers read these two as comments, where html.parser may fail or say nothing.
         # The last space tells it that a text which ends in "&" or "<" is complete.
+        page = _TEMPLATE.sub(_without_angles, page)
         self.feed(page.replace("<![", "<! ").replace("</>", "<!>") + " ")
         self._catch_up()
-        if rest := page[self.done :]:
+        if rest := self.page[self.done :]:
             warn_once(f"line {self.getpos()[0]} begins markup that never ends: the rest is kept")
             self._add(_Piece(_Kind.BREAK, rest))
 
@@ -174,8 +177,7 @@ class _Reader(HTMLParser):
             piece.source = _as_utf8(piece.source)
             self.declares_encoding = True
         self._add(piece)
-        is_refused = piece.get("translate").lower() == "no"
-        is_refused = is_refused or "notranslate" in piece.get("class").split()
+        is_refused = self._is_refused(piece)
         if not (self.kept or is_refused):
             self.readable.append(piece)
         if is_empty:
@@ -185,6 +187,14 @@ class _Reader(HTMLParser):
             self.kept, self.kept_depth = piece, len(self.open)
         self.depths[tag].append(len(self.open))
         self.open.append(tag)
+
+    def _is_refused(self, tag: _Piece) -> bool:
+        """A whole page's language is often a template's leftover, and so is not believed."""
+        language = language_code(tag.get("lang")) if tag.name not in ("html", "body") else ""
+        is_marked = (
+            tag.get("translate").lower() == "no" or "notranslate" in tag.get("class").split()
+        )
+        return is_marked or bool(language) and language == self.target_lang
 
     def handle_endtag(self, tag: str) -> None:
         self._catch_up()
@@ -201,6 +211,11 @@ class _Reader(HTMLParser):
         self._add(_Piece(_Kind.BREAK if tag in _BLOCKS else _Kind.END, source, tag))
         if depth >= 0:
             self._close(depth)
+
+
+def _without_angles(code: re.Match[str]) -> str:
+    """The > of a template's code ends no tag."""
+    return code[0][0] + re.sub("[<>]", "_", code[0][1:-1]) + code[0][-1]
 
 
 def _is_within_script(content: list[str]) -> bool:
@@ -292,12 +307,20 @@ class _Text:
 
     def _shown(self, piece: _Piece) -> str:
         if piece.kind in (_Kind.TEXT, _Kind.SPACE):
-            text = _plain(unescape(piece.source))
-            return _LIKE_MARKUP.sub(lambda match: self._marker("{{x{}}}", escape(match[0])), text)
+            parts = enumerate(_TEMPLATE.split(piece.source))
+            return "".join(self._code(part) if n % 2 else self._words(part) for n, part in parts)
         marker = self._marker("{{x{}}}" if piece.kind is _Kind.NOUN else "<x{}/>", piece)
         if piece.kind in (_Kind.START, _Kind.END):
             self.unpaired[marker] = piece
         return marker
+
+    def _words(self, source: str) -> str:
+        text = _plain(unescape(source))
+        return _LIKE_MARKUP.sub(lambda match: self._marker("{{x{}}}", escape(match[0])), text)
+
+    def _code(self, source: str) -> str:
+        """A template's value stands for a word, and its statement for none."""
+        return self._marker("{{x{}}}" if source.startswith("{{") else "<x{}/>", source)
 
     def restored(self, reply: str) -> str | None:
         """The reply as HTML, or None where the source should stay."""
@@ -332,7 +355,7 @@ def translated_page(
     `translate` must give back each `<tag>` and `{placeholder}` once, and keep the tags nested.
     Where it gives "", the source stays.
     """
-    reader = _Reader(page)
+    reader = _Reader(page, target_lang or "")
     attributes = [
         (tag, name, _Text([_Piece(_Kind.TEXT, escape(value))]))
         for tag in reader.readable

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from sentencex import segment
 
 from fairseq_mmi_nat.placeholders.patterns import LETTER, compiled
+from fairseq_mmi_nat.text.casing import Truecaser
 from fairseq_mmi_nat.text.markup import Mark
 from fairseq_mmi_nat.text.spans import NUMBER, Span
 from fairseq_mmi_nat.text.typography import INVISIBLE
@@ -30,9 +31,9 @@ _TRAILING = compiled(rf"(?r){_BLANK}+|(?<=[\s{MARKED}.!?]){_ORNAMENT}+")
 _BRACKETED = compiled(r"\([^()]*\)|\[[^\[\]]*\]|（[^（）]*）")
 _QUOTED = compiled(r"[\"„“«»][^\"„“”«»]*[\"“”«»]")
 _HARD_BREAK = compiled(r"[\t\v\f\x1c-\x1e\u2029]|[\n\r\x85\u2028](?! *\p{Ll})")
-_MAY_HOLD_SEVERAL = compiled(r"[\p{Sentence_Terminal}…;](?=.*\w)")
+_MAY_HOLD_SEVERAL = compiled(r"(?s)[^\p{Sentence_Terminal}…;]*+.\W*+\w")
 _FIRST_LETTER = compiled(r"(?<=[.!?]\s+[\"„“«»(]?)\w")
-_ORDINAL = compiled(rf"(?<=(?<![\w.,:])\d{{1,3}}\.\s*)({LETTER}*)")
+_AFTER_SHORT_WORD = compiled(rf"(?<=(?<![\w.,:'’])(\d{{1,3}}|{LETTER}{{1,5}})\.\s*)({LETTER}+)")
 _BREAKS = tuple(  # where to split a sentence that is too long, the best first
     map(
         compiled,
@@ -72,8 +73,7 @@ class Splitter:
     spans: Sequence[Span]
     language: str
     fits: Callable[[str], bool]  # whether the model can translate so much at once
-    is_small: Callable[[str], bool]  # whether a word has no capital inside a sentence
-    is_noun: Callable[[str], bool]  # whether it has one, and is no known name
+    casing: Truecaser
 
     @cached_property
     def mask(self) -> str:
@@ -111,19 +111,27 @@ class Splitter:
 
     def _boundaries(self, start: int, end: int) -> list[int]:
         text = self.mask[start:end]
-        if not _MAY_HOLD_SEVERAL.search(text):
+        if not _MAY_HOLD_SEVERAL.match(text):
             return []
         text, has_case = text.translate(_FOR_SPLITTER), _has_case(self.line[start:end])
         if not has_case:  # the splitter goes by capitals, and knows abbreviations in lower case
             text = "".join(character.lower()[0] for character in text)
         text = _FIRST_LETTER.sub(lambda x: x[0] if has_case and x[0].isalpha() else "X", text)
         found = (start + offset for offset in split_text(self.language, text))
-        return [self._before_tags(x, start) for x in found if not self._after_ordinal(x)]
+        return [self._before_tags(x, start) for x in found if not self._after_abbreviation(x)]
 
-    def _after_ordinal(self, place: int) -> bool:
-        """In "am 3. Mai" the capital is no sign of a new sentence."""
-        following = _ORDINAL.match(self.mask, place)
-        return following is not None and self.is_noun(following[1])
+    def _after_abbreviation(self, place: int) -> bool:
+        """In "am 3. Mai", "M. Dupont" and "inkl. Steuer" the capital begins no sentence."""
+        if not (found := _AFTER_SHORT_WORD.match(self.mask, place)):
+            return False
+        short, following = found.groups()
+        if self.casing.has_no_capital(following):
+            return False
+        if len(short) == 1 and short.isalpha():
+            return True
+        lexicon = self.casing.lexicon
+        is_unseen = short.islower() and lexicon.is_complete and not lexicon.usual(short)
+        return (short.isdigit() or is_unseen) and lexicon.usual(following) not in lexicon.names
 
     def _before_tags(self, place: int, least: int) -> int:
         """A tag that opens before a sentence's first word belongs to that sentence."""
@@ -168,7 +176,9 @@ class Splitter:
         # The splitter misses a sentence inside quotes, and one after a sentence without a stop.
         missed = _MISSED_START.finditer(self.mask, *inner)
         starts = [
-            x.end() for x in missed if x.end() < inner[1] and (not x[1] or self.is_small(x[1]))
+            x.end()
+            for x in missed
+            if x.end() < inner[1] and (not x[1] or self.casing.has_no_capital(x[1]))
         ]
         breaks = ([x.end() for x in kind.finditer(self.mask, *inner)] for kind in _BREAKS)
         cuts = next(filter(None, chain([starts], breaks)), [middle])

@@ -10,7 +10,7 @@ from fairseq_mmi_nat.replies import Model
 from commands import mmi_nat, refusal
 
 FROZEN = Path(__file__).parents[1] / "frozen"
-PACK = FROZEN / "packs/chain.mmi"
+PACK = FROZEN / "packs/graph.mmi"
 
 
 def test_a_packed_model_translates_a_page():

@@ -14,14 +14,17 @@ import pytest
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.decoding.candidate import Candidate
-from fairseq_mmi_nat.decoding.translation.glossary import in_order
+from fairseq_mmi_nat.decoding.translation.constraints import in_order
+from fairseq_mmi_nat.decoding.translation.stand_ins import StandIns
 
+import phrasebook
 from commands import best_texts, generate, mmi_nat
 
 FROZEN = Path(__file__).parent.parent / "frozen"
 PACK = FROZEN / "packs/sixth-format.mmi"
 DOG, BIRD = "Der Hund sieht den Ball.", "Der rote Vogel malt den Tisch."
 THE_DOG, THE_BIRD = "The dog sees the ball.", "The red bird paints the table."
+THE_RED_BALL = "The dog sees the red ball."
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +60,15 @@ CASES = {
     ),
     "Der Hund 🐶 sieht den Ball™. 👍": "The dog 🐶 sees the ball™. 👍",
     "<td>Hund</td><td>Garten</td>": "<td>Dog</td><td>Garden</td>",
+    "Tom hat (den Ball) gekauft. (Eva malt Tom.) [Eva sucht Tom.]": (
+        "Tom has bought (the ball). (Eva paints Tom.) [Eva seeks Tom.]"
+    ),
+    "Der Hund[1] sieht<sup>2</sup> <a@b.de>.": "The dog[1] sees<sup>2</sup> <a@b.de>.",
+    "- [x] Der _rote_ Vogel malt ![den Tisch](a_(b).png).": (
+        "- [x] The _red_ bird paints ![the table](a_(b).png)."
+    ),
+    "| Hund | **Garten** |": "| Dog | **Garden** |",
+    f"{DOG}\\N{BIRD}": f"{THE_DOG}\\N{THE_BIRD}",
     "rote": "red",
 } | {line: line for line in ("-", "42", "* * *", "?", "\u200b", "👍", "  ", "", "{a} <br> 3,50 €")}
 
@@ -79,19 +91,23 @@ def test_a_run_without_a_lexicon_learns_it_from_its_pairs(phrasebook_run, tmp_pa
     assert texts == [THE_DOG.upper(), "Quedlinburg sees the ball."]
 
 
-def test_a_model_without_slots_or_lexicon_copies_through_its_own_words():
+def test_a_model_without_slots_or_lexicon_copies_through_its_own_words(monkeypatch):
     old = fairseq_mmi_nat.load(PACK)
     old.lexicon = lambda: None
-    old._translator.reader.has_slots = False
+    monkeypatch.setattr(old.vocabulary, "has_token", lambda symbol: False)
     lines = ["{name} sieht den Ball um 14:35.", DOG.upper(), "Hund"]
     assert old.translate(lines) == ["{name} sees the ball at 14:35.", THE_DOG.upper(), "Dog"]
-    assert old._translator.reader._stand_ins["thing"][0] in (
-        "Tom",
-        "Anna",
-        "Berlin",
-        "Paris",
-        "Eva",
-    )
+    stand_ins = old._translator.reader.stand_ins
+    first, second = stand_ins.known["thing"][:2]
+    assert {first, second} < set(phrasebook.NAMES)
+    assert next(stand_ins.choices("thing", f"{first}s Hund", ())) == second
+    assert old.translate("{a} sieht Berlin.", prefix=f"{first} sees").count(first) == 1
+
+
+def test_a_stand_in_is_no_translation_of_a_word_of_the_sentence(model):
+    stand_ins = StandIns(model._speller, model.decoder.backend.table(model.options()))
+    stand_ins.are_slots, stand_ins.known = False, {"thing": ["dog", "table"]}
+    assert next(stand_ins.choices("thing", DOG, ())) == "table"
 
 
 def test_verbatim_is_what_fairseq_generate_does(phrasebook_run, model):
@@ -142,6 +158,24 @@ def test_constraints_know_the_spans(model):
     assert model.translate(line, require_words=["at 14:35"], prefix="Quedlinburg see") == clean
     assert "Quedlinburg" not in model.translate(line, ban_words=["quedlinburg"])
     assert model.translate(DOG.upper(), require_words=["ball"]) == "THE DOG SEES THE ball."
+
+
+@pytest.mark.parametrize(
+    ("line", "flags", "text"),
+    [
+        (DOG.upper(), {"require_words": ["ball"], "prefix": "The do"}, "The doG SEES THE ball."),
+        ("Der <b>Hund</b> sieht Tom.", {"prefix": "The <b>dog</b>"}, "The <b>dog</b> sees Tom."),
+        (f"{DOG} {BIRD}", {"prefix": "So it is. "}, f"So it is. {THE_BIRD}"),
+        ("Der Hund sieht den roten Ball", {"prefix": "The dog sees the red ball."}, THE_RED_BALL),
+        (f"{DOG} Xaver Huber.", {"require_words": ["Huber"]}, f"{THE_DOG} Xaver Huber."),
+        ("Xaver sieht Tom.", {"ban_words": ["Xaver sees"]}, ""),
+        ("12345 😀", {"require_words": ["12345"]}, "12345 😀"),
+        ("12345 😀", {"require_words": ["dog"]}, ""),
+        ("12345 😀", {"prefix": "The"}, ""),
+    ],
+)
+def test_no_constraint_is_broken_by_what_comes_through(model, line, flags, text):
+    assert model.translate(line, **flags) == text
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -195,6 +229,11 @@ def test_a_page_keeps_its_markup():
     assert mmi_nat("decode", PACK, "--html", stdin=page) == (
         f'<html lang="en"><p>The dog sees <a href="/b">the ball</a>. {THE_BIRD}</p></html>'
     )
+
+
+def test_a_page_keeps_its_templates_and_what_is_in_the_target_language():
+    page = "<p><?php $a->b ?>{% if a > b %}Tom sucht {{ x > 1 }}.<p lang=en-GB>Der Hund"
+    assert mmi_nat("decode", PACK, "--html", stdin=page) == page.replace("sucht", "seeks")
 
 
 def test_a_chat_model_reads_a_turn_the_same_in_any_case():

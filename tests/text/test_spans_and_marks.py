@@ -22,7 +22,9 @@ from fairseq_mmi_nat.text.words import Edit, edited, moved
         *("{name}", "{0}", "{}", "{{ user.name }}", "${HOME}", "%{count}", "{n, plural, one {#}}"),
         *("%s", "%1$d", "%(count)d", "%.2f", "%@", "%1", "%PATH%", "$USER", "[NAME]", "&amp;"),
         *("@anna", "#sommer", "max_len", "bericht.pdf", "/usr/bin/env", r"C:\Users\a", "`ls -l`"),
-        "⟦W1⟧",
+        *("⟦W1⟧", "https://de.wikipedia.org/wiki/Hund_(Tier)", "wien.at", "os.path.join", "a.PDF"),
+        *("550e8400-e29b-41d4-a716-abcdefabcdef", "3dfcab", "%zu", "%%", "$HOME/bin", "__init__"),
+        *("5,- €", "US$10", "5 km/h", "AT&T"),
     ],
 )
 def test_a_thing_is_one_span(thing):
@@ -36,9 +38,12 @@ def test_a_thing_is_one_span(thing):
         ("Ein 20-jähriger Mann", ["20"]),
         ("the 3rd 5-day trip of the 1990s", ["3", "5", "1990"]),
         ("am 3. Mai", ["3"]),
+        ("사과3개를 2024년 и 2020г", ["3", "2024", "2020"]),
+        ("看https://a.cn/x然后走https://a.cn/wiki/狗", ["https://a.cn/x", "https://a.cn/wiki/狗"]),
+        ("Hallo :name, nimm --verbose & geh", [":name", "--verbose", "&"]),
         ("7 %(n)s, 7 %s, 7 ${n} und 7 %.", ["7", "%(n)s", "7", "%s", "7", "${n}", "7 %"]),
         ("Er und/oder sie, z. B. zu 100%ig", ["100%"]),
-        ("Gut.Das ist ein T-Shirt & mehr.", []),
+        ("Gut.Das ist ein T-Shirt: mehr.", []),
     ],
 )
 def test_words_stay_outside_the_spans(line, found):

@@ -34,6 +34,7 @@ from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
 from fairseq_mmi_nat.common.files import staged
 from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.common.symbols import EOS, UNK
+from fairseq_mmi_nat.common.writing import language_code
 from fairseq_mmi_nat.decoding.options import CONTRASTIVE, SPECS, checked_flags
 from fairseq_mmi_nat.decoding.phrase_lists import as_phrases
 from fairseq_mmi_nat.decoding.reply_list import ReplyList, as_replies
@@ -45,6 +46,7 @@ from fairseq_mmi_nat.text.lexicon import LEXICON, Lexicon
 
 NETWORK_SUFFIX = ".onnx"
 NETWORKS = {"graph": {"graph"}, "chain": {"encoder", "decoder"}}
+SHARED_TOKENS = 0.7  # of the sources' tokens stand in the replies too, in any dialogue
 UNSTORED = ("seed", "memory_budget", "replies")  # a reply set is a member of its own
 
 
@@ -180,7 +182,19 @@ class Pack:
                 from_record(Lexicon, json.loads(lexicon), path) if lexicon else None,
             )
             pack._check()
+        if about.facts.dialogue is None and pack._seems_to_translate():
+            return replace(pack, about=replace(about, facts=replace(about.facts, dialogue=False)))
         return pack
+
+    def _seems_to_translate(self) -> bool:
+        """For a pack that does not say: by its languages' codes, or by the words of its sides."""
+        facts = self.about.facts
+        if facts.context_turns or self.about.flags.get("calibration"):
+            return False
+        if {len(language_code(x)) for x in (facts.source_lang, facts.target_lang)} == {2}:
+            return True
+        table = self.counts
+        return table is not None and np.exp(table.log_unigram[self.outputs]).sum() < SHARED_TOKENS
 
     def _needed_networks(self) -> set[str]:
         needed = NETWORKS[self.about.kind] | ({"pretrained"} if self.tokenizer else set())

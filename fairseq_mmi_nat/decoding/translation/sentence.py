@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 import regex
 
 from fairseq_mmi_nat.common.writing import UNSPACED, has_unspaced
+from fairseq_mmi_nat.decoding.translation.constraints import whole
 from fairseq_mmi_nat.placeholders.patterns import LETTER, compiled
 from fairseq_mmi_nat.text.alignment import UNIT
 from fairseq_mmi_nat.text.markup import Anchored, Mark, insertions
@@ -28,7 +29,7 @@ _WIDE, _NARROW = "。！？，；：", ".!?,;:"
 _WIDENED, _NARROWED = str.maketrans(_NARROW, _WIDE), str.maketrans(f"、{_WIDE}", f",{_NARROW}")
 # A slot is a token that begins with a space, which does not belong after these.
 _TIGHT = compiled(
-    r"(?<=(?:(?<!\S)[\p{Ps}\p{Pi}\"'»¿¡\p{Sc}#]|\w[\-/]"
+    r"(?<=(?:(?<!\S)[\p{Ps}\p{Pi}\"'»¿¡\p{Sc}#]|\w[\-/]"  # "X, $X, anti-X
     rf"|{UNSPACED}|[\u3001-\u303f\uff01-\uff20]) )"
 )
 
@@ -67,8 +68,7 @@ class Sentence:
     is_shouted: bool = False
     is_title: bool = False  # a few words with a capital, which the model may read without it
     is_padded: bool = False  # one word, of which a model that knows only sentences will make one
-    slotted: "Sentence | None" = field(default=None, repr=False)
-    """Where small numbers stand for themselves, the same with stand-ins for those too."""
+    second_try: "Callable[[], Sentence] | None" = None  # makes it with other stand-ins
 
     @cached_property
     def _stand_ins(self) -> regex.Pattern[str]:
@@ -83,23 +83,29 @@ class Sentence:
     def with_stand_ins(self, phrase: str) -> str:
         """A phrase of the translation, as the model is to write it."""
         for kept in sorted(self.kept, key=lambda kept: -len(kept.text)):
-            phrase = regex.sub(rf"(?<!\w){regex.escape(kept.text)}(?!\w)", kept.stand_in, phrase, 1)
+            phrase = whole(kept.text).sub(kept.stand_in, phrase, 1)
         return phrase
 
-    def restored(self, translation: str, align: Align, recase: Callable[[str], str]) -> str:
-        """Each span and each mark stands in the result once, whatever the model wrote."""
+    def restored(
+        self, translation: str, align: Align, recase: Callable[[str], str], first_free: int = 0
+    ) -> str:
+        """Each span and each mark stands in the result once, whatever the model wrote.
+
+        No mark is put before the offset `first_free`.
+        """
         if self.kept or "⟦" in translation:
             translation = self._without_strays(translation)
         if self.ending is not None:
             translation = _ended(translation, self.ending)
+        if not translation.strip():
+            return ""
         edits, missing = self._replacements(translation)
         lost = [Anchored(Mark(0, 0, x.text), x.place, True, True) for x in missing]
         if marks := sorted([*self.marks, *lost], key=lambda anchored: anchored.place):
             source, target = (list(UNIT.finditer(text)) for text in (self.text, translation))
-            if not target:
-                return "".join(x.mark.text + " " * x.space_after for x in marks).rstrip()
             links = align([unit[0] for unit in source], [unit[0] for unit in target])
-            edits += [Edit(at, at, text) for at, text in insertions(marks, source, target, links)]
+            for place, text in insertions(marks, source, target, links):
+                edits.append(Edit(max(place, first_free), max(place, first_free), text))
         return edited(translation, sorted(edits, key=lambda edit: edit[:2]), recase)
 
     def _without_strays(self, translation: str) -> str:

@@ -3,32 +3,42 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
+import regex
 
 from fairseq_mmi_nat.common.symbols import UNK
-from fairseq_mmi_nat.common.writing import composed, join_text
+from fairseq_mmi_nat.common.writing import composed, join_text, language_code
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens, joined
 from fairseq_mmi_nat.decoding.decoder import Decoder
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
 from fairseq_mmi_nat.decoding.spelling import Speller
-from fairseq_mmi_nat.decoding.translation.glossary import IMPOSSIBLE, shared_out
-from fairseq_mmi_nat.decoding.translation.reading import Reader, Wishes, language_code
+from fairseq_mmi_nat.decoding.translation.constraints import (
+    IMPOSSIBLE,
+    is_banned,
+    phrases_of,
+    shared_out,
+    still_required,
+    whole,
+)
+from fairseq_mmi_nat.decoding.translation.reading import Constrained, Reader
 from fairseq_mmi_nat.decoding.translation.sentence import Align, Sentence
-from fairseq_mmi_nat.search.constraints.phrases import EDGE, folded
 from fairseq_mmi_nat.search.kbest import best_combinations
 from fairseq_mmi_nat.text.alignment import UNIT, best_stretch, link_probs
-from fairseq_mmi_nat.text.sentences import Extent, split_text
-from fairseq_mmi_nat.text.words import WORD, capitalised
+from fairseq_mmi_nat.text.markup import Mark, find_marks
+from fairseq_mmi_nat.text.sentences import split_text
+from fairseq_mmi_nat.text.words import WORD, Edit, capitalised, edited
 
 Decode = Callable[[Sequence[Tokens], DecodingOptions], NBest]
 Answer = tuple[list[Candidate], list[str]]
 """A line's candidates and their texts."""
 
 MOST_REQUIRED = 6  # stand-ins that a search is made to write; more are placed by alignment
+UNTRANSLATABLE = "it has nothing to translate, and does not meet the constraints as it stands"
+BANNED = "each translation that was found holds a banned phrase"
 TRIED_COMBINATIONS = 4  # for each text that is wanted, since some spell the same
 
 
@@ -40,6 +50,7 @@ class _Job:
     prefix: str = ""
     required: list[str] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
+    typed_marks: list[Mark] = field(default_factory=list)  # which the prefix holds already
     forces_stand_ins: bool = False
 
     def constraints(self) -> tuple[str, tuple[str, ...]]:
@@ -48,7 +59,8 @@ class _Job:
         if self.forces_stand_ins:
             stand_ins = [kept.stand_in for kept in self.sentence.kept]
             required += [IN_ORDER.join([x] * stand_ins.count(x)) for x in dict.fromkeys(stand_ins)]
-        return self.prefix and self.sentence.with_stand_ins(self.prefix), tuple(required)
+        prefix = _without_marks(self.prefix) if self.typed_marks else self.prefix
+        return prefix and self.sentence.with_stand_ins(prefix), tuple(required)
 
 
 @dataclass
@@ -63,7 +75,7 @@ class Translator:
 
     def __init__(self, decoder: Decoder, speller: Speller) -> None:
         self.decoder, self.speller, self.vocabulary = decoder, speller, decoder.vocabulary
-        self.reader = Reader(speller)
+        self.reader = Reader(speller, decoder.backend.table(decoder.options))
         self.language = language_code(self.vocabulary.facts.target_lang)
 
     def translate(
@@ -79,42 +91,57 @@ class Translator:
         return [self._answer(line, options) for line in lines]
 
     def _line(self, given: str, options: DecodingOptions, decode: Decode) -> _Line:
-        text, bans = composed(given), options.ban_words
-        wishes = Wishes(bool(options.require_words), partial(_holds, bans) if bans else None)
-        sentences = self.reader.sentences(text, wishes)
-        if not sentences and (options.require_words or options.prefix) and text.strip():
-            sentences = [Sentence(Extent(0, len(text)), text)]
+        text, prefix = composed(given), (options.prefix or "").lstrip()
+        entries = options.require_words or ()
+        asked = Constrained(" ".join([prefix, *entries]), bool(entries), options.ban_words)
+        sentences = self.reader.sentences(text, asked)
+        if not sentences and still_required(entries, text):  # the glossary may be for its one word
+            sentences = self.reader.sentences(text, replace(asked, copies_names=False))
         if not sentences:
             return _Line(given, [], given)
         line = _Line(text, list(map(_Job, sentences)), text[: sentences[0].extent.start])
-        if options.prefix:
-            self._share_prefix(line, options.prefix.lstrip())
-        if options.require_words:
-            losses = partial(self._losses, line.jobs, options, decode)
-            shares = shared_out(options.require_words, len(line.jobs), losses)
-            for job, required in zip(line.jobs, shares, strict=True):
-                job.required = required
+        if prefix:
+            self._share_prefix(line, prefix)
+        if entries:
+            self._share_phrases(line, entries, options, decode)
         return line
 
     def _share_prefix(self, line: _Line, prefix: str) -> None:
         """The whole sentences of a prefix are the translations of as many of the line's."""
-        starts = split_text(self.language, prefix)[: len(line.jobs) - 1]
-        if starts:
+        probe = f"{prefix}X" if prefix[-1].isspace() else prefix  # "It is. " has ended its sentence
+        if starts := split_text(self.language, probe)[: len(line.jobs) - 1]:
             line.opening, line.jobs = prefix[: starts[-1]], line.jobs[len(starts) :]
-        line.jobs[0].prefix = prefix.removeprefix(line.opening)
+        job = line.jobs[0]
+        job.prefix = prefix.removeprefix(line.opening)
+        typed = [mark.text for mark in find_marks(job.prefix)]
+        for anchored in job.sentence.marks:
+            if anchored.mark.text in typed:
+                typed.remove(anchored.mark.text)
+                job.typed_marks.append(anchored.mark)
 
-    def _losses(
-        self, jobs: list[_Job], options: DecodingOptions, decode: Decode, phrase: str
-    ) -> list[float]:
-        """By how much each sentence's best score falls if it must hold the phrase."""
-        free, bound = ([_Job(job.sentence, "", own) for job in jobs] for own in ([], [phrase]))
-        self._run([*free, *bound], replace(options, nbest=1, varied=False, sampling=False), decode)
-        best = ((x.candidates[0], y.candidates[0]) for x, y in zip(free, bound, strict=True))
-        # A score is a mean over the tokens, and a long sentence would hide the phrase's cost.
-        return [
-            IMPOSSIBLE if y.withheld else (x.score - y.score) * len(y.tokens) ** options.lenpen
-            for x, y in best
-        ]
+    def _share_phrases(
+        self, line: _Line, entries: Sequence[str], options: DecodingOptions, decode: Decode
+    ) -> None:
+        """Each required phrase goes into the sentence whose best score it lowers least."""
+        plain = replace(options, nbest=1, varied=False, sampling=False)
+
+        @cache
+        def best(*required: str) -> list[Candidate]:
+            jobs = [_Job(job.sentence, required=[*required]) for job in line.jobs]
+            self._run(jobs, plain, decode)
+            return [job.candidates[0] for job in jobs]
+
+        def losses(phrase: str) -> list[float]:
+            # A score is a mean over the tokens, and a long sentence would hide the phrase's cost.
+            return [
+                IMPOSSIBLE if y.withheld else (x.score - y.score) * len(y.tokens) ** options.lenpen
+                for x, y in zip(best(), best(phrase), strict=True)
+            ]
+
+        kept = _assembled(line, [_protected(job.sentence) for job in line.jobs])
+        shares = shared_out(still_required(entries, kept), len(line.jobs), losses)
+        for job, required in zip(line.jobs, shares, strict=True):
+            job.required = required
 
     def _run(self, jobs: Sequence[_Job | None], options: DecodingOptions, decode: Decode) -> None:
         """Decode the jobs, together where their constraints are the same."""
@@ -139,8 +166,9 @@ class Translator:
     def _retry(self, jobs: list[_Job], options: DecodingOptions, decode: Decode) -> None:
         """Search again, now with the stand-ins as required words."""
         again = [
-            replace(job, sentence=job.sentence.slotted or job.sentence, forces_stand_ins=True)
+            replace(job, sentence=job.sentence.second_try(), forces_stand_ins=True)
             for job in jobs
+            if job.sentence.second_try
         ]
         self._run(again, options, decode)
         for job, second in zip(jobs, again, strict=True):
@@ -149,42 +177,63 @@ class Translator:
 
     def _answer(self, line: _Line, options: DecodingOptions) -> Answer:
         if not line.jobs:
-            return [Candidate(())], [line.text]
+            return _untranslated(line.text, options)
         for job in line.jobs:
             if job.candidates[0].withheld:
                 return job.candidates, [""]
-        texts = [[self._text(job, x, options) for x in job.candidates] for job in line.jobs]
-        candidates, whole = [], []
+        texts = [[self._text(line, job, x, options) for x in job.candidates] for job in line.jobs]
+        candidates, results = [], []
         for choice in _choices(line.jobs, options):
             text = _assembled(line, [own[n] for own, n in zip(texts, choice, strict=True)])
-            if options.sampling or text not in whole:
+            if (options.sampling or text not in results) and not _shows_ban(text, options):
                 parts = zip(line.jobs, choice, strict=True)
                 candidates.append(joined([job.candidates[n] for job, n in parts]))
-                whole.append(text)
-            if len(whole) == options.nbest:
+                results.append(text)
+            if len(results) == options.nbest:
                 break
-        return candidates, whole
+        return (candidates, results) if results else _withheld(BANNED)
 
-    def _text(self, job: _Job, candidate: Candidate, options: DecodingOptions) -> str:
-        sentence = job.sentence
-        text = self.vocabulary.reply_text(candidate, job.constraints()[0])
+    def _text(self, line: _Line, job: _Job, candidate: Candidate, options: DecodingOptions) -> str:
+        """A sentence's finished translation. If the model has written nothing, the source."""
+        sentence, prefix = job.sentence, job.constraints()[0]
+        typed = list(map(sentence.with_stand_ins, phrases_of([job.prefix, *job.required])))
+        text = self.vocabulary.reply_text(candidate, prefix)
         align = partial(self._links, options)
-        if sentence.is_padded and not (job.prefix or job.required):
+        if sentence.is_padded and not typed:
             text = _without_padding(sentence, text, align)
-        if sentence.extent.continues and not job.prefix:
+        if sentence.extent.continues and not prefix:
             text = WORD.sub(self._as_inner, text, count=1)
-        elif sentence.is_title and not job.prefix:
+        elif sentence.is_title and not text.startswith(tuple(typed)):
             text = capitalised(text)
-        if not sentence.is_shouted:
-            return sentence.restored(text, align, str)
-        text = sentence.restored(text, align, self._in_capitals)
-        for typed in filter(None, [job.prefix, *IN_ORDER.join(job.required).split(IN_ORDER)]):
-            text = text.replace(self._in_capitals(typed), typed, 1)
-        return text
+        if job.typed_marks and text.startswith(prefix.strip()):
+            marked = sentence.with_stand_ins(job.prefix).strip()
+            text, prefix = marked + text.removeprefix(prefix.strip()), marked
+        if typed:
+            is_own_ending = any(text.endswith(x) and not x[-1].isalnum() for x in typed)
+            marks = [x for x in sentence.marks if x.mark not in job.typed_marks]
+            sentence = replace(
+                sentence, marks=marks, ending=None if is_own_ending else sentence.ending
+            )
+        recase = self._in_capitals if sentence.is_shouted else str
+        text = sentence.restored(
+            text, align, recase, len(prefix.rstrip()) if job.typed_marks else 0
+        )
+        if sentence.is_shouted:
+            text = self._as_typed(text, job)
+        return text or line.text[sentence.extent.start : sentence.extent.end]
 
-    def _as_inner(self, word: "Sequence[str]") -> str:
-        """Without its capital, unless it usually has one, as "I" has."""
-        return min(word[0], word[0][0].lower() + word[0][1:], key=self.speller.target_cost)
+    def _as_typed(self, shouted: str, job: _Job) -> str:
+        """A prefix and a required phrase keep their own capitals."""
+        for phrase in phrases_of(job.required):
+            if found := whole(self._in_capitals(phrase)).search(shouted):
+                shouted = edited(shouted, [Edit(found.start(), found.end(), phrase)])
+        opening = self._in_capitals(job.prefix)
+        return job.prefix + shouted[len(opening) :] if shouted.startswith(opening) else shouted
+
+    def _as_inner(self, match: regex.Match[str]) -> str:
+        """A word without its capital, unless it usually has one, as "I" has."""
+        word = match[0]
+        return min(word, word[0].lower() + word[1:], key=self.speller.target_cost)
 
     def _in_capitals(self, text: str) -> str:
         return (text.replace("i", "İ") if self.language in ("tr", "az") else text).upper()
@@ -229,11 +278,28 @@ def _assembled(line: _Line, translations: Sequence[str]) -> str:
     return "".join(parts)
 
 
-@lru_cache(8)
-def _folded_bans(phrases: Sequence[str]) -> list[str]:
-    return [f"{EDGE}{folded(phrase).strip(EDGE)}{EDGE}" for phrase in phrases]
+def _protected(sentence: Sentence) -> str:
+    return "\n".join([*(x.text for x in sentence.kept), *(x.mark.text for x in sentence.marks), ""])
 
 
-def _holds(phrases: Sequence[str], text: str) -> bool:
-    """Whether a text holds one of these banned phrases."""
-    return any(map(f"{EDGE}{folded(text)}{EDGE}".__contains__, _folded_bans(phrases)))
+def _shows_ban(text: str, options: DecodingOptions) -> bool:
+    """The search could not see a banned phrase that reaches into a span, or past a sentence."""
+    bans = options.ban_words
+    return bool(bans) and is_banned(_without_marks(text), bans)
+
+
+def _without_marks(text: str) -> str:
+    return edited(text, (Edit(mark.start, mark.end, "") for mark in find_marks(text)))
+
+
+def _untranslated(text: str, options: DecodingOptions) -> Answer:
+    """A line with nothing to translate is its own translation, if that meets the constraints."""
+    is_met = text.lstrip().startswith((options.prefix or "").strip())
+    is_met = is_met and not still_required(options.require_words or (), text)
+    if not text.strip() or is_met and not _shows_ban(text, options):
+        return [Candidate(())], [text]
+    return _withheld(UNTRANSLATABLE)
+
+
+def _withheld(reason: str) -> Answer:
+    return [Candidate((), withheld=reason)], [""]
