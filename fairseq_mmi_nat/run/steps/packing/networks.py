@@ -1,4 +1,7 @@
-"""The trained modules as ONNX networks, each for one sentence without padding."""
+"""The trained modules as ONNX networks, each for one sentence without padding.
+
+A graph's is written by `GraphNetwork`. All others are traced.
+"""
 
 import copy
 import io
@@ -21,13 +24,13 @@ from fairseq_mmi_nat.common.symbols import PAD, UNK
 from fairseq_mmi_nat.models.contrastive import ContrastiveModel
 from fairseq_mmi_nat.models.dag_forward import DagForward
 from fairseq_mmi_nat.models.lexical import LexicalModel
-from fairseq_mmi_nat.models.nat import Encoded, NatForward, NatTransformer
+from fairseq_mmi_nat.models.nat import NatForward, NatTransformer
 from fairseq_mmi_nat.models.pretrained import PretrainedEncoder
+from fairseq_mmi_nat.run.steps.packing.graph_network import GraphNetwork
+from fairseq_mmi_nat.run.steps.packing.nodes import OPSET, SMALLEST_QUANTIZED
 from fairseq_mmi_nat.tensors import Sentences
 from fairseq_mmi_nat.text.history import AGES
 
-OPSET = 17
-SMALLEST_QUANTIZED = 1024  # weights
 Inputs = dict[str, Tensor]
 
 
@@ -55,7 +58,7 @@ class Exporter:
         reader = getattr(model, "reader", None)
         self.encoder: PretrainedEncoder | None = reader.encoder if reader else None
         self.model = _copied(model, without=[reader.encoder, reader.vocabulary] if reader else [])
-        self.int8 = int8
+        self.int8, self.outputs = int8, outputs
         weight = self.model.embedding.weight.detach()
         self.output_weight = weight[outputs]
         if int8:
@@ -65,16 +68,16 @@ class Exporter:
 
     def forward_networks(self, longest: int) -> dict[str, bytes]:
         model = self.model
-        if self.encoder:
-            read = {"states": torch.randn(3, self.encoder.width), "ages": torch.zeros(3).long()}
-            graph = self._export(self._graph_of_states, read | self.vocabulary)
-            return {"pretrained": self._pretrained_network(self.encoder), "graph": graph}
         if isinstance(model, DagForward):
-            return {"graph": self._export(self._graph, self.source | self.vocabulary)}
+            writer = GraphNetwork(model, self.outputs, self.int8, bool(self.vocabulary))
+            if not self.encoder:
+                return {"graph": writer.written()}
+            graph = writer.written(self.encoder.width)
+            return {"pretrained": self._pretrained_network(self.encoder), "graph": graph}
         assert isinstance(model, NatForward)
 
         def encoder(source: Tensor) -> tuple[Tensor, Tensor]:
-            encoded = self._encode(source)
+            encoded = model.encode(Sentences(source[None], _length(source)))
             return encoded.states[0], model.length_log_probs(encoded, longest)
 
         inputs = {"states": encoder(**self.source)[0], "revealed": torch.full((2,), PAD)}
@@ -121,22 +124,6 @@ class Exporter:
 
         example = torch.tensor(encoder.tokenizer.encode("How are you?").ids)
         return self._export(states, {"tokens": example}, network)
-
-    def _graph_of_states(
-        self, states: Tensor, ages: Tensor, vocabulary: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        read = self.model.reader.project(states[None], ages[None], _length(states))
-        return self._vertices(self.model.encode_states(read, _length(states)), vocabulary)
-
-    def _encode(self, source: Tensor) -> Encoded:
-        return self.model.encode(Sentences(source[None], _length(source)))
-
-    def _graph(self, source: Tensor, vocabulary: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        return self._vertices(self._encode(source), vocabulary)
-
-    def _vertices(self, encoded: Encoded, vocabulary: Tensor | None) -> tuple[Tensor, Tensor]:
-        graph = self.model.vertices(encoded)
-        return graph.links[0], self._log_probs(graph.states[0], vocabulary)
 
     def _decoder(
         self, states: Tensor, revealed: Tensor, vocabulary: Tensor | None = None
@@ -204,7 +191,7 @@ def _quantized(network: bytes) -> bytes:
             op_types_to_quantize=["MatMul"],
             nodes_to_exclude=exact,
             per_channel=True,
-            reduce_range=True,  # weights of 7 bits: with 8, CPUs without VNNI overflow
+            reduce_range=True,  # see `nodes.LARGEST_CODE`
         )
         return path.read_bytes()
 
