@@ -254,7 +254,7 @@ class Model:
 
     def best_tokens(self, sources: Sequence[Tokens], first_line: int = 1) -> list[tuple[int, ...]]:
         """The best reply to each source, both as token ids."""
-        nbest = self.decoder.decode(sources, self.decoder.options, first_line)
+        nbest = self.decoder.decode(sources, self.decoder.options, first_line, texts_only=True)
         warn_of_unanswered(nbest, count(first_line))
         return [group[0].tokens for group in nbest]
 
@@ -277,7 +277,11 @@ class Model:
                 options = self.decoder.options_with({**flags, **constraints, **added})
             asked = list(neighbours)
             decode = partial(
-                self.decoder.decode, first_line=line, specificity=specificity, seed=seed
+                self.decoder.decode,
+                first_line=line,
+                specificity=specificity,
+                seed=seed,
+                texts_only=not specificity,
             )
             if self.splits_lines(options):
                 answers = self._translator.translate(

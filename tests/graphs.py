@@ -15,13 +15,15 @@ def random_graph(seed, size=SIZE, tokens=(4, 6, 7)):
     links[:-1] /= links[:-1].sum(1, keepdims=True)
     probs = rng.dirichlet([0.5] * (len(tokens) + 1), size)
     gains = rng.normal(size=len(tokens))
-    return GraphLattice(links, probs[:, 1:].copy(), probs[:, 0].copy(), np.array(tokens), gains)
+    arrays = (x.astype(np.float32) for x in (links, probs[:, 1:], probs[:, 0]))
+    return GraphLattice(*arrays, np.array(tokens), gains)
 
 
 def probability(lattice, choices, ended=True):
-    columns = [lattice.emissions[:, choice] for choice in choices] + [lattice.ends] * ended
+    links, emissions, ends = (x.astype(float) for x in lattice[:3])
+    columns = [emissions[:, choice] for choice in choices] + [ends] * ended
     return sum(
-        np.prod([lattice.links[u, v] * columns[t][v] for t, (u, v) in enumerate(pairwise((0, *p)))])
+        np.prod([links[u, v] * columns[t][v] for t, (u, v) in enumerate(pairwise((0, *p)))])
         for p in combinations(range(1, len(lattice.ends)), len(columns))
     )
 
@@ -46,4 +48,4 @@ def total(lattice, choices, search, lm, ended=True):
 
 
 def texts(tree):
-    return [tuple(lineage(tree, node)["choice"].tolist()) for node in range(len(tree))]
+    return [tuple(lineage(tree, node)) for node in range(len(tree))]

@@ -164,17 +164,17 @@ class Batch(ABC):
     ) -> Iterable[Iterable[GraphLattice]]:
         """For each of a source's sets of tokens, a graph over at least those. Gains are 0."""
 
-    @abstractmethod
     def chain_builder(
         self, options: DecodingOptions, bounds: Sequence[tuple[int, int]], needed: np.ndarray
     ) -> ChainBuilder:
         """Encode the sources, and choose their lengths, each within its (shortest, longest)."""
+        raise NotImplementedError
 
-    @abstractmethod
     def chain_lattices_for(
         self, replies: Sequence[Sequence[Tokens]], options: DecodingOptions
     ) -> Iterable[ChainLattice]:
         """Lattices whose one path is a reply: all of each source's replies, in their order."""
+        raise NotImplementedError
 
     def beam_search(self, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
         """An autoregressive model has no lattice, so its back end does the search too."""

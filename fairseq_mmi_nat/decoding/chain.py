@@ -14,7 +14,7 @@ from fairseq_mmi_nat.decoding.chain_lattice import UNREACHED, ChainBuilder, Chai
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search, lm_weight
 from fairseq_mmi_nat.search import NgramModel, Paths, SearchOptions, search
-from fairseq_mmi_nat.search.graph.lattice import GraphLattice, read_texts
+from fairseq_mmi_nat.search.graph.lattice import LEAST_LOG_PROB, GraphLattice, read_texts
 
 
 def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
@@ -172,17 +172,17 @@ def _as_graph(
     positions, entries = np.isfinite(lattice.forward[row, :length]).nonzero()
     used = (row, positions, entries)
     tokens, choices = np.unique(lattice.tokens[used].astype(np.int64), return_inverse=True)
-    emissions = np.zeros((length + 2, len(tokens)))
+    emissions = np.zeros((length + 2, len(tokens)), np.float32)
     gains = np.zeros((length, len(tokens)))
     columns = np.zeros(gains.shape, np.int64)
     neutral = 0.0
-    emissions[positions + 1, choices] = np.exp(lattice.forward[used], dtype=float)
+    emissions[positions + 1, choices] = np.exp(lattice.forward[used].clip(LEAST_LOG_PROB))
     columns[positions, choices] = entries
     if lattice.gain is not None and lattice.backward is not None:
         gains[positions, choices] = lattice.gain[used] / length
         neutral = float((lattice.backward[row] - lattice.gain[row])[:length, 0].mean())
-    links = np.eye(length + 2, k=1)
-    ends = np.eye(length + 2)[-1]
+    links = np.eye(length + 2, k=1, dtype=np.float32)
+    ends = np.eye(length + 2, dtype=np.float32)[-1]
     return GraphLattice(links, emissions, ends, tokens, gains[0]), columns, gains, neutral
 
 

@@ -87,6 +87,7 @@ class Decoder:
         first_line: int = 1,
         specificity: bool = False,
         seed: int | None = None,
+        texts_only: bool = False,
     ) -> NBest:
         """Return the `nbest` best replies to each source.
 
@@ -94,9 +95,12 @@ class Decoder:
             first_line: the first source's number, for warnings and for --source-orders.
             specificity: whether to measure that and each reply's confidence, which takes time.
             seed: of this call's samples. Without it they go on from the loaded seed.
+            texts_only: whether the candidates may lack the parts of their scores, to save time.
         """
         self.reply_set(options)  # prepared once, before any threads start
-        search = partial(self.search, options=options, specificity=specificity)
+        search = partial(
+            self.search, options=options, specificity=specificity, texts_only=texts_only
+        )
         answered = self._by_row(search, self.batches(sources, options, first_line, seed))
         return [answered.get(row, [Candidate(())]) for row in range(len(sources))]
 
@@ -169,6 +173,7 @@ class Decoder:
         options: DecodingOptions,
         constraints: Constraints | None = None,
         specificity: bool = False,
+        texts_only: bool = False,
     ) -> NBest:
         """`decode` for one batch. `constraints` replace those of the options."""
         if options.source_orders:
@@ -176,14 +181,17 @@ class Decoder:
         constraints = constraints or self.constraints.compile(options)
         nbest: NBest = [[] for _ in batch.sources]
         if options.replies or not constraints.problem:  # a list may hold what no token can spell
-            setups = [SearchSetup(constraints, _sampler(options, seed)) for seed in batch.seeds]
+            measures = specificity or options.min_specificity is not None or options.min_confidence
+            texts_only = texts_only and not measures and options.backward_model != CONTRASTIVE
+            samplers = (_sampler(options, seed) for seed in batch.seeds)
+            setups = [SearchSetup(constraints, x, None, texts_only) for x in samplers]
             with self.backend.running():
                 candidates = self._candidates(batch, options, setups)
                 nbest = [
                     grounded_nbest(group, source, self.vocabulary, options, constraints)
                     for group, source in zip(candidates, batch.sources, strict=True)
                 ]
-                if specificity or options.min_specificity is not None or options.min_confidence:
+                if measures:
                     nbest = measured(batch, nbest, options)
         return [
             _answer(group, constraints, options) if len(source) else [Candidate(())]

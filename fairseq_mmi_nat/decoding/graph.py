@@ -10,6 +10,7 @@ under `--counts-score sentence` IBM model 1's gain of the whole text.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ from fairseq_mmi_nat.decoding.candidate import (
     Tokens,
     padded,
 )
-from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
+from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph import lattice as graph
@@ -33,15 +34,20 @@ from fairseq_mmi_nat.search.lm.model import automaton_for
 from fairseq_mmi_nat.search.model1.sentence import SentenceGain, sentence_gains
 from fairseq_mmi_nat.search.model1.table import Model1Gains
 
+Spell = Callable[[Tokens], str]
+
 
 class Hypotheses(NamedTuple):
     """What a search found, before lengths are compared."""
 
     tree: np.ndarray  # as `GraphSearch.run` returns it
     tokens: np.ndarray  # [C] the ids that its choices stand for
-    length_log_probs: np.ndarray  # by length
+    length_probs: np.ndarray  # by length
     with_lm: bool
     setup: SearchSetup
+
+    def log_priors(self, lengths: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(self.length_probs, graph.TINY))[lengths]
 
 
 class Texts(NamedTuple):
@@ -58,24 +64,43 @@ class Texts(NamedTuple):
 def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
     """Each source's candidates, best first: the `nbest`, or all if a later step will choose."""
     backend = batch.backend
-    constraints = setups[0].constraints
-
-    def search() -> Iterator[Hypotheses]:
-        width = constraints.top_tokens(options)
-        lattices = batch.cached(
-            ("lattices", constraints, width, options.eq7_lambda, options.backward_key),
-            lambda: batch.graph_lattices(options, constraints),
-        )
-        lm = backend.language_model(options)
-        models = iter(_sentence_models(batch, options))
-        for lattice, length, setup in zip(lattices, batch.source_lengths, setups, strict=True):
-            limit = options.length_limit(length, backend.capabilities.longest)
-            yield search_lattice(lattice, options, lm, limit, setup, next(models, None))
-
-    searched = batch.cached_search(setups, options, search)
-    best = [finalists(hypotheses, options, backend.vocabulary.text) for hypotheses in searched]
     keeps_all = backend.capabilities.ar_forward or options.varied
+    if options.search_threshold and (keeps_all or not _seeks_the_best(options, setups)):
+        options = replace(options, search_threshold=0.0)
+    models = _sentence_models(batch, options)
+    searched = batch.cached_search(setups, options, lambda: _search(batch, options, setups, models))
+    # Eq. 7's terms depend on a reply's length, so they may change the order that the search found.
+    is_final = not keeps_all and bool(models or not options.eq7_lambda)
+    spell = backend.vocabulary.text
+    if is_final and setups[0].texts_only:
+        return [best_texts(found, options, options.nbest, spell) for found in searched]
+    count = options.nbest if is_final else finalist_count(options)
+    best = [finalists(found, options, count, spell) for found in searched]
     return _with_backward(batch, best, options, slice(None if keeps_all else options.nbest))
+
+
+def _seeks_the_best(options: DecodingOptions, setups: Sequence[SearchSetup]) -> bool:
+    """Any other search needs the unlikely tokens that a threshold would prune."""
+    asks_more = options.nbest > 1 or options.min_len > 1 or options.match_source_len
+    return not asks_more and all(setup.is_plain for setup in setups)
+
+
+def _search(
+    batch: Batch,
+    options: DecodingOptions,
+    setups: Sequence[SearchSetup],
+    models: Sequence[Model1Gains],
+) -> Iterator[Hypotheses]:
+    constraints, longest = setups[0].constraints, batch.backend.capabilities.longest
+    choice = (constraints.top_tokens(options), options.threshold, options.eq7_lambda)
+    lattices = batch.cached(
+        ("lattices", constraints, choice, options.backward_key, options.counts_score),
+        lambda: batch.graph_lattices(options, constraints),
+    )
+    lm = batch.backend.language_model(options)
+    for row, (lattice, length) in enumerate(zip(lattices, batch.source_lengths, strict=True)):
+        limit, model = options.length_limit(length, longest), models[row] if models else None
+        yield search_lattice(lattice, options, lm, limit, setups[row], model)
 
 
 def score(batch: Batch, replies: Sequence[Sequence[Tokens]], options: DecodingOptions) -> NBest:
@@ -89,8 +114,7 @@ def score(batch: Batch, replies: Sequence[Sequence[Tokens]], options: DecodingOp
 
 def _sentence_models(batch: Batch, options: DecodingOptions) -> list[Model1Gains]:
     """IBM model 1 for each source if it is to score whole texts, and otherwise nothing."""
-    is_asked = options.counts_score == "sentence" and options.backward_model == COUNTS
-    if not (is_asked and options.eq7_lambda and (table := batch.backend.table(options))):
+    if not (options.scores_sentences and (table := batch.backend.table(options))):
         return []
     sources = (np.array(source if len(source) else [EOS], np.int64) for source in batch.sources)
     return [Model1Gains(table, source, options.echo_discount) for source in sources]
@@ -120,19 +144,31 @@ def _with_backward(
 
 
 def as_lattice(
-    log_links: np.ndarray, log_probs: np.ndarray, tokens: np.ndarray, gains: np.ndarray
+    log_links: np.ndarray,
+    log_probs: np.ndarray,
+    columns: np.ndarray,
+    tokens: np.ndarray,
+    gains: np.ndarray,
 ) -> GraphLattice:
-    """Make a lattice of a network's scores. `log_probs` [G, C + 1] are of `tokens`, then </s>."""
-    links = np.exp(log_links, dtype=float)
-    probs = np.exp(log_probs, dtype=float)
-    if np.isnan(links.sum() + probs.sum()):
+    """Make a lattice of a network's scores, as `from_log_probs` takes them."""
+    if (lattice := graph.from_log_probs(log_links, log_probs, columns, tokens, gains)) is None:
         raise NotFiniteError
-    return GraphLattice(links, probs[:, :-1].copy(), probs[:, -1].copy(), tokens, gains)
+    return lattice
 
 
 def gain_weight(options: DecodingOptions) -> float:
-    """What a gain counts beside the forward model's 1, when a vertex's best tokens are chosen."""
+    """What a gain counts beside the forward model's 1, when a vertex's best tokens are chosen.
+
+    A threshold goes by probability, and leaves too few tokens for the gains to choose among.
+    """
+    if options.search_threshold:
+        return 0.0
     return options.eq7_lambda / max(1 - options.eq7_lambda, 1e-6)  # finite even at λ = 1
+
+
+def needs_token_gains(options: DecodingOptions) -> bool:
+    """Whether a lattice's own gains count for anything."""
+    return bool(gain_weight(options) if options.scores_sentences else options.eq7_lambda)
 
 
 def finalist_count(options: DecodingOptions) -> int:
@@ -152,42 +188,56 @@ def search_lattice(
 
     With a `sentence_model`, its gain of whole texts replaces the lattice's gains.
     """
-    probs = graph.length_probs(lattice)
-    limit = min(limit, int(np.flatnonzero(probs >= graph.TINY).max(initial=1)))
+    probs = graph.length_probs(lattice, options.threshold)
+    shares = probs.tolist()
+    while len(shares) > 2 and shares[-1] < graph.TINY:
+        shares.pop()
+    limit = min(limit, len(shares) - 1)
     shortest = options.shortest_within(limit)
-    longest = min(limit, graph.longest_likely(probs, max(shortest, setup.constraints.min_length)))
+    longest = min(limit, graph.longest_likely(shares, max(shortest, setup.constraints.min_length)))
     search = graph_search(options, lm, options.nbest)
     gains = None
     if sentence_model:  # an unfinished text is expected to reach the likeliest length
-        slots = max(shortest, int(probs[: longest + 1].argmax()))
+        slots = max(shortest, shares.index(max(shares[: longest + 1])))
         gains = SentenceGain.of(sentence_model, lattice.tokens, slots)
     tree = setup.run(search, lattice, lm, (shortest, longest), options.nbest, gains)
-    return Hypotheses(tree, lattice.tokens, np.log(probs.clip(graph.TINY)), lm is not None, setup)
+    if options.search_threshold and not graph.has_text(tree):
+        unpruned = replace(options, search_threshold=0.0)
+        return search_lattice(lattice, unpruned, lm, limit, setup, sentence_model)
+    return Hypotheses(tree, lattice.tokens, probs, lm is not None, setup)
 
 
-def finalists(
-    hypotheses: Hypotheses, options: DecodingOptions, spell: Callable[[Tokens], str]
-) -> Texts:
-    """The best texts, best first. Of token sequences that spell one text, only the best is kept."""
-    tree = hypotheses.tree
-    wanted = finalist_count(options)
-    priors = hypotheses.length_log_probs[tree["length"]]
-    scores = _across_lengths(tree["total"], tree["length"], priors, options)
-    order = np.argsort(-scores, kind="stable")[: np.isfinite(scores).sum()]
-    kept: dict[str, int] = {}
-    for start in range(0, len(order), wanted):  # the first few are nearly always enough
-        nodes = order[start : start + wanted]
-        tokens, lengths, *_ = graph.read_texts(tree, hypotheses.tokens, nodes)
-        for node, row, length in zip(*(x.tolist() for x in (nodes, tokens, lengths)), strict=True):
-            kept.setdefault(spell(row[:length]), node)
-        if len(kept) >= wanted:
+def _ranked(
+    hypotheses: Hypotheses, options: DecodingOptions, count: int, spell: Spell
+) -> list[tuple[int, Candidate]]:
+    """The best texts with their nodes. Of the token sequences of one text, only the best counts."""
+    tree, lengths = hypotheses.tree, hypotheses.tree["length"]
+    scores = _across_lengths(tree["total"], lengths, hypotheses.log_priors(lengths), options)
+    order = [scores.argmax()] if count == 1 else np.argsort(-scores, kind="stable")
+    kept: dict[str, tuple[int, Candidate]] = {}
+    for node in map(int, order):
+        if len(kept) == count or not math.isfinite(score := scores.item(node)):
             break
-    nodes = np.array([*kept.values()][:wanted], np.int64)
+        tokens = tuple(map(hypotheses.tokens.item, graph.lineage(tree, node)))
+        kept.setdefault(spell(tokens) if count > 1 else "", (node, Candidate(tokens, score)))
+    return list(kept.values())
+
+
+def best_texts(
+    hypotheses: Hypotheses, options: DecodingOptions, count: int, spell: Spell
+) -> list[Candidate]:
+    """Best first, by the search's own totals, and without the parts of their scores."""
+    return [candidate for _, candidate in _ranked(hypotheses, options, count, spell)]
+
+
+def finalists(hypotheses: Hypotheses, options: DecodingOptions, count: int, spell: Spell) -> Texts:
+    """`best_texts`, with all that scores them."""
+    tree = hypotheses.tree
+    nodes = np.array([node for node, _ in _ranked(hypotheses, options, count, spell)], np.int64)
     tokens, lengths, forward, lm = graph.read_texts(tree, hypotheses.tokens, nodes)
     totals = tree["total"][nodes] + (1 - options.eq7_lambda) * hypotheses.setup.penalty(tokens)
-    return Texts(
-        tokens, lengths, forward, lm if hypotheses.with_lm else None, priors[nodes], totals
-    )
+    fluency = lm if hypotheses.with_lm else None
+    return Texts(tokens, lengths, forward, fluency, hypotheses.log_priors(lengths), totals)
 
 
 def given_texts(

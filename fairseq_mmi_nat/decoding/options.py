@@ -4,6 +4,7 @@ Flags travel as dictionaries that hold only what someone has set. `checked_flags
 value where it enters, and `resolve.py` makes the options of one system out of them.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Optional, get_args
@@ -124,6 +125,14 @@ class GenerationFlags:
     )
     search_beam: int = option(
         16, "items kept per position in that search", limits=(1, 100_000), beam=_NO_LATTICE
+    )
+    search_threshold: float = option(
+        0.0,
+        "graph: nats by which a token or a hypothesis may trail the best; 0 prunes nothing, and "
+        "nor does a call for a list, for samples, or with constraints or a least length",
+        limits=_WEIGHT,
+        chain=refused("a chain's search is bounded by --search-beam alone: drop the flag"),
+        beam=_NO_LATTICE,
     )
     repeats: str = option(
         "allow",
@@ -280,6 +289,16 @@ class DecodingOptions(GenerationFlags, FairseqGenerationFlags, LoadingFlags):
     @property
     def eq3_lambda(self) -> float:
         return self.rerank_lambda or 0.0
+
+    @property
+    def scores_sentences(self) -> bool:
+        """Whether a graph's gain is IBM model 1's of the whole text, and no sum over tokens."""
+        is_asked = self.counts_score == "sentence" and self.backward_model == COUNTS
+        return is_asked and self.eq7_lambda > 0
+
+    @property
+    def threshold(self) -> float:
+        return self.search_threshold or math.inf
 
     @property
     def pays_once(self) -> bool:

@@ -212,6 +212,8 @@ def _check_lattice_search(options: DecodingOptions, can: Capabilities) -> None:
             "--refine-passes needs a model that has seen target tokens: train it with "
             "--mask-predict, or drop the flag"
         )
+    if options.search_threshold and (can.ar_forward or options.backward_model == CONTRASTIVE):
+        warn_once("--search-threshold is left out, since reranking needs a whole list")
     if can.packed and options.ngram_lm == "":
         raise UserError("a packed model always has an LM: give --ngram-weight 0 to leave it out")
 

@@ -9,7 +9,7 @@ from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
-from fairseq_mmi_nat.search.graph.lattice import GraphLattice
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice, has_text
 from fairseq_mmi_nat.search.graph.sampling import Sampler
 from fairseq_mmi_nat.search.model1.sentence import SentenceGain
 
@@ -20,6 +20,7 @@ class SearchSetup(NamedTuple):
     constraints: Constraints = UNCONSTRAINED
     sampler: Sampler | None = None
     penalties: np.ndarray | None = None  # [V] on earlier replies' tokens, in nats, for --varied
+    texts_only: bool = False  # then a candidate may lack the parts of its score
 
     @property
     def is_plain(self) -> bool:
@@ -49,7 +50,7 @@ class SearchSetup(NamedTuple):
         objective = search.objective(lattice, lm, lengths, automata, penalties, gains)
         attempt = partial(self.sampler.run, count=count) if self.sampler else search.run
         tree = attempt(objective)
-        if search.block and not np.isfinite(tree["total"]).any():
+        if search.block and not has_text(tree):
             return attempt(objective._replace(block=False))  # too few tokens to avoid a repeat
         return tree
 
@@ -72,4 +73,5 @@ def graph_search(options: DecodingOptions, lm: NgramModel | None, count: int) ->
         gain_weight=options.eq7_lambda,
         once=options.pays_once,
         block=options.blocks_repeats,
+        threshold=options.threshold,
     )

@@ -29,8 +29,7 @@ def link_probs(source: Units, target: Units, table: Model1Table | None) -> np.nd
     if table is None:
         ratios = np.ones((len(x), len(target)))
     else:
-        rows, known = ratio_rows(table, x, y)
-        ratios = known[rows].T @ y_owners
+        ratios = ratio_rows(table, x, y).T @ y_owners
     by_token = (ratios + x_owners @ same + 1e-6) * (x_owners @ prior)
     by_unit = x_owners.T @ (by_token / by_token.sum(1, keepdims=True))
     return by_unit / by_unit.sum(1, keepdims=True)

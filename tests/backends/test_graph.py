@@ -142,6 +142,29 @@ def test_two_spellings_of_one_text_are_one_candidate():
     assert sorted(made.vocabulary.text(c.tokens) for c in found) == sorted(spelt)
 
 
+@pytest.mark.parametrize(
+    "flags", [{"nbest": 5}, {"min_len": 3}, {"prefix": dictionary(4).symbols[5]}], ids=str
+)
+def test_a_threshold_prunes_only_a_search_for_the_one_best_reply(flags):
+    def scores(**more):
+        return [[c.score for c in group] for group in decode(decoder(toy()), SOURCES, **more)]
+
+    assert scores(search_threshold=0.01) != scores()
+    assert scores(search_threshold=0.01, **flags) == scores(**flags)
+
+
+@pytest.mark.parametrize("flags", [{"mmi_lambda": 0.0}, {"mmi_lambda": 0.0, "nbest": 3}, {}])
+def test_texts_without_their_scores_are_the_same_texts(flags):
+    made = decoder(toy())
+    bare, whole = (
+        [c for group in made.decode(SOURCES, made.options_with(flags), texts_only=x) for c in group]
+        for x in (True, False)
+    )
+    assert [c.tokens for c in bare] == [c.tokens for c in whole]
+    assert [c.score for c in bare] == pytest.approx([c.score for c in whole])
+    assert (bare[0].nat is None) == bool(flags)  # Eq. 7's exact terms need the parts
+
+
 def test_a_memo_changes_no_result(arpa):
     names = ("mmi_lambda", "ngram_weight", "length_weight", "proposal_weight")
     fixed = {"backward_model": "lexical", "ngram_lm": arpa, "top_tokens": 1}

@@ -170,6 +170,9 @@ def test_the_best_columns_are_those_of_a_sort(seed):
     order = np.argsort(-(scores + bias))[:, :9]
     expected = np.where(np.isfinite(bias[order]), order, -1)
     np.testing.assert_array_equal(best_columns(scores, bias, 9), expected)
+    best = np.take_along_axis(scores + bias, order, 1)
+    near = np.where(best > best[:, :1] - 1, order, -1)
+    np.testing.assert_array_equal(best_columns(scores, bias, 9, margin=1), near)
 
 
 def test_a_shortlist_holds_the_common_tokens_and_the_likeliest_given_each_source_token():

@@ -248,3 +248,25 @@ def test_a_turn_without_words_gets_words_or_no_reply():
     assert chat.translate("??", replies=["...", "Yes?"], nbest=2) == "Yes?"
     assert "has no words" in chat.generate("??", replies=["...", "oh .. .."]).reason
     assert chat.translate("Hello", replies=["..."]) == "..."
+
+
+def test_the_short_way_of_reading_a_familiar_sentence_changes_nothing(model, monkeypatch):
+    rng, reader = random.Random(0), model._translator.reader
+    words = [
+        *" ".join(x[:-1] for x, _ in phrasebook.pairs(9, 0)).split(),
+        "Zoë",
+        "HUND",
+        "hund",
+        "7",
+    ]
+    gaps, ends = [*" " * 9, ", ", "-", "  ", ". ", " - "], [*"....!?,", "", " ."]
+    lines = [
+        "".join(rng.choice(words) + rng.choice(gaps) for _ in range(rng.choice([0, 1, 2, 3, 30])))
+        + f"{rng.choice(words)}{rng.choice(ends)}"
+        for _ in range(3000)
+    ]
+    familiar = list(filter(reader._is_as_in_training, lines))
+    quickly = list(map(reader.sentences, familiar))
+    monkeypatch.setattr(reader, "_is_as_in_training", lambda line: False)
+    slowly = [[replace(x, kept=(), marks=()) for x in reader.sentences(y)] for y in familiar]
+    assert len(familiar) > 50 and quickly == slowly

@@ -52,6 +52,51 @@ def test_a_narrow_beam_keeps_what_a_plain_beam_search_keeps(lm, seed, forward_we
     assert texts(search.run(search.objective(lattice, lm, (1, 6)))) == kept
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_threshold_keeps_what_a_plain_pruned_search_keeps(lm, seed, monkeypatch):
+    monkeypatch.setattr(graph, "VERTEX_MARGIN", np.inf)
+    lattice, search = random_graph(seed), GraphSearch(4, 0.7, 0.4, 0.3, threshold=1.5)
+
+    def likely(y):
+        probs = [probability(lattice, (*y, c), False) for c in range(WIDTH)]
+        floor = np.exp(-1.5) * max(*probs, probability(lattice, y))
+        return [(*y, c) for c, prob in enumerate(probs) if prob >= floor]
+
+    beam, kept = [()], [()]
+    for _ in range(6):
+        scores = {z: total(lattice, z, search, lm, ended=False) for y in beam for z in likely(y)}
+        near = (z for z in scores if scores[z] >= max(scores.values()) - 0.7 * 1.5)
+        kept += (beam := sorted(near, key=scores.get, reverse=True)[:4])
+    assert texts(search.run(search.objective(lattice, lm, (1, 6)))) == kept
+
+
+def test_unlikely_vertices_are_passed_over_and_scores_hardly_change(lm):
+    lattice = random_graph(0)
+    lattice.links[:, 3] *= 1e-6
+    exact, pruned = (
+        search.run(search.objective(lattice, lm, (1, 2)))["total"][1:]
+        for search in (GraphSearch(1), GraphSearch(1, threshold=7))
+    )
+    assert 0 < (exact - pruned).max() < 1e-3
+
+
+def test_a_search_that_pruning_leaves_empty_is_made_again_without():
+    lattice = random_graph(0)
+    lattice.emissions[:] = 1e-4  # so that only the empty text is likely
+    options = DecodingOptions(search_threshold=2.0)
+    found = decoding_graph.search_lattice(lattice, options, None, 5, SearchSetup())
+    assert decoding_graph.best_texts(found, options, 1, str)[0].tokens
+
+
+def test_single_precision_loses_no_token_however_unlikely():
+    log_links = np.where(np.eye(9, k=1), 0, -np.inf).astype(np.float32)
+    log_probs = np.full((9, 2), -500, np.float32)
+    lattice = graph.from_log_probs(log_links, log_probs, np.arange(2), np.array([4]), np.zeros(1))
+    assert (lattice.links == np.eye(9, k=1)).all()
+    tree = GraphSearch().run(GraphSearch().objective(lattice, None, (7, 7)))
+    assert tree["total"][-1] == pytest.approx(8 * graph.LEAST_LOG_PROB)
+
+
 def test_ties_go_to_the_earlier_parent_and_then_the_earlier_choice():
     lattice = random_graph(0)
     lattice = lattice._replace(emissions=np.full_like(lattice.emissions, 0.25))
@@ -66,7 +111,7 @@ def test_single_candidates_are_found_given_and_rescored_as_brute_force_scores_th
     search = GraphSearch(16, 0.6, 0.3, 0.4, once=True)
     hypotheses = decoding_graph.search_lattice(lattice, options, lm, 5, SearchSetup())
     found = decoding_graph.as_candidates(
-        decoding_graph.finalists(hypotheses, options, str), options, None, None
+        decoding_graph.finalists(hypotheses, options, 16, str), options, None, None
     )
     assert len(found) == 16
     for candidate in found:
@@ -82,11 +127,11 @@ def test_single_candidates_are_found_given_and_rescored_as_brute_force_scores_th
 def test_lengths_and_given_texts_have_their_exact_probabilities():
     lattice = random_graph(0, 6)
     truth = [sum(probability(lattice, y) for y in product(range(3), repeat=n)) for n in range(5)]
-    np.testing.assert_allclose(graph.length_probs(lattice), truth)
+    np.testing.assert_allclose(graph.length_probs(lattice), truth, 1e-5)
     prefixes = [probability(lattice, y, False) for y in ((2,), (2, 0))]
     short, too_long = graph.text_log_probs(lattice, *padded([(2, 0), (1,) * 9]))
     np.testing.assert_allclose(
-        np.exp(short[:3].cumsum()), [*prefixes, probability(lattice, (2, 0))]
+        np.exp(short[:3].cumsum()), [*prefixes, probability(lattice, (2, 0))], 1e-6
     )
     assert not short[3:].any() and -np.inf < too_long.sum() < -600
 
@@ -106,7 +151,7 @@ def test_given_texts_may_share_their_lattices(lm):
 
 
 def test_the_search_stops_where_longer_texts_are_negligible():
-    probs = np.array([0, 0.5, 0.49, 0.0095, 0.0004, 0.0001])
+    probs = [0, 0.5, 0.49, 0.0095, 0.0004, 0.0001]
     assert [graph.longest_likely(probs, shortest) for shortest in (1, 3, 5)] == [3, 5, 5]
 
 

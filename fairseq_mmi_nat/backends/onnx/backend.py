@@ -20,6 +20,7 @@ from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Pla
 from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, given_lengths, likeliest_lengths
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
+from fairseq_mmi_nat.decoding.graph import needs_token_gains
 from fairseq_mmi_nat.decoding.options import COUNTS, DecodingOptions
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.errors import warn_once
@@ -28,12 +29,14 @@ from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.search.model1.table import Model1Gains
 from fairseq_mmi_nat.text.codec import TextCodec
 
+LINES_AT_ONCE, TOKENS_AT_ONCE = 16, 1024
+
 
 class OnnxBackend(Backend):
     """The networks, language model and backward model of one `.mmi` file, ready to run.
 
-    Each line is a batch of its own, since int8 quantization scales its inputs by their range. In a
-    larger batch, a reply would depend on the other lines.
+    A network reads each line alone, since int8 quantization scales its inputs by their range.
+    Beside other lines, a reply would depend on those.
     """
 
     def __init__(self, path: Path, threads: int = 1, seed: int | None = None) -> None:
@@ -69,13 +72,47 @@ class OnnxBackend(Backend):
         return self._random[path]
 
     def batched(self, sizes: dict[int, int], options: DecodingOptions) -> list[list[int]]:
-        return [[row] for row in sizes]
+        """A chain's lattices are built for one line."""
+        rows, most = list(sizes), 1
+        if self.capabilities.kind == "graph" and options.top_tokens:  # or each lattice is large
+            most = TOKENS_AT_ONCE // max(sizes.values(), default=1)
+        step = max(1, min(most, LINES_AT_ONCE, len(rows) // self.parallel_batches))
+        return [rows[start : start + step] for start in range(0, len(rows), step)]
 
-    def batch(self, sources: Sequence[Tokens]) -> "OnnxLine":
-        return OnnxLine(self, sources)
+    def batch(self, sources: Sequence[Tokens]) -> Batch:
+        return OnnxLine(self, sources) if len(sources) == 1 else OnnxLines(self, sources)
 
     def reply_vectors(self, replies: Sequence[Tokens]) -> np.ndarray:
         return np.stack(list(map(self.reader.reply_vector, replies)))
+
+
+class OnnxLines(Batch):
+    """A graph's sources. Each step is done for all in turn, so its weights stay in the cache."""
+
+    def __init__(self, backend: OnnxBackend, sources: Sequence[Tokens]) -> None:
+        super().__init__(backend, sources)
+        self.lines = [OnnxLine(backend, [source]) for source in sources]
+
+    @cached_property
+    def turn_vectors(self) -> np.ndarray:
+        return np.concatenate([line.turn_vectors for line in self.lines])
+
+    def backward_scores(
+        self, placed: Sequence[Placed], options: DecodingOptions
+    ) -> list[BackwardScores]:
+        lines = zip(self.lines, placed, strict=True)
+        return [line.backward_scores([own], options)[0] for line, own in lines]
+
+    def graph_lattices(
+        self, options: DecodingOptions, constraints: Constraints
+    ) -> list[GraphLattice]:
+        return [line.graph_lattices(options, constraints)[0] for line in self.lines]
+
+    def graph_lattices_for(
+        self, token_sets: Sequence[Sequence[np.ndarray]], options: DecodingOptions
+    ) -> Iterator[Iterator[GraphLattice]]:
+        lines = zip(self.lines, token_sets, strict=True)
+        return (line.graph_lattices_for([own], options)[0] for line, own in lines)
 
 
 class OnnxLine(Batch):
@@ -121,7 +158,7 @@ class OnnxLine(Batch):
         self, options: DecodingOptions, constraints: Constraints
     ) -> list[GraphLattice]:
         graph = self._graph_pass(constraints.needed)
-        backward = self.gains(options) if options.eq7_lambda else None
+        backward = self.gains(options) if needs_token_gains(options) else None
         return [graph.best_lattice(backward, options, constraints)]
 
     def graph_lattices_for(

@@ -29,22 +29,25 @@ class GraphPass:
     def best_lattice(
         self, backward: Gains | None, options: DecodingOptions, constraints: Constraints
     ) -> GraphLattice:
-        """The lattice's tokens are the union of its vertices' best, with their gains counted."""
-        vocabulary = self.vocabulary
-        gains = backward.unplaced(vocabulary) if backward else np.zeros(len(vocabulary))
-        bias = gain_weight(options) * gains + self.networks.bans[vocabulary]
-        chosen = np.isfinite(bias)
-        width = constraints.top_tokens(options)
-        if 0 < width < len(vocabulary):
-            best = best_columns(self.log_probs[1:], bias.astype(np.float32), width)
-            chosen = np.bincount(best[best >= 0], minlength=len(vocabulary)) > 0
-        if not len(constraints.needed):
-            return self.lattice(vocabulary[chosen], gains[chosen])
-        tokens = np.union1d(vocabulary[chosen], constraints.needed)
-        return self.lattice(
-            tokens, backward.unplaced(tokens) if backward else np.zeros(len(tokens))
-        )
+        """The lattice's tokens are the union of its vertices' best, and those that are needed."""
+        vocabulary, bias = self.vocabulary, self.networks.bans[self.vocabulary]
+        if backward and (weight := gain_weight(options)):
+            bias += weight * backward.unplaced(vocabulary)
+        width = min(constraints.top_tokens(options) or len(vocabulary), len(vocabulary))
+        if width < len(vocabulary) or options.search_threshold:
+            chosen = np.zeros(len(vocabulary) + 1, bool)  # with a place for the column -1
+            chosen[best_columns(self.log_probs[1:], bias, width, options.threshold)] = True
+            tokens = vocabulary[chosen[:-1]]
+        else:
+            tokens = vocabulary[np.isfinite(bias)]
+        if len(constraints.needed):
+            tokens = np.union1d(tokens, constraints.needed)
+        if backward and not options.scores_sentences:
+            return self.lattice(tokens, backward.unplaced(tokens))
+        return self.lattice(tokens, np.zeros(len(tokens)))
 
     def lattice(self, tokens: np.ndarray, gains: np.ndarray) -> GraphLattice:
-        columns = self.vocabulary.searchsorted(self.networks.known(np.append(tokens, EOS)))
-        return as_lattice(self.log_links, self.log_probs.take(columns, 1), tokens, gains)
+        scored = np.empty(len(tokens) + 1, np.int64)
+        scored[:-1], scored[-1] = self.networks.known(tokens), EOS
+        columns = self.vocabulary.searchsorted(scored)
+        return as_lattice(self.log_links, self.log_probs, columns, tokens, gains)

@@ -1,6 +1,7 @@
 """Running a pack's ONNX networks, and picking the best of their scores."""
 
 import ctypes
+import math
 from weakref import WeakSet
 
 import numpy as np
@@ -60,7 +61,7 @@ class Networks:
         """`writable` [V] says which tokens a reply may hold."""
         self.outputs = pack.outputs
         self.shortlist = pack.shortlist
-        self.bans = np.where(writable, 0, -np.inf)  # [V] to add to scores
+        self.bans = np.where(writable, 0, -np.inf).astype(np.float32)  # [V] to add to scores
         self._networks = {name: _Network(x, threads) for name, x in pack.networks.items()}
         self._as_output = np.full(len(pack.symbols), UNK)
         self._as_output[pack.outputs] = pack.outputs
@@ -85,30 +86,44 @@ class Networks:
         return self._networks[network].run(inputs)
 
 
+def best_columns(
+    scores: np.ndarray, bias: np.ndarray, count: int, margin: float = math.inf
+) -> np.ndarray:
+    """[R, count] each row's best columns of `scores` [R, W] + `bias` [W], best first.
+
+    Where too few are above -inf, and within `margin` of the row's best, the rest are -1.
+    """
+    columns = np.empty((len(scores), count), np.int64)
+    _fill_best(scores, bias, np.float32(margin), np.empty(count, np.float32), columns)
+    return columns
+
+
 _BLOCK = 64
 
 
-@compiled(nogil=True)
-def best_columns(scores: np.ndarray, bias: np.ndarray, count: int) -> np.ndarray:
-    """[R, count] each row's best columns of `scores` [R, W] + `bias` [W], best first.
-
-    Where too few are above -inf, the rest are -1.
-    """
-    rows, width = scores.shape
-    columns, best = np.full((rows, count), -1), np.empty(count, np.float32)
-    for row in range(rows):
-        best[:] = -np.inf
-        for start in range(0, width, _BLOCK):
+@compiled(allocates=False, nogil=True)
+def _fill_best(
+    scores: np.ndarray, bias: np.ndarray, margin: np.float32, best: np.ndarray, columns: np.ndarray
+) -> None:
+    last = len(best) - 1
+    for row in range(len(scores)):
+        bar = np.float32(-np.inf)
+        for place in range(len(best)):
+            best[place] = bar
+        for start in range(0, len(bias), _BLOCK):
             block, added = scores[row, start : start + _BLOCK], bias[start : start + _BLOCK]
             # Most blocks hold nothing good enough, which vector instructions find out at once.
-            bar, above = best[count - 1], False
+            above = False
             for offset in range(len(block)):
                 above |= block[offset] + added[offset] > bar
             for offset in range(len(block) if above else 0):
-                value, place = block[offset] + added[offset], count - 1
-                if value > best[place]:
+                value, place = block[offset] + added[offset], last
+                if value > bar:
                     while place and value > best[place - 1]:
                         best[place], columns[row, place] = best[place - 1], columns[row, place - 1]
                         place -= 1
                     best[place], columns[row, place] = value, start + offset
-    return columns
+                    bar = max(best[last], best[0] - margin)
+        for place in range(len(best)):
+            if best[place] == -np.inf or best[place] < best[0] - margin:
+                columns[row, place] = -1

@@ -48,4 +48,4 @@ class Shortlist(NamedTuple):
         """int64 [W], ascending."""
         listed = np.zeros(len(self.related), bool)
         listed[self.common] = listed[self.related[source]] = True
-        return np.flatnonzero(listed)
+        return listed.nonzero()[0]

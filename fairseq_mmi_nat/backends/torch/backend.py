@@ -20,6 +20,7 @@ from fairseq_mmi_nat.decoding.backend import Backend, BackwardScores, Batch, Pla
 from fairseq_mmi_nat.decoding.candidate import Candidate, NBest, Tokens
 from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, given_lengths, likeliest_lengths
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints
+from fairseq_mmi_nat.decoding.graph import needs_token_gains
 from fairseq_mmi_nat.decoding.options import CONTRASTIVE, COUNTS, DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
@@ -155,7 +156,7 @@ class TorchBatch(Batch):
         self, options: DecodingOptions, constraints: Constraints
     ) -> Iterator[GraphLattice]:
         for part in self._graph_passes(options):
-            gains = self.word_gains(part.source, options) if options.eq7_lambda else None
+            gains = self.word_gains(part.source, options) if needs_token_gains(options) else None
             if gains is None:
                 zeros = torch.zeros(len(self.backend.vocabulary), device=self.ensemble.device)
                 gains = zeros.expand(len(part.source), -1)

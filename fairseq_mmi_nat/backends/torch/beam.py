@@ -117,7 +117,7 @@ class Guidance:
         setups: Sequence[SearchSetup],
         settings: Namespace,
     ) -> None:
-        constraints, self.sampler, _ = setups[0]
+        constraints, self.sampler = setups[0].constraints, setups[0].sampler
         self.unwritable = unwritable[unwritable != EOS]
         self.prefix_tokens = prefix_tokens
         self.has_sibling_penalty = settings.diversity_rate > 0

@@ -24,17 +24,19 @@ class Graph(NamedTuple):
     links: Tensor  # [G, G]
     log_probs: Tensor  # [G, W]
 
-    def best_tokens(self, bias: Tensor, count: int) -> Tensor:
-        """The `count` best of each vertex once `bias` [V] is added, without those it bans."""
+    def best_tokens(self, bias: Tensor, count: int, margin: float) -> Tensor:
+        """The `count` best of each vertex once `bias` [V] is added, within `margin` of its best."""
         ids = self.model.output_layer()[0]
         scores, columns = top_k(self.log_probs[1:] + bias[ids], min(count, len(ids)))
-        return ids[columns[scores > -math.inf]]
+        is_near = scores >= scores.amax(1, keepdim=True) - margin
+        return ids[columns[is_near & (scores > -math.inf)]]
 
     def lattice(self, tokens: np.ndarray, gains: np.ndarray) -> GraphLattice:
         ids = self.model.output_layer()[0]
         wanted = self.model.known(torch.from_numpy(np.append(tokens, EOS)).to(ids.device))
         emitted = self.log_probs.index_select(1, torch.searchsorted(ids, wanted))
-        return as_lattice(self.links.cpu().numpy(), emitted.cpu().numpy(), tokens, gains)
+        links, log_probs = (x.cpu().contiguous().numpy() for x in (self.links, emitted))
+        return as_lattice(links, log_probs, np.arange(len(wanted)), tokens, gains)
 
 
 def mixed_lattice(members: Sequence[Graph], tokens: np.ndarray, gains: np.ndarray) -> GraphLattice:
@@ -66,7 +68,9 @@ class GraphPass(NamedTuple):
         count = constraints.top_tokens(options) or gains.size(1)
         lattices = []
         for members, bias, gain in zip(self.rows(), biases, gains.cpu().numpy(), strict=True):
-            best = torch.cat([member.best_tokens(bias, count) for member in members])
+            best = torch.cat(
+                [member.best_tokens(bias, count, options.threshold) for member in members]
+            )
             tokens = np.union1d(best.cpu().numpy(), constraints.needed)
             lattices.append(mixed_lattice(members, tokens, gain[tokens].astype(np.float64)))
         return lattices

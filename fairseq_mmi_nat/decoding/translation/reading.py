@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import regex
 
@@ -15,6 +15,7 @@ from fairseq_mmi_nat.decoding.translation.stand_ins import StandIns
 from fairseq_mmi_nat.placeholders.patterns import compiled
 from fairseq_mmi_nat.search.model1.table import Model1Table
 from fairseq_mmi_nat.text.casing import is_shouted
+from fairseq_mmi_nat.text.codec import WORD_START
 from fairseq_mmi_nat.text.markup import BRACKET, Anchored, Mark, find_marks, paired
 from fairseq_mmi_nat.text.names import NameFinder
 from fairseq_mmi_nat.text.sentences import HIDDEN, MARKED, Extent, Splitter, inside
@@ -28,7 +29,7 @@ from fairseq_mmi_nat.text.spans import (
     outside,
 )
 from fairseq_mmi_nat.text.typography import INVISIBLE, SIGN
-from fairseq_mmi_nat.text.words import WORD, Edit, edited, moved
+from fairseq_mmi_nat.text.words import WORD, Edit, capitalised, edited, moved
 
 ROOM = 0.7  # of a model's tokens that a sentence may take, since its translation may be longer
 MOST_TOKENS = 140  # the same share of the longest reply that a search writes by default
@@ -41,6 +42,7 @@ _BINDS_LEFT = compiled(r"[.,;:!?)\]]|$")
 _SYMBOLS = compiled(r"[\p{S}\p{P}--[.!?…,;:。！？]]+")
 _LETTERS = compiled(rf"{WORD.pattern}|{UNSPACED}+")
 _JOINS = {THING: compiled(r"[ \-/'’]?| & "), NUMBER: compiled(r"[^\w]{0,3}")}
+_BETWEEN_WORDS = compiled(r", |[ \-]")
 _SMALL_NUMBER = compiled(r"[0-9]{1,2}")
 
 
@@ -68,10 +70,41 @@ class Reader:
 
     def sentences(self, line: str, asked: Constrained = FREELY) -> list[Sentence]:
         """Those that have something to translate. `line` is in NFC."""
+        if self._is_as_in_training(line):
+            return [Sentence(Extent(0, len(line)), line)]
         marks, spans = self._marks_and_spans(line)
         splitter = Splitter(line, marks, spans, self.language, self._fits, self.speller.truecaser)
         found = (self._sentence(splitter, extent, asked) for extent in splitter.extents())
         return list(filter(None, found))
+
+    def _is_as_in_training(self, line: str) -> bool:
+        """Whether it is one sentence of familiar words, which no step would change. Most are."""
+        first, *others = _BETWEEN_WORDS.split(line[:-1])
+        return (
+            line[-1:] in self._usual_endings
+            and first in self._openers
+            and self._familiar.issuperset(others)
+            and any(map(str.islower, others))
+            and ("-" not in line or self.lexicon.signs.get("hyphen", "-") == "-")
+            and self.vocabulary.codec.knows(line)
+            and self._fits(line)
+        )
+
+    @cached_property
+    def _usual_endings(self) -> set[str]:
+        return {sign for sign in ".?!" if self._as_read(sign) == sign}
+
+    @cached_property
+    def _familiar(self) -> frozenset[str]:
+        """Words that are read as they are written. A name of several tokens is copied instead."""
+        names = filter(str.isalpha, self.lexicon.names)  # the others are numbers
+        whole = (x for x in names if self.vocabulary.has_token(WORD_START + x))
+        return (self.lexicon.spellings - self.lexicon.names).union(whole)
+
+    @cached_property
+    def _openers(self) -> set[str]:
+        capitals = (x for x in map(capitalised, self._familiar) if x.istitle())
+        return {x for x in capitals if x in self._familiar or x not in self.lexicon.names}
 
     def _fits(self, text: str) -> bool:
         if len(text) > max(self.lexicon.longest, SHORTEST_LIMIT):

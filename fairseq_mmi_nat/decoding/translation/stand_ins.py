@@ -45,4 +45,4 @@ class StandIns:
         vocabulary = self.speller.vocabulary
         source = np.array(vocabulary.source_ids(text), np.int64)
         written = np.array(vocabulary.reply_ids(stand_in), np.int64)
-        return ratio_rows(self.table, source, written)[1].max(initial=0) > LINKED
+        return ratio_rows(self.table, source, written).max(initial=0) > LINKED

@@ -56,13 +56,19 @@ class Trials:
         options = self.decoder.options_with(self.flags | flags)
         best: list[tuple[int, ...]] = [()] * self.size
         for batch in self.batches:
-            for row, group in zip(batch.rows, self.decoder.search(batch, options), strict=True):
+            nbest = self.decoder.search(batch, options, texts_only=True)
+            for row, group in zip(batch.rows, nbest, strict=True):
                 best[row] = group[0].tokens
         return best
 
 
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
+NARROWER: list[Flags] = [
+    {"search_beam": beam, "search_threshold": nats}
+    for beam, nats in ((8, 9.0), (8, 7.0), (4, 7.0), (4, 5.0), (4, 4.0))
+]
+NEGLIGIBLE = 0.0025  # of a score, which is about 0.1 BLEU
 # These belong to one use of a system, so they are not stored with its weights. Nor are paths.
 NOT_STORED = (
     *CONSTRAINT_FLAGS,
@@ -126,6 +132,17 @@ def ascend(start: Flags, measure: Callable[[Flags], float], grids: Grids = GRIDS
     return best
 
 
+def narrowed(weights: Flags, score: float, measure: Callable[[Flags], float], beam: int) -> Trial:
+    """Narrow a graph's search step by step, for as long as it keeps the `score` of a full one."""
+    best = (score, weights)
+    for step in NARROWER:
+        trial = weights | step | {"search_beam": min(step["search_beam"], beam)}
+        if (found := measure(trial)) < score - NEGLIGIBLE * abs(score):
+            break
+        best = (found, trial)
+    return best
+
+
 @dataclass(frozen=True)
 class Tuned:
     flags: Flags
@@ -143,8 +160,12 @@ def tune_weights(
     fixed: Mapping[str, object],
     grids: Grids = GRIDS,
     more_scores: MoreScores | None = None,
+    narrows: bool = False,
 ) -> Tuned:
-    """Move the weights in `names` but for those in `fixed`, which are kept with the result."""
+    """Move the weights in `names` but for those in `fixed`, which are kept with the result.
+
+    If it `narrows`, the search is then made as quick as it can be.
+    """
     options = trials.decoder.options
     start = {name: getattr(options, name) for name in names if name not in fixed}
     history = []
@@ -160,6 +181,8 @@ def tune_weights(
             return history[-1]
 
         score, weights = ascend(start, measure, grids)
+        if narrows and fixed.keys().isdisjoint(NARROWER[0]):
+            score, weights = narrowed(weights, score, measure, options.search_beam)
     return Tuned({**fixed, **weights}, metric, trials.size, history[0], score)
 
 
@@ -212,7 +235,10 @@ def tune(
         # Without a contrastive model, each trial would score a thousand replies a line afresh.
         freely = {} if options.backward_model == CONTRASTIVE else {"replies": FREELY}
         trials = Trials(hub, valid.sources, **freely)
-        tuned = tune_weights(trials, scorer, metric, names, fixed, grids, more)
+        # Dialogue is asked for lists, and a reranker needs one. Those take the whole beam.
+        narrows = system.graph and not (system.ar or metric in DIALOGUE_METRICS)
+        narrows &= not any(getattr(options, x) for x in CONSTRAINT_FLAGS)  # no trial would prune
+        tuned = tune_weights(trials, scorer, metric, names, fixed, grids, more, narrows)
     if not calibrates:
         return tuned
     sets = dict.fromkeys([ReplyList(), ReplyList((listed or options).replies or ())])

@@ -76,7 +76,7 @@ def side_by_side(parts: Sequence[Automata]) -> Automata:
     return Automata(*map(np.concatenate, zip(*moved, strict=True)))
 
 
-@compiled(nogil=True)
+@compiled(allocates=False, nogil=True)
 def walk(spellings: TokenSpellings, automata: Automata, state: int, row: int) -> int:
     """The state of one automaton after the characters of one row."""
     arcs, labels, fallbacks = automata.arcs, automata.labels, automata.fallbacks
@@ -95,7 +95,7 @@ def walk(spellings: TokenSpellings, automata: Automata, state: int, row: int) ->
     return state
 
 
-@compiled(nogil=True, forceinline=True)
+@compiled(allocates=False, nogil=True, forceinline=True)
 def follow(
     constraints: ConstraintAutomata,
     states: np.ndarray,

@@ -7,22 +7,27 @@ A search keeps its hypotheses in a prefix tree, an array of PREFIX records. Node
 text, and every other adds one token.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.compiler import compiled, inlined
 from fairseq_mmi_nat.common.search_modes import TINY
 from fairseq_mmi_nat.common.symbols import BOS
 from fairseq_mmi_nat.search.lm.automaton import Automaton, score_sentence
 
+LEAST_LOG_PROB = -80.0  # nearly the least that single precision holds
+LEAST_PROB = math.exp(LEAST_LOG_PROB)
 UNLIKELY_TAIL = 1e-3
+VERTEX_MARGIN = 4.0  # nats beyond a threshold, since a vertex's share bears on every later token
 PREFIX = np.dtype(
     [(name, "i4") for name in ("parent", "choice", "length", "state")]  # the state is the LM's
     # Unweighted log-probabilities of the last token, and of </s> after it.
     + [(name, "f4") for name in ("forward", "lm", "end", "end_lm")]
-    + [("total", "f8")],  # the weighted score, with </s> once the hypothesis is finished
+    + [("total", "f8")]  # the weighted score, with </s> once the hypothesis is finished
+    + [("is_paid", "?")],  # whether an earlier token has had the last one's gain
     align=True,
 )
 
@@ -30,7 +35,8 @@ PREFIX = np.dtype(
 class GraphLattice(NamedTuple):
     """One source's graph: the links between its vertices, and the tokens that each emits.
 
-    Probabilities, as contiguous doubles. Vertex 0 emits nothing.
+    Probabilities are contiguous and in single precision, but their sums over paths are doubles:
+    a long prefix may leave only very unlikely paths open. Vertex 0 emits nothing.
     """
 
     links: np.ndarray  # [G, G] from a vertex to each later one
@@ -40,12 +46,61 @@ class GraphLattice(NamedTuple):
     gains: np.ndarray  # [C] each token's PMI with the source, log p(x | y_t) - log p(x), in nats
 
 
+def from_log_probs(
+    log_links: np.ndarray,
+    log_probs: np.ndarray,
+    columns: np.ndarray,
+    tokens: np.ndarray,
+    gains: np.ndarray,
+) -> GraphLattice | None:
+    """The `columns` [C + 1] of `log_probs` [G, W] are the tokens', and then that of </s>.
+
+    Return None if any score is NaN.
+    """
+    size = len(log_links)
+    shapes = ((size, size), (size, len(tokens)), size)
+    links, emissions, ends = (np.empty(shape, np.float32) for shape in shapes)
+    total = _exponentiate(log_links, log_probs, columns, links, emissions, ends)
+    return None if math.isnan(total) else GraphLattice(links, emissions, ends, tokens, gains)
+
+
+@inlined()
+def _prob(log_prob: np.float32) -> np.float32:
+    """Only what is impossible becomes 0, so that a required word can always be written."""
+    if log_prob < LEAST_LOG_PROB:
+        return np.float32(LEAST_PROB if log_prob > -np.inf else 0)
+    return np.float32(math.exp(log_prob))
+
+
+@compiled(allocates=False, nogil=True)
+def _exponentiate(
+    log_links: np.ndarray,
+    log_probs: np.ndarray,
+    columns: np.ndarray,
+    links: np.ndarray,
+    emissions: np.ndarray,
+    ends: np.ndarray,
+) -> float:
+    """Return the sum of all that it has written."""
+    total = 0.0
+    for vertex in range(len(links)):
+        for later in range(len(links)):
+            links[vertex, later] = _prob(log_links[vertex, later])
+            total += links[vertex, later]
+        for choice in range(len(columns) - 1):
+            emissions[vertex, choice] = _prob(log_probs[vertex, columns[choice]])
+            total += emissions[vertex, choice]
+        ends[vertex] = _prob(log_probs[vertex, columns[-1]])
+        total += ends[vertex]
+    return total
+
+
 def mixture(lattices: Sequence[GraphLattice]) -> GraphLattice:
     """Join graphs over the same tokens into one, which gives a text its mean probability."""
     if len(lattices) == 1:
         return lattices[0]
     starts = np.cumsum([0, *(len(lattice.ends) for lattice in lattices)])
-    links = np.zeros((starts[-1], starts[-1]))
+    links = np.zeros((starts[-1], starts[-1]), np.float32)
     for lattice, start, stop in zip(lattices, starts, starts[1:], strict=False):
         links[start + 1 : stop, start:stop] = lattice.links[1:]
         links[0, start:stop] = lattice.links[0] / len(lattices)
@@ -56,35 +111,56 @@ def mixture(lattices: Sequence[GraphLattice]) -> GraphLattice:
     )
 
 
-@compiled(nogil=True, fastmath={"reassoc", "contract"}, forceinline=True)
-def spread(weights: np.ndarray, matrix: np.ndarray, first: int, out: np.ndarray) -> None:
-    """Set out = weights @ matrix, where the weights before `first` are known to be 0."""
-    out[:] = 0
-    for row in range(first, len(weights)):
+def vertex_floor(threshold: float) -> float:
+    """The probability at which a search with this threshold stops following a vertex."""
+    return math.exp(-threshold - VERTEX_MARGIN)
+
+
+@inlined(fastmath={"reassoc", "contract"})
+def spread(weights: np.ndarray, matrix: np.ndarray, floor: float, out: np.ndarray) -> None:
+    """Set out = weights @ matrix, without the weights that do not exceed `floor`."""
+    for column in range(len(out)):
+        out[column] = 0
+    for row in range(len(weights)):
         weight = weights[row]
-        for column in range(len(out)):
-            out[column] += weight * matrix[row, column]
+        if weight > floor:
+            for column in range(len(out)):
+                out[column] += weight * matrix[row, column]
 
 
-@compiled(nogil=True)
-def length_probs(lattice: GraphLattice) -> np.ndarray:
+def length_probs(lattice: GraphLattice, threshold: float = math.inf) -> np.ndarray:
     """[G - 1] the probability that the graph writes 0, 1, ... tokens, of any kind."""
-    size = len(lattice.ends)
-    probs = np.zeros(size - 1)
-    place, reached = np.zeros(size), np.zeros(size)
+    probs, place, reached = np.zeros((3, len(lattice.ends)))
+    _sum_lengths(lattice.links, lattice.ends, vertex_floor(threshold), place, reached, probs)
+    return probs[:-1]
+
+
+@compiled(allocates=False)
+def _sum_lengths(
+    links: np.ndarray,
+    ends: np.ndarray,
+    floor: float,
+    place: np.ndarray,
+    reached: np.ndarray,
+    probs: np.ndarray,
+) -> None:
     place[0] = 1
-    for length in range(size - 1):
-        spread(place, lattice.links, length, reached)
-        for vertex in range(size):
-            probs[length] += reached[vertex] * lattice.ends[vertex]
-            place[vertex] = reached[vertex] * (1 - lattice.ends[vertex])
-    return probs
+    for length in range(len(ends) - 1):
+        spread(place, links, floor, reached)
+        ending = 0.0
+        for vertex in range(len(ends)):
+            ending += reached[vertex] * ends[vertex]
+            place[vertex] = reached[vertex] * (1 - ends[vertex])
+        probs[length] = ending
 
 
-def longest_likely(probs: np.ndarray, shortest: int) -> int:
+def longest_likely(probs: Sequence[float], shortest: int) -> int:
     """The length past which lies only a negligible share of the texts from `shortest` up."""
-    longer = np.cumsum(probs[:shortest:-1])[::-1]
-    return shortest + int((longer > UNLIKELY_TAIL * probs[shortest:].sum()).sum())
+    spare = UNLIKELY_TAIL * sum(probs[shortest:])
+    for length in range(len(probs) - 1, shortest, -1):
+        if (spare := spare - probs[length]) < 0:
+            return length
+    return shortest
 
 
 @compiled(nogil=True)
@@ -97,7 +173,7 @@ def text_log_probs(lattice: GraphLattice, choices: np.ndarray, lengths: np.ndarr
         place[:] = 0
         place[0] = prob = 1.0
         for step in range(length + 1):
-            spread(place, links, step, reached)
+            spread(place, links, 0.0, reached)
             scale, prob = 1 / prob, 0.0
             for vertex in range(len(ends)):
                 emitted = emissions[vertex, choices[row, step]] if step < length else ends[vertex]
@@ -120,40 +196,51 @@ def text_lm_scores(lm: Automaton, texts: np.ndarray, lengths: np.ndarray) -> np.
 def empty_tree(capacity: int, lm: Automaton) -> np.ndarray:
     """Room for `capacity` hypotheses, with the empty text in place."""
     tree = np.zeros(capacity, PREFIX)
-    tree["choice"][0] = -1
-    tree["state"][0] = lm.arcs["target"][BOS]
+    tree[0] = (0, -1, 0, lm.arcs[BOS]["target"], 0, 0, 0, 0, 0, False)
     return tree
 
 
-@compiled(nogil=True)
-def lineage(tree: np.ndarray, node: int) -> np.ndarray:
-    """PREFIX [T]: the records of a hypothesis, from its first token to its last."""
-    steps = np.empty(tree[node].length, PREFIX)
-    while node:
-        steps[tree[node].length - 1] = tree[node]
-        node = tree[node].parent
-    return steps
+def has_text(tree: np.ndarray) -> bool:
+    """Whether any hypothesis could end. The last are the likeliest to."""
+    return any(map(math.isfinite, tree["total"][::-1]))
 
 
-@compiled(nogil=True)
 def read_texts(
     tree: np.ndarray, tokens: np.ndarray, nodes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The tokens [N, T], lengths [N], and forward and LM scores [N, T + 1] of the `nodes`."""
-    lengths = np.zeros(len(nodes), np.int64)
-    longest = 0
+    lengths = tree["length"][nodes].astype(np.int64)
+    texts = np.zeros((len(nodes), max(lengths.tolist(), default=0)), np.int64)
+    forward, lm = np.zeros((2, len(nodes), texts.shape[1] + 1))
+    _trace_back(tree, tokens, nodes, texts, forward, lm)
+    return texts, lengths, forward, lm
+
+
+@compiled(allocates=False)
+def _trace_back(
+    tree: np.ndarray,
+    tokens: np.ndarray,
+    nodes: np.ndarray,
+    texts: np.ndarray,
+    forward: np.ndarray,
+    lm: np.ndarray,
+) -> None:
     for row in range(len(nodes)):
-        lengths[row] = tree[nodes[row]].length
-        longest = max(longest, lengths[row])
-    texts = np.zeros((len(nodes), longest), np.int64)
-    forward, lm = np.zeros((len(nodes), longest + 1)), np.zeros((len(nodes), longest + 1))
-    for row in range(len(nodes)):
-        last = tree[nodes[row]]
-        forward[row, last.length], lm[row, last.length] = last.end, last.end_lm
-        for place, step in enumerate(lineage(tree, nodes[row])):
+        step = tree[nodes[row]]
+        forward[row, step.length], lm[row, step.length] = step.end, step.end_lm
+        for place in range(step.length - 1, -1, -1):
             texts[row, place] = tokens[step.choice]
             forward[row, place], lm[row, place] = step.forward, step.lm
-    return texts, lengths, forward, lm
+            step = tree[step.parent]
+
+
+def lineage(tree: np.ndarray, node: int) -> list[int]:
+    """The choices of a hypothesis, from its first token to its last."""
+    parents, choices, found = tree["parent"], tree["choice"], []
+    while node:
+        found.append(choices.item(node))
+        node = parents.item(node)
+    return found[::-1]
 
 
 @compiled(nogil=True)

@@ -17,10 +17,10 @@ from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.search_modes import TINY
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.search.constraints.automata import DEAD, follow, needs_after
-from fairseq_mmi_nat.search.graph.beam_search import Objective, mark_repeats, sum_ratios
 from fairseq_mmi_nat.search.graph.lattice import empty_tree, lineage
+from fairseq_mmi_nat.search.graph.objective import Objective, mark_repeats
 from fairseq_mmi_nat.search.lm.automaton import Automaton, advance
-from fairseq_mmi_nat.search.model1.sentence import next_gains
+from fairseq_mmi_nat.search.model1.sentence import add_token, next_gains
 
 DRAWS_PER_TEXT = 4  # the most, since a peaked model gives the same text again and again
 _NEGLIGIBLE = 14.0  # nats under the weight of what has ended
@@ -55,10 +55,10 @@ class Sampler:
         """Return a tree like `GraphSearch.run`'s, with up to `count` distinct finished texts."""
         draws = DRAWS_PER_TEXT * count
         walk = _Walk(self, objective, draws)
-        drawn: dict[bytes, tuple[int, float]] = {}
+        drawn: dict[tuple[int, ...], tuple[int, float]] = {}
         for _ in range(draws):
             if len(drawn) < count and (ending := walk.draw()):
-                drawn.setdefault(lineage(walk.tree, ending[0])["choice"].tobytes(), ending)
+                drawn.setdefault(tuple(lineage(walk.tree, ending[0])), ending)
         tree = walk.tree[: walk.used]
         tree["total"] = -np.inf
         for node, total in drawn.values():
@@ -79,10 +79,15 @@ def _lm_row(lm: Automaton, state: int, tokens: np.ndarray) -> tuple[np.ndarray, 
     return logprobs, states
 
 
+_mark_repeats = compiled(allocates=False)(mark_repeats)
+_add_token = compiled(allocates=False)(add_token)
+
+
 class _Text(NamedTuple):
     node: int
     place: np.ndarray  # [G] its distribution over the vertices
     states: np.ndarray  # [M] in the constraint automata
+    sums: np.ndarray  # [J] of its tokens' ratios in the sentence's gain
     log_weight: float
 
 
@@ -91,6 +96,7 @@ class _Offer(NamedTuple):
 
     text: _Text
     reached: np.ndarray  # [G]
+    paid: np.ndarray  # [C]
     forward: np.ndarray
     lm: np.ndarray
     lm_states: np.ndarray
@@ -106,7 +112,8 @@ class _Walk:
         self.sampler = sampler
         self.objective = objective
         self.tokens = np.append(objective.lattice.tokens, EOS)
-        self.emissions = np.column_stack([objective.lattice.emissions, objective.lattice.ends])
+        links, emissions, ends = (x.astype(float) for x in objective.lattice[:3])
+        self.links, self.emissions = links, np.column_stack([emissions, ends])
         capacity = 1 + draws * objective.constraints.banks * objective.longest
         self.tree = empty_tree(capacity, objective.lm)
         self.used = 1
@@ -114,7 +121,8 @@ class _Walk:
     def draw(self) -> tuple[int, float] | None:
         """A finished text's node and total, unless none could end."""
         start = np.eye(1, len(self.emissions))[0]
-        texts = [_Text(0, start, self.objective.constraints.automata.starts, 0.0)]
+        sums = np.zeros(self.objective.sentence.ratios.shape[1])
+        texts = [_Text(0, start, self.objective.constraints.automata.starts, sums, 0.0)]
         ends: list[_Offer] = []
         for length in range(self.objective.longest + 1):
             offers = [offer for text in texts if (offer := self._offer(text, length))]
@@ -132,11 +140,11 @@ class _Walk:
 
     def _offer(self, text: _Text, length: int) -> _Offer | None:
         objective, constraints = self.objective, self.objective.constraints
-        reached = text.place @ objective.lattice.links
+        reached = text.place @ self.links
         probs = reached @ self.emissions
         paid = np.zeros(len(self.tokens) - 1, bool)
         blocks = objective.block and length >= len(constraints.forced)
-        mark_repeats(self.tree, text.node, paid, probs[:-1], objective.once, blocks)
+        _mark_repeats(self.tree, text.node, paid, probs[:-1], objective.once, blocks)
         probs[-1] *= length >= objective.shortest
         probs[:-1] *= length < objective.longest
         needs = needs_after(constraints, text.states, length, self.tokens)
@@ -152,16 +160,15 @@ class _Walk:
         scores[:-1] += objective.gain_weight * np.where(paid, np.minimum(gains, 0), gains)
         scores[:-1] -= objective.penalties
         if objective.sentence.ratios.size:
-            sums = np.empty(objective.sentence.ratios.shape[1])
-            sum_ratios(self.tree, text.node, objective.sentence, objective.once, sums)
-            scores += objective.gain_weight * next_gains(objective.sentence, sums, length, paid)
+            gains = next_gains(objective.sentence, text.sums, length, paid)
+            scores += objective.gain_weight * gains
         logits = scores / (max(objective.forward_weight, 1e-6) * self.sampler.temperature)
         logits -= _log_sum(logits[possible])
         log_weights = np.full(len(logits), -np.inf)
         for need in set(needs.tolist()) - {DEAD}:  # apart, or the cut would take required words
             bank = needs == need
             log_weights[bank] = text.log_weight + self.sampler.cut(logits[bank])
-        return _Offer(text, reached, forward, lm, lm_states, scores, needs, log_weights)
+        return _Offer(text, reached, paid, forward, lm, lm_states, scores, needs, log_weights)
 
     def _extended(self, offers: list[_Offer], length: int) -> list[_Text]:
         """Draw one longer text for each need."""
@@ -175,9 +182,11 @@ class _Walk:
             parent, states = offer.text.node, offer.text.states.copy()
             follow(self.objective.constraints, states, length, self.tokens[choice], states)
             total = self.tree["total"][parent] + offer.scores[choice]
-            terms = (offer.forward[choice], offer.lm[choice], 0, 0, total)
+            terms = (offer.forward[choice], offer.lm[choice], 0, 0, total, offer.paid[choice])
             self.tree[self.used] = (parent, choice, length + 1, offer.lm_states[choice], *terms)
             place = offer.reached * self.emissions[:, choice] * np.exp(-offer.forward[choice])
-            texts.append(_Text(self.used, place, states, _log_sum(bank)))
+            sums = offer.text.sums.copy()
+            _add_token(self.objective.sentence, sums, choice, offer.paid[choice], sums)
+            texts.append(_Text(self.used, place, states, sums, _log_sum(bank)))
             self.used += 1
         return texts

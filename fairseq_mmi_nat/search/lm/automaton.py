@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.compiler import compiled, inlined, wide
 from fairseq_mmi_nat.common.symbols import BOS, EOS, UNK
 from fairseq_mmi_nat.search.lm.arpa import FOREIGN, Section
 from fairseq_mmi_nat.search.lm.rows import blocks
@@ -45,19 +45,19 @@ class Automaton(NamedTuple):
         return ceilings[self.words] + (order - 1) * float(self.states["backoff"].max())
 
 
-@compiled(inline="always")
+@inlined()
 def _find_slot(arcs: np.ndarray, reserved: int, state: int, word: int) -> int:
     """Where an arc is, or else the free slot where it belongs."""
     if state == 0:
         return word
     mixed = np.uint64((state << 32) + word) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    slot = reserved + int(np.int64(mixed * np.uint64(len(arcs) - reserved) >> np.uint64(32)))
+    slot = reserved + (wide(mixed * np.uint64(len(arcs) - reserved) >> np.uint64(32)))
     while arcs[slot].source != 0 and (arcs[slot].source != state or arcs[slot].word != word):
         slot = slot + 1 if slot + 1 < len(arcs) else reserved
     return slot
 
 
-@compiled(nogil=True, forceinline=True)
+@inlined()
 def advance(lm: Automaton, state: int, token: int) -> tuple[float, int]:
     """The log-probability of a token in a state, and the state after it."""
     word = lm.words[token]
@@ -65,14 +65,14 @@ def advance(lm: Automaton, state: int, token: int) -> tuple[float, int]:
     while True:
         arc = lm.arcs[_find_slot(lm.arcs, len(lm.words), state, word)]
         if arc.source == state:
-            return backoff + arc.logprob, np.int64(arc.target)  # type: ignore[return-value]
+            return backoff + arc.logprob, wide(arc.target)
         backoff += lm.states[state].backoff
         state = lm.states[state].shorter
 
 
 @compiled(nogil=True, inline="always")
 def start_state(lm: Automaton) -> int:
-    return np.int64(lm.arcs[BOS].target)  # type: ignore[return-value]
+    return wide(lm.arcs[BOS].target)
 
 
 @compiled(nogil=True)
@@ -122,7 +122,7 @@ def _try_to_build(sections: Sequence[Section], words: np.ndarray, slots: int) ->
     return lm._replace(states=lm.states[:used].copy())
 
 
-@compiled()
+@compiled(allocates=False)
 def _insert(
     lm: Automaton,
     depths: np.ndarray,
@@ -160,7 +160,7 @@ def _insert(
     return room, used
 
 
-@compiled()
+@compiled(allocates=False)
 def _link(lm: Automaton, depths: np.ndarray, order: int) -> None:
     """Point states and dead ends to their longest suffix, and score the prefixes left out."""
     arcs, states, words = lm
@@ -170,7 +170,7 @@ def _link(lm: Automaton, depths: np.ndarray, order: int) -> None:
             if depths[arc.source] != depth:
                 continue
             source = states[arc.source]
-            logprob, suffix = advance(lm, source.shorter, arc.word)
+            logprob, suffix = advance(lm, wide(source.shorter), wide(arc.word))
             if np.isnan(arc.logprob):
                 arc.logprob = source.backoff + logprob
             if arc.target == 0:

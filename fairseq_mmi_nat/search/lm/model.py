@@ -23,6 +23,7 @@ from fairseq_mmi_nat.search.vocabulary import vocabulary_digest
 logger = logging.getLogger(__name__)
 
 CACHE_VERSION = 1
+FEW_TOKENS = 500  # which Python goes through sooner than NumPy starts
 _WORD_START = "\u2581"
 
 
@@ -83,7 +84,8 @@ class NgramModel:
 
     def check_tokens(self, tokens: np.ndarray) -> None:
         """Compiled code checks no bounds, so ids are checked on their way in."""
-        if tokens.size and not 0 <= tokens.min() <= tokens.max() < len(self.ceilings):
+        ids = tokens.ravel().tolist() if tokens.size < FEW_TOKENS else (tokens.min(), tokens.max())
+        if ids and not 0 <= min(ids) <= max(ids) < len(self.ceilings):
             raise ValueError(f"token ids must lie in the vocabulary of {len(self.ceilings)}")
 
     def unigram_logprobs(self, tokens: np.ndarray) -> np.ndarray:

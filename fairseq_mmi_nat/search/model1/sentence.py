@@ -8,17 +8,16 @@ R = 1. So the empty reply gains 0, and a token's gain is the rise that it brings
 Axes: C candidate tokens, J source tokens.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_mmi_nat.common.compiler import compiled
+from fairseq_mmi_nat.common.compiler import compiled, inlined
 from fairseq_mmi_nat.search.model1.table import FACTORS, Model1Gains, Model1Table, ratio_rows
 
 SMOOTHING = 0.1  # ε, the share of the unigram, which caps the cost of an unexplained token
-_inlined = compiled(
-    nogil=True, forceinline=True, error_model="numpy", fastmath={"reassoc", "contract"}
-)
+_inlined = inlined(fastmath={"reassoc", "contract"})
 
 
 class SentenceGain(NamedTuple):
@@ -31,7 +30,7 @@ class SentenceGain(NamedTuple):
     @classmethod
     def of(cls, backward: Model1Gains, tokens: np.ndarray, slots: int) -> "SentenceGain":
         """Over these distinct tokens."""
-        return cls(_discounted_rows(*backward, tokens)[1], slots, SMOOTHING)
+        return cls(_discounted_rows(*backward, tokens), slots, SMOOTHING)
 
 
 NO_SENTENCE = SentenceGain(np.zeros((0, 0)), 0, SMOOTHING)
@@ -41,19 +40,19 @@ def sentence_gains(
     backward: Model1Gains, tokens: np.ndarray, lengths: np.ndarray, once: bool
 ) -> np.ndarray:
     """[P] the gain of each of the `tokens`, which are those of several replies, end to end."""
-    rows, ratios = _discounted_rows(*backward, tokens)
-    return _rises(ratios, SMOOTHING, rows, lengths, once)
+    distinct, rows = np.unique(tokens, return_inverse=True)  # rival texts share most of theirs
+    return _rises(_discounted_rows(*backward, distinct), SMOOTHING, rows, lengths, once)
 
 
 def _discounted_rows(
     table: Model1Table, source: np.ndarray, echo_discount: float, tokens: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+) -> np.ndarray:
     """`ratio_rows`, where a token of the source loses the share `echo_discount` of log R > 0."""
-    rows, ratios = ratio_rows(table, source, tokens)
+    ratios = ratio_rows(table, source, tokens)
     if echo_discount:
-        echoed = rows[(tokens[:, None] == source).any(1)]
+        echoed = (tokens[:, None] == source).any(1)
         ratios[echoed] = np.minimum(ratios[echoed], ratios[echoed] ** (1 - echo_discount))
-    return rows, ratios
+    return ratios
 
 
 @compiled(nogil=True)
@@ -70,17 +69,19 @@ def _rises(
             for earlier in range(start, start + place):
                 paid |= once and rows[earlier] == row
             gains[start + place] = token_gain(sentence, sums, sums, place, row, paid)
-            add_token(sentence, sums, row, paid)
+            add_token(sentence, sums, row, paid, sums)
         start += length
     return gains
 
 
-@compiled(nogil=True, forceinline=True)
-def add_token(sentence: SentenceGain, sums: np.ndarray, choice: int, paid: bool) -> None:
+@_inlined
+def add_token(
+    sentence: SentenceGain, sums: np.ndarray, choice: int, paid: bool, out: np.ndarray
+) -> None:
     """Add a token's ratios to `sums` [J]. One that has been `paid` explains nothing again."""
     cap = 1.0 if paid else np.inf
     for j in range(len(sums)):
-        sums[j] += min(sentence.ratios[choice, j], cap)
+        out[j] = sums[j] + min(sentence.ratios[choice, j], cap)
 
 
 @_inlined
@@ -117,7 +118,7 @@ def token_gain(
             total = low if ratio > turning else high
             before *= a * total + b
             after *= next_a * (total + ratio) + next_b
-        gain += np.log(after / before)
+        gain += math.log(after / before)
     return gain
 
 
@@ -131,7 +132,7 @@ def closing_gain(sentence: SentenceGain, sums: np.ndarray, length: int) -> float
         product = 1.0
         for j in range(start, min(start + FACTORS, len(sums))):
             product *= (last_a * sums[j] + last_b) / (a * sums[j] + b)
-        gain += np.log(product)
+        gain += math.log(product)
     return gain
 
 

@@ -73,34 +73,49 @@ def ratio(table: Model1Table, x: int, y: int) -> float:
     return table.floor[y] + (table.excess[low] if listed else 0.0)
 
 
-@compiled(nogil=True)
-def ratio_rows(
-    table: Model1Table, source: np.ndarray, tokens: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each token's row [P], and R [W, J] for the distinct tokens, in the order of their first use.
-
-    Rival texts share most of their tokens, so each token's ratios are looked up once.
-    """
-    known, used = np.full(len(table.floor), -1, np.int32), 0
-    rows = np.empty(len(tokens), np.int64)
-    ratios = np.empty((min(len(tokens), len(known)), len(source)))
-    for index, y in enumerate(tokens):
-        if known[y] < 0:
-            known[y], used = used, used + 1
-            for j in range(len(source)):
-                ratios[known[y], j] = ratio(table, source[j], y)
-        rows[index] = known[y]
-    return rows, ratios[:used]
+def ratio_rows(table: Model1Table, source: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    """R [W, J] of each token of the source, given each of the `tokens`."""
+    ratios = np.empty((len(tokens), len(source)))
+    scratch = np.zeros(len(table.floor), np.uint32), np.zeros(len(tokens) + 1, np.float32)
+    _look_up(table, source, tokens, *scratch, ratios)
+    return ratios
 
 
-@compiled(nogil=True)
+@compiled(allocates=False, nogil=True)
+def _look_up(
+    table: Model1Table,
+    source: np.ndarray,
+    tokens: np.ndarray,
+    places: np.ndarray,
+    excess: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Reading all of a row in order is quicker than searching it, for more than a few tokens."""
+    for row in range(len(tokens)):
+        places[tokens[row]] = row + 1  # all other tokens share place 0
+    for j in range(len(source)):
+        for place in range(len(excess)):
+            excess[place] = 0
+        # Unsigned, which spares the check for a negative index.
+        start, stop = np.uint64(table.starts[source[j]]), np.uint64(table.starts[source[j] + 1])
+        for entry in range(start, stop):
+            excess[places[np.uint32(table.words[entry])]] = table.excess[entry]
+        for row in range(len(tokens)):
+            out[row, j] = np.float64(table.floor[tokens[row]]) + excess[places[tokens[row]]]
+
+
 def token_gains(
     table: Model1Table, source: np.ndarray, tokens: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     """Each token's PMI, the sum over the source of log(a R + 1 - a), with its a from `shares`."""
-    gains = np.zeros(len(tokens))
-    size = len(source)
-    rows, ratios = ratio_rows(table, source, tokens)
+    distinct, rows = np.unique(tokens, return_inverse=True)  # rival texts share most of theirs
+    _sum_logs(ratio_rows(table, source, distinct), rows, shares, gains := np.zeros(len(tokens)))
+    return gains
+
+
+@compiled(allocates=False, nogil=True)
+def _sum_logs(ratios: np.ndarray, rows: np.ndarray, shares: np.ndarray, gains: np.ndarray) -> None:
+    size = ratios.shape[1]
     for index, row in enumerate(rows):
         share = shares[index]
         for start in range(0, size, FACTORS):
@@ -108,7 +123,6 @@ def token_gains(
             for j in range(start, min(start + FACTORS, size)):
                 product *= share * ratios[row, j] + (1 - share)
             gains[index] += np.log(product)
-    return gains
 
 
 @compiled(nogil=True)

@@ -20,7 +20,7 @@ from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.kinds import is_dialogue
 from fairseq_mmi_nat.run.loading import open_run
 from fairseq_mmi_nat.run.steps.distill import teacher_stamp
-from fairseq_mmi_nat.run.steps.tune import ascend
+from fairseq_mmi_nat.run.steps.tune import ascend, narrowed
 from fairseq_mmi_nat.run.systems import GRIDS, SYSTEMS
 
 from commands import SMALL, best_texts, generate, mmi_nat, refusal, train
@@ -37,6 +37,16 @@ def test_ascent_finds_the_best_point_of_a_smooth_surface():
     start = {"length_reward": 0, "mmi_lambda": 0.9, "ngram_weight": 0.1}
     grid = [dict(zip(start, point, strict=True)) for point in product(*map(GRIDS.get, start))]
     assert ascend(start, measure)[1] == max(grid, key=measure)
+
+
+def test_a_search_is_narrowed_until_it_would_lose_its_score():
+    def measure(flags):  # the narrowest is good again, but only by chance
+        return {9: 40.0, 7: 39.95, 5: 39.5, 4: 41.0}[flags["search_threshold"]]
+
+    kept = {"lenpen": 1, "search_beam": 4, "search_threshold": 7}
+    assert narrowed({"lenpen": 1}, 40.0, measure, 8) == (39.95, kept)
+    assert narrowed({"lenpen": 1}, 40.0, measure, 2)[1]["search_beam"] == 2
+    assert narrowed({"lenpen": 1}, 42.0, measure, 8) == (42.0, {"lenpen": 1})
 
 
 def test_tune_runs_the_network_once_and_decode_uses_its_weights(run, monkeypatch):
