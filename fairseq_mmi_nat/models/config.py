@@ -69,7 +69,7 @@ class PairConfig(FairseqDataclass):
 
 @dataclass
 class NatConfig(PairConfig):
-    relative_clip: int = flag(4, "distance at which relative positions are clipped")
+    relative_clip: int = flag(4, "distance at which relative positions are clipped; 0 is none")
     vocab_attention_layers: str = flag(
         "all", "decoder layers followed by Eq. 9: all, none, or numbers from 1 such as 2,4"
     )

@@ -62,6 +62,10 @@ class RelativeSelfAttention(nn.Module):
 
     def forward(self, states: Tensor, bias: Tensor) -> Tensor:
         queries, keys, values = split_heads(self.inputs(states), 3, self.heads)
+        if not self.clip:  # all have the same offset, so the fused attention serves
+            keys, values = keys + self.offset_keys.to(keys), values + self.offset_values.to(values)
+            mixed = scaled_dot_product_attention(queries, keys, values, bias.to(queries.dtype))
+            return self.output(mixed.transpose(1, 2).flatten(2))
         queries = queries * queries.size(-1) ** -0.5
         positions = torch.arange(states.size(1), device=states.device)
         offsets = (positions - positions[:, None]).clamp(-self.clip, self.clip) + self.clip

@@ -26,13 +26,14 @@ def close(found, expected):
 
 
 @torch.no_grad()
-def test_relative_attention():
+@pytest.mark.parametrize("clip", [4, 0])
+def test_relative_attention(clip):
     torch.manual_seed(0)
-    attention, states, real = layers.RelativeSelfAttention(8, 2, 4), torch.randn(1, 12, 8), 11
+    attention, states, real = layers.RelativeSelfAttention(8, 2, clip), torch.randn(1, 12, 8), 11
     found = attention(states, layers.padding_bias(length_mask(torch.tensor([real]), 12)))
     queries, keys, values = attention.inputs(states[0]).view(12, 3, 2, 4).unbind(1)
     for i in range(real):
-        heads, offsets = [], [max(-4, min(4, j - i)) + 4 for j in range(real)]
+        heads, offsets = [], [max(-clip, min(clip, j - i)) + clip for j in range(real)]
         for h in range(2):
             logits = [
                 queries[i, h] @ (keys[j, h] + attention.offset_keys[offsets[j]]) / math.sqrt(4)

@@ -32,10 +32,25 @@ def trainings(calls):
 
 
 def test_only_what_the_systems_need_is_made(work, calls):
-    assert work("--systems", "ar") == ["prepare", "ar", *LATER]
-    assert work() == ["counts", "lm", "dag", *LATER]
+    assert work("--systems", "ar") == ["prepare", "counts", "ar", *LATER]
+    assert work() == ["lm", "dag", *LATER]
     assert work("--systems", "nat-best,ar-mmi-rl") == ["nat-fast", "average", "critic", *LATER[1:]]
     assert "mmi_dag_tiny" in trainings(calls)["run/dag"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_fast"),
+    [
+        ([], True),
+        (["--kind", "dialogue", "--min-conversations", 1], False),
+        (["--recipe", "translation"], False),
+        (["--dag-flags=--decoder-layers 2"], False),
+    ],
+)
+def test_a_graph_for_translation_has_a_shallow_decoder(work, calls, flags, is_fast):
+    work(*flags)
+    shape = "--encoder-layers 3 --decoder-layers 1 --relative-clip 0"
+    assert (shape in trainings(calls)["run/dag"]) == is_fast
 
 
 @pytest.mark.parametrize("system", [*SYSTEMS, "nat-counts"])

@@ -67,7 +67,7 @@ def test_decode_split_writes_the_held_out_set_in_order(recipe, run, tmp_path):
     script.write_text(f'set -euo pipefail; . "{EXAMPLES}/stages.sh"; decode_split test ar --cpu')
     recipe(script, RUN=str(run))
     assert (run / "output/test.ar.txt").read_text() == mmi_nat(
-        "decode", run, "--system", "ar", "--input", run / "data-bin/text/test.src"
+        "decode", run, "--system", "ar", "--verbatim", "--input", run / "data-bin/text/test.src"
     )
 
 
