@@ -10,6 +10,7 @@ import statistics
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,8 @@ from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.systems import as_arguments, available_systems
 
 PACKED, THROUGH_FAIRSEQ = ("dag-mmi", "nat-fast"), ("dag-mmi", "dag-best", "ar-mmi")
-BEAMS = {"greedy": 1, "beam 5": 5}
+BEAMS = {"greedy": 1, "beam 2": 2, "beam 5": 5}
+PEER_MARGIN = 0.5  # BLEU by which a peer may trail us
 LINES_A_TURN, BULK_ROUNDS = 10, 3
 
 
@@ -106,6 +108,17 @@ def measure(args: argparse.Namespace, scratch: Path) -> list[Result]:
     ]
 
 
+def comparisons(results: list[Result]) -> Iterator[str]:
+    """Each packed graph against the fastest CTranslate2 that is nearly as good."""
+    rivals = [r for r in results if r.engine.startswith("CTranslate2") and r.bleu is not None]
+    for ours in (r for r in results if r.engine == "packed" and r.system.startswith("dag")):
+        good = [r for r in rivals if r.bleu >= ours.bleu - PEER_MARGIN]
+        for time in ("alone", "bulk") if good else ():
+            peer = min(good, key=attrgetter(time))
+            ratio = getattr(peer, time) / getattr(ours, time)
+            yield f"{ours.system}, {time}: {ratio:.2f} x as fast as {peer.system}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
@@ -133,6 +146,7 @@ def main() -> None:
         bleu = "-" if r.bleu is None else f"{r.bleu:.1f}"
         rows.append([f"{r.engine}: {r.system}", bleu, f"{r.alone:.2f}", f"{r.bulk:.2f}"])
     print(align(rows))
+    print(*comparisons(results), sep="\n")
     if args.plot:
         from speed_plot import draw
 
