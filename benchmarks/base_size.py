@@ -59,7 +59,7 @@ def main() -> None:
     for name, layers in DECODER_LAYERS.items():
         prepare(run := args.out / name)
         initialise(run, "ar", layers["ar"], *["--direction=forward"] * (name == "shallow"))
-        initialise(run, "dag", layers["dag"], "--backward-models=none", "--relative-clip=0")
+        initialise(run, "dag", layers["dag"], "--backward-models=none")
         shutil.copy(args.like / "tuned.json", run)
 
 

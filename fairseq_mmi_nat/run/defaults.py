@@ -60,10 +60,6 @@ class Defaults:
     """What each --arch stood for when the run began. `train` fills it in from `models.config`."""
     real_text: bool = False
     """Whether translation pairs are augmented, and every system gets IBM model 1 to align with."""
-    fast_graphs: dict[str, Flags] = field(default_factory=dict)
-    """By size: the shape of a graph for translation, whose decoder has twice the encoder's rows."""
-    fast_graph_updates: float = 1.0
-    """Times the size's updates, since those of that shape take less time."""
 
 
 _LONG = [100_000, 200_000, 200_000, 100_000]
@@ -125,9 +121,4 @@ DEFAULTS = Defaults(
         "average": {"last": 5},
     },
     real_text=True,
-    fast_graphs={
-        size: {"encoder_layers": encoder, "decoder_layers": decoder, "relative_clip": 0}
-        for size, encoder, decoder in (("tiny", 3, 1), ("small", 5, 1), ("base", 10, 2))
-    },
-    fast_graph_updates=1.2,
 )

@@ -60,7 +60,8 @@ def test_decode_answers_a_pipe_without_waiting_for_more(frozen, model):
         assert answers(b"cat dog\n", 1) == ["cup drum"]
         assert answers(b"owl ant\r\n\nbee ", 2) == ["oar arch", ""]
         assert answers(b"elk\n", 1) == ["bell egg"]
-        assert answers(b"cat" + b"dog\n".rjust(8189), 1) == ["cup drum"]  # one whole buffer
+        whole_buffer = b"cat dog".ljust(8191) + b"\n"
+        assert answers(whole_buffer, 1) == ["cup drum".ljust(8192)]
         child.stdin.close()
         assert child.wait(PATIENCE) == 0 and child.stdout.read() == b""
 

@@ -126,7 +126,7 @@ def test_texts_may_come_from_an_iterator_or_as_one_string(frozen):
 
 def test_chat_and_long_lines(capsys, caplog):
     lines = ["cat dog", "/why", "/lambda 0.25", "/system", "/system ar", "owl ant", "bee " * 200]
-    output = mmi_nat("chat", GRAPH, "--threads", 2, stdin="\n".join(lines))
+    output = mmi_nat("chat", GRAPH, "--threads", 2, "--verbatim", stdin="\n".join(lines))
     assert output.startswith("cup drum\n") and "backward gain" in output
     assert "lambda 0.25\nsystem dag-mmi; only a run's folder has others\noar arch\n" in output
     assert "holds dag-mmi" in capsys.readouterr().err and "cut to the model's" in caplog.text

@@ -11,7 +11,7 @@ from fairseq_mmi_nat.models.checkpoints import abilities, newest_whole, trained_
 from fairseq_mmi_nat.plugin.registration import PACKAGE_FOLDER
 from fairseq_mmi_nat.run.defaults import DIALOGUE, Defaults, Size
 from fairseq_mmi_nat.run.folder import STUDENTS, Run
-from fairseq_mmi_nat.run.systems import System, find_system, flag_values
+from fairseq_mmi_nat.run.systems import System, find_system
 from fairseq_mmi_nat.run.train.data import Survey
 from fairseq_mmi_nat.run.train.machine import Machine
 from fairseq_mmi_nat.run.train.recipe import Recipe
@@ -34,15 +34,6 @@ def choose_size(recipe: Recipe, defaults: Defaults) -> str:
     if recipe.size not in (None, name):
         raise UserError(f"the models of {recipe.init} are of --size {name}: drop --size")
     return name
-
-
-DEPTH_FLAGS = {
-    "arch",
-    "encoder_layers",
-    "decoder_layers",
-    "vocab_attention_layers",
-    "frozen_forward",
-}
 
 
 def _shape(checkpoint: Path) -> Flags:
@@ -135,18 +126,9 @@ class Choices:
             flags = {"arch": f"mmi_nat{self.size.arch}", "backward_models": backward}
         return flags
 
-    @property
-    def _fast_shape(self) -> Flags:
-        """A recipe compares models of one shape, and other flags bring a shape of their own."""
-        recipe = self.recipe
-        is_given = flag_values([*recipe.flags, *recipe.dag_flags]).keys() & DEPTH_FLAGS
-        if self.kind == DIALOGUE or recipe.recipe or recipe.encoder or recipe.init or is_given:
-            return {}
-        return self.defaults.fast_graphs.get(self.size_name, {})
-
     def _graph_flags(self) -> Flags:
         recipe = self.recipe
-        flags = self._fast_shape
+        flags: Flags = {}
         if recipe.encoder:
             flags = self.defaults.encoder_flags | {"pretrained_encoder": recipe.encoder}
             flags["fine_tune_encoder"] = recipe.fine_tune_encoder
@@ -168,8 +150,6 @@ class Choices:
 
     def _usual_updates(self, name: str) -> int:
         updates = self.size.updates[UPDATES_COLUMN[name]]
-        if name == "dag" and self._fast_shape:
-            updates = round(updates * self.defaults.fast_graph_updates)
         return updates if self.recipe.recipe else min(updates, self._most_updates)
 
     @property

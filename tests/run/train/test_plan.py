@@ -38,21 +38,6 @@ def test_only_what_the_systems_need_is_made(work, calls):
     assert "mmi_dag_tiny" in trainings(calls)["run/dag"]
 
 
-@pytest.mark.parametrize(
-    ("flags", "is_fast"),
-    [
-        ([], True),
-        (["--kind", "dialogue", "--min-conversations", 1], False),
-        (["--recipe", "translation"], False),
-        (["--dag-flags=--decoder-layers 2"], False),
-    ],
-)
-def test_a_graph_for_translation_has_a_shallow_decoder(work, calls, flags, is_fast):
-    work(*flags)
-    shape = "--encoder-layers 3 --decoder-layers 1 --relative-clip 0"
-    assert (shape in trainings(calls)["run/dag"]) == is_fast
-
-
 @pytest.mark.parametrize("system", [*SYSTEMS, "nat-counts"])
 def test_every_system_can_be_planned(work, calls, system):
     assert work("--systems", system)[-3:] == LATER[1:]
