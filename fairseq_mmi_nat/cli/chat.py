@@ -121,7 +121,7 @@ class Conversation:
     def _with_rivals(self, options: DecodingOptions) -> int:
         """More replies for /why, as long as the first stay those that `decode` gives."""
         filters = options.min_specificity is not None or options.min_confidence
-        if options.sampling or options.varied or filters:
+        if options.sampling or options.varied or filters or options.search_threshold:
             return options.nbest
         most = {
             "graph": min(options.search_beam, finalist_count(options)),

@@ -79,6 +79,7 @@ class CorpusFacts:
     min_conversations: int = 1
     inherits_text: bool = False  # it began from a run that kept more of its own corpus
     fills: dict[str, list[str]] = field(default_factory=dict)  # see placeholders.filling
+    augmented_pairs: int = 0  # which stand after the corpus's own in the training set
 
     @classmethod
     def of(cls, data_bin: Path) -> "CorpusFacts":

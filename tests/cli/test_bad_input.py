@@ -28,10 +28,17 @@ def edit_weights(path, name, value):
 @pytest.mark.parametrize("system", ["nat", "nat-mmi", "nat-best", "ar-mmi", "ar-token-mmi"])
 def test_odd_lines_stay_aligned_and_no_special_token_reaches_a_reply(frozen, system, caplog):
     lines = ["", " \t", "☃☃", "\x01", "<unk>", "cat </s> <s> <pad>", "owl " * 2000, "cat dog"]
-    found = decode(frozen, "\n".join(lines), "--top-tokens", 2, system=system)
+    found = decode(frozen, "\n".join(lines), "--top-tokens", 2, "--verbatim", system=system)
     assert found[:2] == ["", ""] and all(found[2:]) and found[7:] == ["cup drum"]
     assert set(" ".join(found).split()) <= {*ANIMALS, *THINGS}
     assert "line 7" in caplog.text
+
+
+def test_odd_lines_come_through_a_translation_and_none_is_cut(frozen, caplog):
+    lines = ["", " \t", "☃☃", "\x01", "<unk>", "cat\tdog ", "owl ant " * 500]
+    *short, long = decode(frozen, "\n".join(lines))
+    assert short == [*lines[:5], "cup\tdrum "]
+    assert len(long.split()) > 900 and "cut" not in caplog.text
 
 
 def test_odd_lines_pass_through_prepare_and_fairseq_generate(run, tmp_path, caplog):
@@ -52,7 +59,7 @@ def test_all_41_lengths_work_for_the_shortest_and_longest_source(frozen):
     "saved",
     [
         b"\xef\xbb\xbfcat dog\r\nowl ant\r\n",
-        b"cat\tdog \n  owl  ant",
+        b"cat  dog\nowl   ant",
         "cat\u00a0dog\nowl\u2028ant\n".encode(),
     ],
 )

@@ -53,7 +53,7 @@ def test_chat_gives_as_many_earlier_turns_as_training_had(run, monkeypatch, turn
     replace(CorpusFacts.of(run / "data-bin"), context_turns=turns).save(run / "data-bin")
     asked, source_ids = [], Vocabulary.source_ids
     monkeypatch.setattr(Vocabulary, "source_ids", lambda h, x: asked.append(x) or source_ids(h, x))
-    mmi_nat("chat", run, stdin="cat dog\nowl ant\n/reset\nbee\n")
+    mmi_nat("chat", run, "--verbatim", stdin="cat dog\nowl ant\n/reset\nbee\n")
     assert asked == ["cat dog", second, "bee"]
 
 

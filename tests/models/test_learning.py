@@ -66,7 +66,7 @@ def test_absolute_lengths_let_a_long_context_get_a_short_reply(tmp_path):
     for name, more in (("absolute", ["--absolute-length"]), ("relative", [])):
         hub = fairseq_mmi_nat.load(train(data, tmp_path / name, 25, *flags, *more), cpu=True)
         assert len(hub.vocabulary.source_ids(rows[1][0])) == 100
-        lengths.append(len(hub.generate(rows[1][0])[0].tokens))
+        lengths.append(len(hub.generate(rows[1][0], verbatim=True)[0].tokens))
     assert lengths == [5, 80]
 
 

@@ -133,10 +133,10 @@ def test_a_chain_reaches_a_bound_that_its_length_model_does_not(frozen):
 def test_a_chain_keeps_to_200_tokens_only_when_asked(data, tmp_path):
     shape = ["--arch", "mmi_nat_tiny", *SMALL, "--max-positions", 256, "--backward-models", "none"]
     path, line = train(data, tmp_path, 1, *shape), "cat " * 240
-    model = fairseq_mmi_nat.load(path, data=data, cpu=True)
+    model = fairseq_mmi_nat.load(path, data=data, cpu=True, verbatim=True)
     assert len(model.generate(line)[0].tokens) > 200
     assert len(model.generate(line, max_len_b=200)[0].tokens) == 200
-    asked = fairseq_mmi_nat.load(path, data=data, cpu=True, max_len_b=200)
+    asked = fairseq_mmi_nat.load(path, data=data, cpu=True, verbatim=True, max_len_b=200)
     assert len(asked.generate(line)[0].tokens) == 200
 
 

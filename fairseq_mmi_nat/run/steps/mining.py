@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice
 
 import numpy as np
 
@@ -36,7 +37,7 @@ class _Targets:
         self.run = run
         self.symbols = stored_symbols(run)
         self.sides = [stored_side(run, "train", lang) for lang in run.langs]
-        self.count = len(self.sides[1].sizes)
+        self.count = len(self.sides[1].sizes) - run.facts.augmented_pairs
         self.text = lru_cache(CACHED_REPLIES)(self._text)
         self.template = lru_cache(CACHED_REPLIES)(self._template)
         finder, details_of = TemplateFinder(), lru_cache(CACHED_REPLIES)(with_names)
@@ -47,7 +48,8 @@ class _Targets:
 
     def pairs(self, name: str) -> Iterator[tuple[Tokens, Tokens]]:
         sources, targets = (stored_lines(side, len(self.symbols)) for side in self.sides)
-        return iter(progress(zip(sources, targets, strict=True), name, "pairs", self.count))
+        own = islice(zip(sources, targets, strict=True), self.count)
+        return iter(progress(own, name, "pairs", self.count))
 
     def conversation(self, source: Tokens) -> Conversation:
         return Conversation(turns_of(self._text(source)))

@@ -219,6 +219,7 @@ def _store_additions(
     if not (pairs := augmented(sample, lexicon, with_slots)):
         return []
     logger.info(f"train: added {len(pairs)} pairs that teach copying, single words and phrases")
+    replace(CorpusFacts.of(data_bin), augmented_pairs=len(pairs)).save(data_bin)
     contents.placeholders.update(ALL_SLOTS)
     blocks = []
     for block, rows in in_blocks(pairs, scratch / "augmented"):

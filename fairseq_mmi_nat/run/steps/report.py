@@ -312,7 +312,8 @@ def _difference(first: HeldOut, other: HeldOut) -> str | None:
 
 def _training_sample(run: Run, most: int = MAX_EXTRA_PAIRS) -> list[tuple[list[int], list[int]]]:
     sources, targets = (run.binarised("train", lang) for lang in run.langs)
-    rows = random.Random(1).sample(range(len(sources)), min(len(sources), most))
+    own = len(sources) - run.facts.augmented_pairs
+    rows = random.Random(1).sample(range(own), min(own, most))
     return [(sources[row][:-1].tolist(), targets[row][:-1].tolist()) for row in rows]
 
 

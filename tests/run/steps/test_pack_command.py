@@ -102,7 +102,8 @@ def test_in_int8_it_reports_what_it_lost(frozen_graph, tmp_path, system, shortli
     assert found != expected and found == pytest.approx(expected, rel=0.05, abs=0.05)
     with zipfile.ZipFile(path) as archive:
         network = archive.read("graph.onnx" if system == "dag-mmi" else "decoder.onnx")
-    assert "MatMulInteger" in {node.op_type for node in onnx.load_from_string(network).graph.node}
+    operators = {node.op_type for node in onnx.load_from_string(network).graph.node}
+    assert operators & {"MatMulInteger", "DynamicQuantizeMatMul"}
 
 
 @pytest.mark.parametrize("system", ["dag-mmi", "nat-fast"])

@@ -144,9 +144,10 @@ def _whole_pack(
         networks = exporter.contrastive_networks(hub.backend.ensemble.contrastive[0])
         return _with_vectors(replace(pack, networks=pack.networks | networks), hub.vocabulary)
     backward = next(iter(hub.backend.backward_models(options)), None)
-    if isinstance(backward, Model1Backward):
-        table = backward.table
-        return replace(
+    # A translation's tags are placed by model 1, even where that has no part in the search.
+    needs_table = isinstance(backward, Model1Backward) or hub.translates
+    if needs_table and (table := hub.backend.table(options)):
+        pack = replace(
             pack, counts=table._replace(excess=coarse(table.excess)) if wanted.int8 else table
         )
     if isinstance(backward, LexicalModel):
