@@ -38,7 +38,8 @@ class NameFinder:
         runs: list[list[tuple[Span, bool]]] = []  # of neighbours, each with whether it needs help
         for match, word, previous in zip(words, spellings, ["", *spellings], strict=False):
             is_known = word in self.lexicon.names
-            if word.islower() or word in self.lexicon.spellings and not is_known:
+            has_capital = word != word.lower()  # in a script without case, nothing marks a name
+            if not has_capital or word in self.lexicon.spellings and not is_known:
                 continue
             start, end = match.span()
             follows_name = bool(runs) and runs[-1][-1][0].end + 1 == start

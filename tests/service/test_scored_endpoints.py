@@ -55,7 +55,9 @@ def test_translation_keeps_the_order_and_the_blank_lines():
 def test_a_paragraph_is_translated_whole_up_to_a_limit_on_searches():
     with serving(fairseq_mmi_nat.load(PACKS / "sixth-format.mmi")) as served:
         found = served.post("/api/translate", sentences=["Tom sieht den Ball. " * 150]).json
-        refused = served.post("/api/translate", sentences=["Tom. " * 700] * 8)
+        refused = served.post(
+            "/api/translate", sentences=["Tom. " * 600] * 3, require_words=["the", "ball"]
+        )
     assert found["texts"] == ["Tom sees the ball. " * 150]
     assert refused.status == 400 and "over 5000 searches" in refused.error["message"]
 
