@@ -26,7 +26,7 @@ from fairseq_mmi_nat.evaluation import Scorer
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.systems import as_arguments, available_systems
 
-PACKED, THROUGH_FAIRSEQ = ("dag-mmi", "nat-fast"), ("dag-mmi", "dag-best", "ar-mmi")
+PACKED, THROUGH_FAIRSEQ = ("dag-mmi", "nat-fast"), ("dag-mmi",)
 BEAMS = {"greedy": 1, "beam 2": 2, "beam 5": 5}
 PEER_MARGIN = 0.5  # BLEU by which a peer may trail us
 LINES_A_TURN, BULK_ROUNDS = 10, 3
@@ -87,7 +87,7 @@ def engines(
 def measure(args: argparse.Namespace, scratch: Path) -> list[Result]:
     runs, calls = [Run.open(folder) for folder in args.runs], {}
     for number, run in enumerate(runs):
-        calls.update(engines(args, run, scratch / str(number), number == 0))
+        calls.update(engines(args, run, scratch / str(number), number == 0 and args.fairseq))
     sources, references = (runs[0].lines("test", lang) for lang in runs[0].langs)
     single = [[line] for line in sources[: args.lines]]
     alone = in_turns(
@@ -109,10 +109,11 @@ def measure(args: argparse.Namespace, scratch: Path) -> list[Result]:
 
 
 def comparisons(results: list[Result]) -> Iterator[str]:
-    """Each packed graph against the fastest CTranslate2 that is nearly as good."""
+    """Each packed graph against the fastest CTranslate2 nearly as good as it, or as the best."""
     rivals = [r for r in results if r.engine.startswith("CTranslate2") and r.bleu is not None]
     for ours in (r for r in results if r.engine == "packed" and r.system.startswith("dag")):
-        good = [r for r in rivals if r.bleu >= ours.bleu - PEER_MARGIN]
+        level = min(ours.bleu, max((r.bleu for r in rivals), default=0))
+        good = [r for r in rivals if r.bleu >= level - PEER_MARGIN]
         for time in ("alone", "bulk") if good else ():
             peer = min(good, key=attrgetter(time))
             ratio = getattr(peer, time) / getattr(ours, time)
@@ -130,6 +131,7 @@ def main() -> None:
     add("--bulk", type=int, default=32, help="sentences in a batch")
     add("--threads", type=int, default=1)
     add("--device", choices=("cpu", "cuda"), default="cpu", help="packed models stay on the CPU")
+    add("--no-fairseq", dest="fairseq", action="store_false", help="time no system from its run")
     add("--fp16", action="store_true")
     args = parser.parse_args()
     if args.device == "cuda" and not torch.cuda.is_available():

@@ -60,6 +60,8 @@ class Defaults:
     """What each --arch stood for when the run began. `train` fills it in from `models.config`."""
     real_text: bool = False
     """Whether translation pairs are augmented, and every system gets IBM model 1 to align with."""
+    augmented_updates: dict[str, float] = field(default_factory=dict)
+    """By size: a factor on the updates, so that the added pairs displace none of the corpus's."""
 
 
 _LONG = [100_000, 200_000, 200_000, 100_000]
@@ -121,4 +123,5 @@ DEFAULTS = Defaults(
         "average": {"last": 5},
     },
     real_text=True,
+    augmented_updates={"tiny": 1.2},  # the larger sizes go over their data often enough
 )

@@ -64,10 +64,7 @@ class Trials:
 
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
-NARROWER: list[Flags] = [
-    {"search_beam": beam, "search_threshold": nats}
-    for beam, nats in ((8, 9.0), (8, 7.0), (4, 7.0), (4, 5.0), (4, 4.0))
-]
+NARROWER = {"search_threshold": (9.0, 7.0, 6.0, 5.0, 4.0), "search_beam": (8, 6, 4)}
 NEGLIGIBLE = 0.0025  # of a score, which is about 0.1 BLEU
 # These belong to one use of a system, so they are not stored with its weights. Nor are paths.
 NOT_STORED = (
@@ -135,11 +132,12 @@ def ascend(start: Flags, measure: Callable[[Flags], float], grids: Grids = GRIDS
 def narrowed(weights: Flags, score: float, measure: Callable[[Flags], float], beam: int) -> Trial:
     """Narrow a graph's search step by step, for as long as it keeps the `score` of a full one."""
     best = (score, weights)
-    for step in NARROWER:
-        trial = weights | step | {"search_beam": min(step["search_beam"], beam)}
-        if (found := measure(trial)) < score - NEGLIGIBLE * abs(score):
-            break
-        best = (found, trial)
+    for name, values in NARROWER.items():
+        for value in (x for x in values if name != "search_beam" or x < beam):
+            trial = best[1] | {name: value}
+            if (found := measure(trial)) < score - NEGLIGIBLE * abs(score):
+                break
+            best = (found, trial)
     return best
 
 
@@ -181,7 +179,7 @@ def tune_weights(
             return history[-1]
 
         score, weights = ascend(start, measure, grids)
-        if narrows and fixed.keys().isdisjoint(NARROWER[0]):
+        if narrows and fixed.keys().isdisjoint(NARROWER):
             score, weights = narrowed(weights, score, measure, options.search_beam)
     return Tuned({**fixed, **weights}, metric, trials.size, history[0], score)
 

@@ -150,7 +150,10 @@ class Choices:
 
     def _usual_updates(self, name: str) -> int:
         updates = self.size.updates[UPDATES_COLUMN[name]]
-        return updates if self.recipe.recipe else min(updates, self._most_updates)
+        if self.recipe.recipe:
+            return updates
+        factors = self.defaults.augmented_updates if self.survey.augmented else {}
+        return round(factors.get(self.size_name, 1) * min(updates, self._most_updates))
 
     @property
     def _most_updates(self) -> int:

@@ -23,6 +23,7 @@ from fairseq_mmi_nat.run.kinds import (
     first_lines,
     is_dialogue,
 )
+from fairseq_mmi_nat.run.steps import augmentation
 from fairseq_mmi_nat.run.steps.privacy import (
     PUBLIC,
     Privacy,
@@ -165,6 +166,7 @@ class Survey:
     has_test: bool
     tokenised: bool  # an adopted data-bin, without a sub-word model of ours
     unspaced: bool = False  # spaces do not give the targets' words
+    augmented: bool = False
 
     @classmethod
     def of_text(cls, text: ParallelFiles, encoding: str) -> "Survey":
@@ -308,6 +310,7 @@ class DataPlanner:
             settings["--augment"] = augment
         if augment or kind != DIALOGUE:
             words = [*words, "--augment" if augment else "--no-augment"]
+        survey = replace(survey, augmented=augment and survey.pairs >= augmentation.FEWEST_PAIRS)
         stages.append(self._prepare(flags, content | settings, survey, *words))
         return DataPlan(survey, stages, text.paths)
 

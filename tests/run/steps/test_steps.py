@@ -40,12 +40,13 @@ def test_ascent_finds_the_best_point_of_a_smooth_surface():
 
 
 def test_a_search_is_narrowed_until_it_would_lose_its_score():
-    def measure(flags):  # the narrowest is good again, but only by chance
-        return {9: 40.0, 7: 39.95, 5: 39.5, 4: 41.0}[flags["search_threshold"]]
+    def measure(flags):  # the lowest threshold is good again, but only by chance
+        score = {9: 40.0, 7: 40.0, 6: 39.95, 5: 39.5, 4: 41.0}[flags.get("search_threshold", 9)]
+        return score - (flags.get("search_beam") == 4)
 
-    kept = {"lenpen": 1, "search_beam": 4, "search_threshold": 7}
-    assert narrowed({"lenpen": 1}, 40.0, measure, 8) == (39.95, kept)
-    assert narrowed({"lenpen": 1}, 40.0, measure, 2)[1]["search_beam"] == 2
+    kept = {"lenpen": 1, "search_threshold": 6}
+    assert narrowed({"lenpen": 1}, 40.0, measure, 8) == (39.95, kept | {"search_beam": 6})
+    assert narrowed({"lenpen": 1}, 40.0, measure, 5) == (39.95, kept)
     assert narrowed({"lenpen": 1}, 42.0, measure, 8) == (42.0, {"lenpen": 1})
 
 

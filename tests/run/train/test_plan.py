@@ -38,6 +38,18 @@ def test_only_what_the_systems_need_is_made(work, calls):
     assert "mmi_dag_tiny" in trainings(calls)["run/dag"]
 
 
+def test_augmented_pairs_get_updates_of_their_own_which_a_resumed_run_keeps(train, calls, tmp_path):
+    write_corpus(
+        tmp_path / "text", {"train": pairs(1200, 1), "valid": pairs(20, 2), "test": pairs(20, 3)}
+    )
+    updates = []
+    for flag in ("--no-augment", "--augment"):
+        train(*HERE, flag)
+        updates.append(int(value(trainings(calls)["run/dag"], "max-update")))
+    assert updates[1] == round(1.2 * updates[0])
+    assert "done al" in train(*HERE)["dag"]
+
+
 @pytest.mark.parametrize("system", [*SYSTEMS, "nat-counts"])
 def test_every_system_can_be_planned(work, calls, system):
     assert work("--systems", system)[-3:] == LATER[1:]
