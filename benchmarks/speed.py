@@ -110,7 +110,7 @@ def measure(args: argparse.Namespace, scratch: Path) -> list[Result]:
 
 def comparisons(results: list[Result]) -> Iterator[str]:
     """Each packed graph against the fastest CTranslate2 nearly as good as it, or as the best."""
-    rivals = [r for r in results if r.engine.startswith("CTranslate2") and r.bleu is not None]
+    rivals = [r for r in results if r.engine.startswith("CTranslate2")]
     for ours in (r for r in results if r.engine == "packed" and r.system.startswith("dag")):
         level = min(ours.bleu, max((r.bleu for r in rivals), default=0))
         good = [r for r in rivals if r.bleu >= level - PEER_MARGIN]
@@ -148,7 +148,8 @@ def main() -> None:
         bleu = "-" if r.bleu is None else f"{r.bleu:.1f}"
         rows.append([f"{r.engine}: {r.system}", bleu, f"{r.alone:.2f}", f"{r.bulk:.2f}"])
     print(align(rows))
-    print(*comparisons(results), sep="\n")
+    if not args.length:
+        print(*comparisons(results), sep="\n")
     if args.plot:
         from speed_plot import draw
 
