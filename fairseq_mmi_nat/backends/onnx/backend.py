@@ -72,7 +72,7 @@ class OnnxBackend(Backend):
         return self._random[path]
 
     def batched(self, sizes: dict[int, int], options: DecodingOptions) -> list[list[int]]:
-        """A chain's lattices are built for one line."""
+        """A graph's lines go in groups, enough for all threads. A chain takes one at a time."""
         rows, most = list(sizes), 1
         if self.capabilities.kind == "graph" and options.top_tokens:  # or each lattice is large
             most = TOKENS_AT_ONCE // max(sizes.values(), default=1)

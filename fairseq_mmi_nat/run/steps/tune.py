@@ -162,7 +162,7 @@ def tune_weights(
 ) -> Tuned:
     """Move the weights in `names` but for those in `fixed`, which are kept with the result.
 
-    If it `narrows`, the search is then made as quick as it can be.
+    If it `narrows`, the search's threshold and beam are then lowered while the score holds.
     """
     options = trials.decoder.options
     start = {name: getattr(options, name) for name in names if name not in fixed}

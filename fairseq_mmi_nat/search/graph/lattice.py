@@ -201,7 +201,7 @@ def empty_tree(capacity: int, lm: Automaton) -> np.ndarray:
 
 
 def has_text(tree: np.ndarray) -> bool:
-    """Whether any hypothesis could end. The last are the likeliest to."""
+    """Whether any hypothesis could end. The longest mostly can, so it looks at those first."""
     return any(map(math.isfinite, tree["total"][::-1]))
 
 

@@ -51,7 +51,7 @@ def _find_slot(arcs: np.ndarray, reserved: int, state: int, word: int) -> int:
     if state == 0:
         return word
     mixed = np.uint64((state << 32) + word) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-    slot = reserved + (wide(mixed * np.uint64(len(arcs) - reserved) >> np.uint64(32)))
+    slot = reserved + wide(mixed * np.uint64(len(arcs) - reserved) >> np.uint64(32))
     while arcs[slot].source != 0 and (arcs[slot].source != state or arcs[slot].word != word):
         slot = slot + 1 if slot + 1 < len(arcs) else reserved
     return slot

@@ -9,7 +9,7 @@ from torch import Tensor
 
 OPSET, IR_VERSION = 17, 8
 RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
-FUSED = ("DynamicQuantizeMatMul", "MultiHeadAttention", "SkipLayerNormalization", "Gelu")
+FUSED = ("DynamicQuantizeMatMul", "MultiHeadAttention", "Gelu")
 SMALLEST_QUANTIZED = 1024  # weights
 LARGEST_CODE = 63  # weights have 7 bits: with 8, CPUs without VNNI overflow
 
