@@ -63,13 +63,17 @@ def test_the_frozen_private_model_redacts_and_fills_as_it_did(name, tmp_path):
     assert [reply.score for reply in best] == pytest.approx(scores, abs=0.03)
 
 
-@pytest.mark.parametrize("name", ["phrasebook", "packs/sixth-format.mmi"])
+@pytest.mark.parametrize(
+    "name", ["phrasebook", "packs/sixth-format.mmi", "packs/seventh-format.mmi"]
+)
 def test_the_frozen_translator_reads_real_text_as_it_did(name, tmp_path):
-    stored = json.loads((FROZEN / "sixth-format-outputs.json").read_text())
+    edition = "seventh" if "seventh" in name else "sixth"
+    stored = json.loads((FROZEN / f"{edition}-format-outputs.json").read_text())
     path = FROZEN / name if "." in name else shutil.copytree(FROZEN / name, tmp_path / name)
     texts, scores = zip(*stored[name], strict=True)
-    best = [x[0] for x in fairseq_mmi_nat.load(path, cpu=True).generate(stored["sources"])]
-    assert tuple(reply.text for reply in best) == texts
+    model = fairseq_mmi_nat.load(path, cpu=True)
+    best = [group[0] for group in model.generate(stored["sources"])]
+    assert tuple(reply.text for reply in best) == tuple(model.translate(stored["sources"])) == texts
     assert [reply.score for reply in best] == pytest.approx(scores, abs=0.03)
 
 

@@ -9,10 +9,12 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache
 from pathlib import Path
+from threading import get_ident
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.candidate import NBest, Tokens
 from fairseq_mmi_nat.decoding.chain_lattice import ChainBuilder, ChainLattice
 from fairseq_mmi_nat.decoding.constraints import Constraints
@@ -21,10 +23,14 @@ from fairseq_mmi_nat.decoding.resolve import Capabilities
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.search import NgramModel
+from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
+from fairseq_mmi_nat.search.graph.best_texts import BestTexts, GraphScores, Shape
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
+from fairseq_mmi_nat.search.graph.lengths import LengthWeights
 from fairseq_mmi_nat.search.model1.table import Model1Table
 
 Result = TypeVar("Result")
+KEPT_SEARCHERS = 64
 
 
 class Placed(NamedTuple):
@@ -65,14 +71,39 @@ class Backend(ABC):
         self._lm = lm
         self._table = table
         self._read = lru_cache(lambda kind, path: kind.load(Path(path), vocabulary.symbols))
+        self._searchers = lru_cache(KEPT_SEARCHERS)(self._new_searcher)
+
+    @property
+    def hands_over_scores(self) -> bool:
+        """Whether it has one graph, whose scores of all tokens lie in the CPU's memory."""
+        return True
 
     def language_model(self, options: DecodingOptions) -> NgramModel | None:
         return self._read(NgramModel, options.ngram_lm) if options.ngram_lm else self._lm
 
     def table(self, options: DecodingOptions) -> Model1Table | None:
         """IBM model 1's table, if the options or the models have one."""
-        table = options.counts_path or self._table
+        return self._table_at(options.counts_path)
+
+    def _table_at(self, path: str | None) -> Model1Table | None:
+        table = path or self._table
         return self._read(Model1Table, table) if isinstance(table, str) else table
+
+    def searcher(self, *settings: Any) -> BestTexts:
+        """This thread's, for the arguments of `_new_searcher`. Making one takes too long."""
+        return self._searchers(get_ident(), *settings)
+
+    def _new_searcher(
+        self,
+        thread: int,
+        search: GraphSearch,
+        weights: LengthWeights,
+        shape: Shape,
+        lm: NgramModel,
+        counts_path: str | None,
+    ) -> BestTexts:
+        table = self._table_at(counts_path) if search.gain_weight else None
+        return BestTexts(search, weights, shape, lm, table, self.vocabulary.bans)
 
     def read_files(self, options: DecodingOptions) -> None:
         """Read what the options name now, so that a bad file is refused before any work."""
@@ -121,6 +152,10 @@ class Batch(ABC):
         """The networks read a blank source as the one token </s>."""
         return [max(len(source), 1) for source in self.sources]
 
+    @cached_property
+    def source_arrays(self) -> list[np.ndarray]:
+        return [np.array(source if len(source) else [EOS], np.int64) for source in self.sources]
+
     def cached(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """Compute a step only once, if there is a memo. `key` holds all that the step depends on.
 
@@ -151,6 +186,10 @@ class Batch(ABC):
         self, placed: Sequence[Placed], options: DecodingOptions
     ) -> list[BackwardScores]:
         """Score each source's tokens with the backward model that the options name."""
+
+    @abstractmethod
+    def graph_scores(self, options: DecodingOptions) -> Iterable[tuple[np.ndarray, GraphScores]]:
+        """The sources [B, S] of each pass with its scores, if the back end `hands_over_scores`."""
 
     @abstractmethod
     def graph_lattices(

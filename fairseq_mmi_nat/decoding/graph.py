@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import BackwardScores, Batch, Placed
 from fairseq_mmi_nat.decoding.candidate import (
     Candidate,
@@ -29,7 +28,16 @@ from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup, graph_search
 from fairseq_mmi_nat.search import NgramModel
 from fairseq_mmi_nat.search.graph import lattice as graph
+from fairseq_mmi_nat.search.graph.best_texts import Shape
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
+from fairseq_mmi_nat.search.graph.lengths import (
+    LengthWeights,
+    across_lengths,
+    length_probs,
+    likeliest,
+    longest_likely,
+    longest_possible,
+)
 from fairseq_mmi_nat.search.lm.model import automaton_for
 from fairseq_mmi_nat.search.model1.sentence import SentenceGain, sentence_gains
 from fairseq_mmi_nat.search.model1.table import Model1Gains
@@ -67,6 +75,8 @@ def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup
     keeps_all = backend.capabilities.ar_forward or options.varied
     if options.search_threshold and (keeps_all or not _seeks_the_best(options, setups)):
         options = replace(options, search_threshold=0.0)
+    if setups[0].texts_only and options.search_threshold and _suits_one_call(batch, options):
+        return _in_one_call(batch, options, setups)
     models = _sentence_models(batch, options)
     searched = batch.cached_search(setups, options, lambda: _search(batch, options, setups, models))
     # Eq. 7's terms depend on a reply's length, so they may change the order that the search found.
@@ -83,6 +93,36 @@ def _seeks_the_best(options: DecodingOptions, setups: Sequence[SearchSetup]) -> 
     """Any other search needs the unlikely tokens that a threshold would prune."""
     asks_more = options.nbest > 1 or options.min_len > 1 or options.match_source_len
     return not asks_more and all(setup.is_plain for setup in setups)
+
+
+def _suits_one_call(batch: Batch, options: DecodingOptions) -> bool:
+    has_plain_gain = options.scores_sentences and not options.echo_discount
+    is_simple = bool(options.top_tokens) and (has_plain_gain or not options.eq7_lambda)
+    backend = batch.backend
+    return is_simple and backend.hands_over_scores and bool(backend.language_model(options))
+
+
+def _in_one_call(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
+    """The best texts, as `best_texts` would find them. A line that gets none is searched again."""
+    backend, found = batch.backend, []
+    lm = backend.language_model(options)
+    for sources, scores in batch.graph_scores(options):
+        length, vertices = sources.shape[1], scores.log_links.shape[1]
+        longest = options.length_limit(length, backend.capabilities.longest)
+        searcher = backend.searcher(
+            graph_search(options, lm, 1),
+            _length_weights(options),
+            Shape(length, vertices, options.top_tokens, longest),
+            lm,
+            options.counts_path,
+        )
+        found += searcher(scores, sources)
+    return [
+        [Candidate(*text)]
+        if text
+        else propose(backend.batch([source]), options, [setup._replace(texts_only=False)])[0]
+        for text, source, setup in zip(found, batch.sources, setups, strict=True)
+    ]
 
 
 def _search(
@@ -116,8 +156,7 @@ def _sentence_models(batch: Batch, options: DecodingOptions) -> list[Model1Gains
     """IBM model 1 for each source if it is to score whole texts, and otherwise nothing."""
     if not (options.scores_sentences and (table := batch.backend.table(options))):
         return []
-    sources = (np.array(source if len(source) else [EOS], np.int64) for source in batch.sources)
-    return [Model1Gains(table, source, options.echo_discount) for source in sources]
+    return [Model1Gains(table, source, options.echo_discount) for source in batch.source_arrays]
 
 
 def _sentence_scores(
@@ -188,18 +227,14 @@ def search_lattice(
 
     With a `sentence_model`, its gain of whole texts replaces the lattice's gains.
     """
-    probs = graph.length_probs(lattice, options.threshold)
-    shares = probs.tolist()
-    while len(shares) > 2 and shares[-1] < graph.TINY:
-        shares.pop()
-    limit = min(limit, len(shares) - 1)
+    probs = length_probs(lattice, options.threshold)
+    limit = longest_possible(probs, limit)
     shortest = options.shortest_within(limit)
-    longest = min(limit, graph.longest_likely(shares, max(shortest, setup.constraints.min_length)))
+    longest = min(limit, longest_likely(probs, max(shortest, setup.constraints.min_length)))
     search = graph_search(options, lm, options.nbest)
     gains = None
     if sentence_model:  # an unfinished text is expected to reach the likeliest length
-        slots = max(shortest, shares.index(max(shares[: longest + 1])))
-        gains = SentenceGain.of(sentence_model, lattice.tokens, slots)
+        gains = SentenceGain.of(sentence_model, lattice.tokens, likeliest(probs, shortest, longest))
     tree = setup.run(search, lattice, lm, (shortest, longest), options.nbest, gains)
     if options.search_threshold and not graph.has_text(tree):
         unpruned = replace(options, search_threshold=0.0)
@@ -212,7 +247,8 @@ def _ranked(
 ) -> list[tuple[int, Candidate]]:
     """The best texts with their nodes. Of the token sequences of one text, only the best counts."""
     tree, lengths = hypotheses.tree, hypotheses.tree["length"]
-    scores = _across_lengths(tree["total"], lengths, hypotheses.log_priors(lengths), options)
+    priors = hypotheses.log_priors(lengths)
+    scores = across_lengths(tree["total"], lengths, priors, _length_weights(options))
     order = [scores.argmax()] if count == 1 else np.argsort(-scores, kind="stable")
     kept: dict[str, tuple[int, Candidate]] = {}
     for node in map(int, order):
@@ -254,14 +290,14 @@ def given_texts(
     shared: dict[int, tuple[GraphLattice, list[int]]] = {}
     for row, lattice in zip(range(len(replies)), lattices, strict=True):
         shared.setdefault(id(lattice), (lattice, []))[1].append(row)
-    forward, length_probs = np.zeros((len(replies), tokens.shape[1] + 1)), np.zeros(len(replies))
+    forward, shares = np.zeros((len(replies), tokens.shape[1] + 1)), np.zeros(len(replies))
     for lattice, rows in shared.values():
         choices = lattice.tokens.searchsorted(tokens[rows])
         forward[rows] = graph.text_log_probs(lattice, choices, lengths[rows])
-        probs = np.append(graph.length_probs(lattice), 0)  # of every length that it cannot write
-        length_probs[rows] = probs.take(lengths[rows], mode="clip")
+        probs = np.append(length_probs(lattice), 0)  # of every length that it cannot write
+        shares[rows] = probs.take(lengths[rows], mode="clip")
     fluency = graph.text_lm_scores(automaton_for(lm, tokens), tokens, lengths) if lm else None
-    priors = np.log(length_probs.clip(graph.TINY))
+    priors = np.log(shares.clip(graph.TINY))
     texts = Texts(tokens, lengths, forward, fluency, priors, np.zeros(0))
     return texts._replace(totals=_forward_terms(texts, options))
 
@@ -278,7 +314,7 @@ def as_candidates(
         totals = _forward_terms(texts, options) + options.eq7_lambda * sums
         if math.isnan(sums.sum()):
             raise NotFiniteError
-    scores = _across_lengths(totals, texts.lengths, texts.length_log_probs, options)
+    scores = across_lengths(totals, texts.lengths, texts.length_log_probs, _length_weights(options))
     rows = np.arange(len(scores)) if ranks is None else np.argsort(-scores, kind="stable")[ranks]
     ends = texts.lengths.cumsum().tolist()
     candidates = []
@@ -304,9 +340,7 @@ def _forward_terms(texts: Texts, options: DecodingOptions) -> np.ndarray:
     return (1 - options.eq7_lambda) * (texts.forward.sum(1) + fluency)
 
 
-def _across_lengths(
-    totals: np.ndarray, lengths: np.ndarray, log_priors: np.ndarray, options: DecodingOptions
-) -> np.ndarray:
-    """The formula, from its square bracket: scores by which texts of unlike lengths compete."""
-    prior = options.length_reward * lengths + options.length_weight * log_priors
-    return totals / (lengths + 1.0) ** options.lenpen + (1 - options.eq7_lambda) * prior
+def _length_weights(options: DecodingOptions) -> LengthWeights:
+    share = 1.0 - options.eq7_lambda
+    reward, prior = share * options.length_reward, share * options.length_weight
+    return LengthWeights(float(options.lenpen), reward, prior)

@@ -63,6 +63,11 @@ class Vocabulary:
         special = np.array([is_special(*entry) for entry in enumerate(self.symbols)])
         return ~special & (np.arange(len(self)) < self.target_size)
 
+    @cached_property
+    def bans(self) -> np.ndarray:
+        """[V] to add to scores: -inf for each token that is not `writable`."""
+        return np.where(self.writable, 0, -np.inf).astype(np.float32)
+
     def source_ids(self, text: str) -> list[int]:
         """Encode a source as the training data was, without the oldest turns that do not fit."""
         text = self.codec.redact(text)

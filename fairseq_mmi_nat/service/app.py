@@ -44,7 +44,7 @@ def make_app(model: Model, settings: Settings) -> FastAPI:
         telemetry=dict.fromkeys(("tracing", "metrics", "logs", "auto_configure"), False),
     )
     app.add_middleware(Guard, key=settings.key)
-    app.state.worker = worker = Worker()
+    app.state.worker = worker = Worker(model.decoder.backend.parallel_batches)
     # The guard checks the key. This only gives /docs a place to type it.
     bearer = [Security(HTTPBearer(auto_error=False))] if settings.key else []
     for router in (_openai_routes(model, worker, settings), _own_routes(model, worker)):

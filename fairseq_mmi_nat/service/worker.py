@@ -1,4 +1,4 @@
-"""The one thread that calls the model, and the bounded queue before it."""
+"""The threads that call the model, and the bounded queue before them."""
 
 import asyncio
 from collections.abc import Callable
@@ -14,8 +14,8 @@ Result = TypeVar("Result")
 class Worker:
     """Requests take turns in order, and meanwhile the event loop is free to refuse others."""
 
-    def __init__(self) -> None:
-        self._thread = ThreadPoolExecutor(1, "model")
+    def __init__(self, threads: int) -> None:
+        self._threads = ThreadPoolExecutor(threads, "model")
         self.accepted = 0  # only the event loop changes it
 
     async def do(self, work: Callable[[], Result]) -> Result:
@@ -24,6 +24,6 @@ class Worker:
             raise Refusal(message, status=429, code="queue_full")
         self.accepted += 1
         try:
-            return await asyncio.wrap_future(self._thread.submit(work))
+            return await asyncio.wrap_future(self._threads.submit(work))
         finally:
             self.accepted -= 1

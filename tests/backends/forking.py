@@ -8,7 +8,9 @@ import signal
 import sys
 
 import fairseq_mmi_nat
+from fairseq_mmi_nat.backends.onnx import networks
 
+networks.SMALLEST_POOLED = 0  # so that a toy has the threads of a real model
 PATIENCE = 120  # seconds; only a hang takes this long
 LINES = ["cat dog owl", "Where is my parcel?"] * 2
 SAMPLING = {"sampling": True, "temperature": 5.0}

@@ -11,12 +11,12 @@ import pytest
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.backends.onnx.archive import MANIFEST, coarse
-from fairseq_mmi_nat.backends.onnx.networks import best_columns
 from fairseq_mmi_nat.backends.onnx.pack import Pack
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
 from fairseq_mmi_nat.decoding.stance import STANCES, stance
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.opening import CHAT_MODEL
+from fairseq_mmi_nat.search.best_columns import best_columns
 from fairseq_mmi_nat.search.model1.table import Model1Table
 
 from commands import mmi_nat, refusal
@@ -171,8 +171,9 @@ def test_the_best_columns_are_those_of_a_sort(seed):
     expected = np.where(np.isfinite(bias[order]), order, -1)
     np.testing.assert_array_equal(best_columns(scores, bias, 9), expected)
     best = np.take_along_axis(scores + bias, order, 1)
-    near = np.where(best > best[:, :1] - 1, order, -1)
-    np.testing.assert_array_equal(best_columns(scores, bias, 9, margin=1), near)
+    margins = np.array([1, 0.5, -1, -np.inf, 2])
+    near = np.where(best > best[:, :1] - margins[:, None], order, -1)
+    np.testing.assert_array_equal(best_columns(scores, bias, 9, margins), near)
 
 
 def test_a_shortlist_holds_the_common_tokens_and_the_likeliest_given_each_source_token():

@@ -16,6 +16,7 @@ from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.search import NgramModel, estimate_arpa
 from fairseq_mmi_nat.search.graph import lattice as graph
 from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
+from fairseq_mmi_nat.search.graph.lengths import length_probs, longest_likely
 
 VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
 
@@ -127,7 +128,7 @@ def test_single_candidates_are_found_given_and_rescored_as_brute_force_scores_th
 def test_lengths_and_given_texts_have_their_exact_probabilities():
     lattice = random_graph(0, 6)
     truth = [sum(probability(lattice, y) for y in product(range(3), repeat=n)) for n in range(5)]
-    np.testing.assert_allclose(graph.length_probs(lattice), truth, 1e-5)
+    np.testing.assert_allclose(length_probs(lattice), truth, 1e-5)
     prefixes = [probability(lattice, y, False) for y in ((2,), (2, 0))]
     short, too_long = graph.text_log_probs(lattice, *padded([(2, 0), (1,) * 9]))
     np.testing.assert_allclose(
@@ -145,14 +146,14 @@ def test_given_texts_may_share_their_lattices(lm):
         choices = lattice.tokens.searchsorted(reply)
         expected = total(lattice, choices, GraphSearch(lm_weight=0.5), lm)
         assert together.totals[row] == pytest.approx(expected)
-        prior = np.log(graph.length_probs(lattice)[len(reply)])
+        prior = np.log(length_probs(lattice)[len(reply)])
         assert together.length_log_probs[row] == pytest.approx(prior)
     assert together.length_log_probs[3] == np.log(graph.TINY)
 
 
 def test_the_search_stops_where_longer_texts_are_negligible():
     probs = [0, 0.5, 0.49, 0.0095, 0.0004, 0.0001]
-    assert [graph.longest_likely(probs, shortest) for shortest in (1, 3, 5)] == [3, 5, 5]
+    assert [longest_likely(probs, shortest) for shortest in (1, 3, 5)] == [3, 5, 5]
 
 
 def test_a_mixture_averages_the_probabilities_of_whole_texts():

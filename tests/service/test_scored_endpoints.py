@@ -1,6 +1,7 @@
 """Replies with their scores, translation and reranking."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 
@@ -8,7 +9,7 @@ import pytest
 
 import fairseq_mmi_nat
 
-from serving import JOB, PACKS, serving
+from serving import JOB, PACKS, PATIENCE, serving
 
 SICK = "My dog is sick, we're at the vet"
 
@@ -67,6 +68,15 @@ def test_callers_at_once_get_their_own_answers(server, model):
     with ThreadPoolExecutor(len(turns)) as pool:
         answers = list(pool.map(lambda x: server.post("/api/replies", turns=[x]).json, turns))
     assert answers == list(map(as_sent, model.generate(turns)))
+
+
+def test_with_two_threads_two_requests_are_worked_on_at_once(monkeypatch):
+    model, both = fairseq_mmi_nat.load(PACKS / "graph.mmi", threads=2), threading.Barrier(2)
+    replies = model.replies
+    monkeypatch.setattr(model, "replies", lambda x: both.wait(PATIENCE) < 2 and replies(x))
+    with serving(model) as served, ThreadPoolExecutor(2) as pool:
+        answers = pool.map(lambda x: served.post("/api/translate", sentences=[x]), ["cat", "dog"])
+        assert [answer.json["texts"] for answer in answers] == [["cup"], ["drum"]]
 
 
 def test_no_request_can_name_a_file(server, tmp_path):

@@ -13,7 +13,7 @@ import numpy as np
 from fairseq_mmi_nat.common.records import check_format
 from fairseq_mmi_nat.errors import UserError
 
-PACK_FORMAT = 6  # `pack.py` upgrades the older ones
+PACK_FORMAT = 7  # `pack.py` upgrades the older ones
 MANIFEST = "mmi-pack.json"
 _FIRST_NAME = 30  # where a zip file holds its first member's name
 _NUMBERS = ("<u2", "<i4", "<i8", "<f4")

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fairseq_mmi_nat.backends.onnx.lexical import Gains
-from fairseq_mmi_nat.backends.onnx.networks import Networks, best_columns
+from fairseq_mmi_nat.backends.onnx.networks import Networks
 from fairseq_mmi_nat.common.symbols import PAD
 from fairseq_mmi_nat.decoding.candidate import NotFiniteError
 from fairseq_mmi_nat.decoding.chain_lattice import ChainLattice, Lengths
+from fairseq_mmi_nat.search.best_columns import best_columns
 
 
 class LatticeBuilder:

@@ -1,30 +1,50 @@
-"""From a packed graph model's pass over one source to its lattices."""
+"""From a packed graph model's pass over sources to their lattices."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fairseq_mmi_nat.backends.onnx.lexical import Gains
-from fairseq_mmi_nat.backends.onnx.networks import Networks, best_columns
+from fairseq_mmi_nat.backends.onnx.networks import Networks
+from fairseq_mmi_nat.backends.onnx.shortlist import as_columns
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.constraints import Constraints
 from fairseq_mmi_nat.decoding.graph import as_lattice, gain_weight
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.search.graph.lattice import GraphLattice
+from fairseq_mmi_nat.search.best_columns import best_columns
+from fairseq_mmi_nat.search.graph.best_texts import GraphScores
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice, token_margins
+
+Inputs = dict[str, np.ndarray]
 
 
-class GraphPass:
-    """One pass of the network. `needed` tokens are scored even if the shortlist lacks them."""
+def score_graphs(networks: Networks, inputs: Inputs, lists: Sequence[np.ndarray]) -> GraphScores:
+    """One pass over the `inputs`, which scores a list of tokens for each of their lines."""
+    if not networks.reads_batches:
+        log_links, log_probs = networks.run("graph", lists[0], **inputs)
+        return GraphScores(log_links[None], log_probs[None], lists[0][None])
+    if networks.shortlist is None:
+        vocabulary = np.stack(lists)
+    else:
+        vocabulary, log_counts = as_columns(lists, len(networks.outputs))
+        inputs = inputs | {"log_counts": log_counts}
+    log_links, log_probs = networks.run("graph", vocabulary, **inputs)
+    return GraphScores(log_links, log_probs, vocabulary)
 
-    def __init__(
-        self,
-        networks: Networks,
-        source: np.ndarray,
-        needed: np.ndarray,
-        inputs: dict[str, np.ndarray],
-    ) -> None:
-        """`inputs` are what the network reads of the source."""
-        self.networks = networks
-        self.vocabulary = networks.vocabulary(source, needed)
-        self.log_links, self.log_probs = networks.run("graph", self.vocabulary, **inputs)
+
+class Graph(NamedTuple):
+    """One line's part of a pass."""
+
+    networks: Networks
+    log_links: np.ndarray  # [G, G]
+    log_probs: np.ndarray  # [G, W] and perhaps more columns, which stand for no token
+    vocabulary: np.ndarray  # [W]
+
+    @classmethod
+    def each_of(cls, networks: Networks, scores: GraphScores) -> list["Graph"]:
+        lines = zip(*scores, strict=True)
+        return [cls(networks, links, probs, tokens[tokens >= 0]) for links, probs, tokens in lines]
 
     def best_lattice(
         self, backward: Gains | None, options: DecodingOptions, constraints: Constraints
@@ -35,8 +55,10 @@ class GraphPass:
             bias += weight * backward.unplaced(vocabulary)
         width = min(constraints.top_tokens(options) or len(vocabulary), len(vocabulary))
         if width < len(vocabulary) or options.search_threshold:
+            log_ends = self.log_probs[:, vocabulary.searchsorted(EOS)]
+            margins = token_margins(self.log_links, log_ends, options.threshold)
             chosen = np.zeros(len(vocabulary) + 1, bool)  # with a place for the column -1
-            chosen[best_columns(self.log_probs[1:], bias, width, options.threshold)] = True
+            chosen[best_columns(self.log_probs, bias, width, margins)] = True
             tokens = vocabulary[chosen[:-1]]
         else:
             tokens = vocabulary[np.isfinite(bias)]

@@ -1,16 +1,16 @@
-"""Running a pack's ONNX networks, and picking the best of their scores."""
+"""Running a pack's ONNX networks."""
 
 import ctypes
-import math
 from weakref import WeakSet
 
 import numpy as np
 import onnxruntime
 
 from fairseq_mmi_nat.backends.onnx.pack import Pack
-from fairseq_mmi_nat.common.compiler import compiled
 from fairseq_mmi_nat.common.forks import at_fork
 from fairseq_mmi_nat.common.symbols import UNK
+
+SMALLEST_POOLED = 10**7  # bytes; a smaller network's nodes are over before threads could share them
 
 
 def open_network(onnx: bytes, threads: int) -> onnxruntime.InferenceSession:
@@ -27,6 +27,7 @@ class _Network:
     """A session, which a forked process opens anew if it had a pool of threads."""
 
     def __init__(self, onnx: bytes, threads: int) -> None:
+        threads = threads if len(onnx) >= SMALLEST_POOLED else 1
         self._settings = (onnx, threads)  # the session holds on to these bytes in any case
         self._session: onnxruntime.InferenceSession | None = open_network(onnx, threads)
         if threads > 1:  # without a pool, forked processes can share its memory
@@ -57,11 +58,13 @@ at_fork(after_in_child=_abandon_pools)
 class Networks:
     """The ONNX Runtime sessions of a pack. They never change, so threads share them."""
 
-    def __init__(self, pack: Pack, writable: np.ndarray, threads: int) -> None:
-        """`writable` [V] says which tokens a reply may hold."""
+    def __init__(self, pack: Pack, bans: np.ndarray, threads: int) -> None:
+        """`bans` are those of the `Vocabulary`."""
         self.outputs = pack.outputs
         self.shortlist = pack.shortlist
-        self.bans = np.where(writable, 0, -np.inf).astype(np.float32)  # [V] to add to scores
+        self.least_scored = len(pack.shortlist.common if pack.shortlist else pack.outputs)
+        self.reads_batches = pack.about.reads_batches
+        self.bans = bans
         self._networks = {name: _Network(x, threads) for name, x in pack.networks.items()}
         self._as_output = np.full(len(pack.symbols), UNK)
         self._as_output[pack.outputs] = pack.outputs
@@ -84,46 +87,3 @@ class Networks:
         if vocabulary is not None and self.shortlist is not None:
             inputs["vocabulary"] = vocabulary
         return self._networks[network].run(inputs)
-
-
-def best_columns(
-    scores: np.ndarray, bias: np.ndarray, count: int, margin: float = math.inf
-) -> np.ndarray:
-    """[R, count] each row's best columns of `scores` [R, W] + `bias` [W], best first.
-
-    Where too few are above -inf, and within `margin` of the row's best, the rest are -1.
-    """
-    columns = np.empty((len(scores), count), np.int64)
-    _fill_best(scores, bias, np.float32(margin), np.empty(count, np.float32), columns)
-    return columns
-
-
-_BLOCK = 64
-
-
-@compiled(allocates=False, nogil=True)
-def _fill_best(
-    scores: np.ndarray, bias: np.ndarray, margin: np.float32, best: np.ndarray, columns: np.ndarray
-) -> None:
-    last = len(best) - 1
-    for row in range(len(scores)):
-        bar = np.float32(-np.inf)
-        for place in range(len(best)):
-            best[place] = bar
-        for start in range(0, len(bias), _BLOCK):
-            block, added = scores[row, start : start + _BLOCK], bias[start : start + _BLOCK]
-            # Most blocks hold nothing good enough, which vector instructions find out at once.
-            above = False
-            for offset in range(len(block)):
-                above |= block[offset] + added[offset] > bar
-            for offset in range(len(block) if above else 0):
-                value, place = block[offset] + added[offset], last
-                if value > bar:
-                    while place and value > best[place - 1]:
-                        best[place], columns[row, place] = best[place - 1], columns[row, place - 1]
-                        place -= 1
-                    best[place], columns[row, place] = value, start + offset
-                    bar = max(best[last], best[0] - margin)
-        for place in range(len(best)):
-            if best[place] == -np.inf or best[place] < best[0] - margin:
-                columns[row, place] = -1

@@ -64,6 +64,9 @@ class About:
     facts: CorpusFacts
     lm_order: int
     lexical_tension: float | None = None
+    reads_batches: bool = (
+        False  # whether a graph's network has an axis for lines, as since format 7
+    )
 
     @property
     def capabilities(self) -> Capabilities:
@@ -88,7 +91,7 @@ def storable(flags: dict[str, Any], kind: str) -> dict[str, Any]:
 
 
 def _upgraded(manifest: dict[str, Any], symbols: list[str], members: Members) -> dict[str, Any]:
-    """Bring a manifest of format 1 or 2 up to date. Formats 4 to 6 only add to format 3."""
+    """Bring a manifest of format 1 or 2 up to date. Formats 4 to 7 only add to format 3."""
     if manifest["format"] >= 3:
         return manifest
     flags = manifest["flags"]

@@ -34,9 +34,8 @@ class Reader:
         self._stored = dict(zip(pack.replies, stored, strict=False))
         self._encoded = lru_cache(RECENT_TEXTS)(self._encode)
 
-    def graph_inputs(self, source: Tokens) -> dict[str, np.ndarray]:
-        if not self.tokenizer:
-            return {"source": np.array(source if len(source) else [EOS], np.int64)}
+    def encoded(self, source: Tokens) -> dict[str, np.ndarray]:
+        """What a graph with a pretrained encoder reads in place of the source's tokens."""
         turns = self._turn_states(source)
         rows = {"states": np.concatenate(turns), "ages": ages_of_rows(turns)}
         return {name: x[-self.longest :] for name, x in rows.items()}

@@ -1,5 +1,7 @@
 """A vocabulary for each source, so that the output layer scores few tokens."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,3 +51,18 @@ class Shortlist(NamedTuple):
         listed = np.zeros(len(self.related), bool)
         listed[self.common] = listed[self.related[source]] = True
         return listed.nonzero()[0]
+
+
+def as_columns(lists: Sequence[np.ndarray], outputs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The lines' lists as tokens [B, W], and the log [B, 1, W] of how many a column stands for.
+
+    The column after a line's list, of the token -1, stands for the rest of the `outputs`. They keep
+    their share of the probability, as if all had the mean logit. Any further column is padding.
+    """
+    width = max(map(len, lists)) + 1
+    tokens, log_counts = np.full((len(lists), width), -1), np.zeros((len(lists), 1, width), "f4")
+    for row, listed in enumerate(lists):
+        tokens[row, : len(listed)] = listed
+        log_counts[row, 0, len(listed)] = math.log(max(outputs - len(listed), 1e-30))
+        log_counts[row, 0, len(listed) + 1 :] = -math.inf
+    return tokens, log_counts

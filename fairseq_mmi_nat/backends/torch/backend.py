@@ -26,6 +26,7 @@ from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.models.backward import BackwardScorer
 from fairseq_mmi_nat.models.model1 import Model1Backward
+from fairseq_mmi_nat.search.graph.best_texts import GraphScores
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice
 from fairseq_mmi_nat.tensors import PLACEHOLDER, Sentences, Slots, default_budget, mean, mean_if_all
 
@@ -64,6 +65,10 @@ class TorchBackend(Backend):
         self.unwritable = torch.from_numpy(np.flatnonzero(~vocabulary.writable))
         self._lineage = Lineage()
         _prepare_for_forks()
+
+    @property
+    def hands_over_scores(self) -> bool:
+        return len(self.ensemble.graphs) == 1 and self.ensemble.device.type == "cpu"
 
     def backward_models(self, options: DecodingOptions) -> list[BackwardScorer]:
         """The per-token backward model that --backward-model selects, from each checkpoint."""
@@ -151,6 +156,11 @@ class TorchBatch(Batch):
         silent = score(tokens * 0 + PLACEHOLDER) if neutral is None else neutral[sentence]
         values = torch.stack([log_probs, log_probs - silent]).cpu().double().numpy()
         return [BackwardScores(*part) for part in np.split(values, np.cumsum(counts)[:-1], 1)]
+
+    def graph_scores(self, options: DecodingOptions) -> Iterator[tuple[np.ndarray, GraphScores]]:
+        graphs = (member for part in self._graph_passes(options) for (member,) in part.rows())
+        for source, member in zip(self.source_arrays, graphs, strict=True):
+            yield source[None], member.scores()
 
     def graph_lattices(
         self, options: DecodingOptions, constraints: Constraints

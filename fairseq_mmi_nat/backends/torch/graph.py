@@ -13,7 +13,8 @@ from fairseq_mmi_nat.decoding.constraints import Constraints
 from fairseq_mmi_nat.decoding.graph import as_lattice, gain_weight
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.models.dag_forward import DagForward, Vertices
-from fairseq_mmi_nat.search.graph.lattice import GraphLattice, mixture
+from fairseq_mmi_nat.search.graph.best_texts import GraphScores
+from fairseq_mmi_nat.search.graph.lattice import GraphLattice, mixture, token_margins
 from fairseq_mmi_nat.tensors import Sentences, chunks, top_k
 
 
@@ -24,19 +25,29 @@ class Graph(NamedTuple):
     links: Tensor  # [G, G]
     log_probs: Tensor  # [G, W]
 
-    def best_tokens(self, bias: Tensor, count: int, margin: float) -> Tensor:
-        """The `count` best of each vertex once `bias` [V] is added, within `margin` of its best."""
+    def best_tokens(self, bias: Tensor, count: int, threshold: float) -> np.ndarray:
+        """The `count` best of each vertex once `bias` [V] is added, within its `token_margins`."""
         ids = self.model.output_layer()[0]
-        scores, columns = top_k(self.log_probs[1:] + bias[ids], min(count, len(ids)))
-        is_near = scores >= scores.amax(1, keepdim=True) - margin
-        return ids[columns[is_near & (scores > -math.inf)]]
+        best, columns = top_k(self.log_probs + bias[ids], min(count, len(ids)))
+        ending = self.log_probs[:, torch.searchsorted(ids, EOS)]
+        scores, tokens, links, log_ends = map(_on_cpu, (best, ids[columns], self.links, ending))
+        floors = scores.max(1) - token_margins(links, log_ends, threshold)
+        return tokens[(scores >= floors[:, None]) & (scores > -math.inf)]
+
+    def scores(self) -> GraphScores:
+        parts = (self.links, self.log_probs, self.model.output_layer()[0])
+        return GraphScores(*(_on_cpu(part)[None] for part in parts))
 
     def lattice(self, tokens: np.ndarray, gains: np.ndarray) -> GraphLattice:
         ids = self.model.output_layer()[0]
         wanted = self.model.known(torch.from_numpy(np.append(tokens, EOS)).to(ids.device))
         emitted = self.log_probs.index_select(1, torch.searchsorted(ids, wanted))
-        links, log_probs = (x.cpu().contiguous().numpy() for x in (self.links, emitted))
+        links, log_probs = map(_on_cpu, (self.links, emitted))
         return as_lattice(links, log_probs, np.arange(len(wanted)), tokens, gains)
+
+
+def _on_cpu(tensor: Tensor) -> np.ndarray:
+    return tensor.cpu().contiguous().numpy()
 
 
 def mixed_lattice(members: Sequence[Graph], tokens: np.ndarray, gains: np.ndarray) -> GraphLattice:
@@ -68,10 +79,8 @@ class GraphPass(NamedTuple):
         count = constraints.top_tokens(options) or gains.size(1)
         lattices = []
         for members, bias, gain in zip(self.rows(), biases, gains.cpu().numpy(), strict=True):
-            best = torch.cat(
-                [member.best_tokens(bias, count, options.threshold) for member in members]
-            )
-            tokens = np.union1d(best.cpu().numpy(), constraints.needed)
+            best = [member.best_tokens(bias, count, options.threshold) for member in members]
+            tokens = np.union1d(np.concatenate(best), constraints.needed)
             lattices.append(mixed_lattice(members, tokens, gain[tokens].astype(np.float64)))
         return lattices
 

@@ -64,7 +64,7 @@ class Trials:
 
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
-NARROWER = {"search_threshold": (9.0, 7.0, 6.0, 5.0, 4.0), "search_beam": (8, 6, 4)}
+NARROWER = {"search_threshold": (4.0, 5.0, 6.0, 7.0, 9.0), "search_beam": (4, 6, 8)}
 NEGLIGIBLE = 0.0025  # of a score, which is about 0.1 BLEU
 # These belong to one use of a system, so they are not stored with its weights. Nor are paths.
 NOT_STORED = (
@@ -130,14 +130,14 @@ def ascend(start: Flags, measure: Callable[[Flags], float], grids: Grids = GRIDS
 
 
 def narrowed(weights: Flags, score: float, measure: Callable[[Flags], float], beam: int) -> Trial:
-    """Narrow a graph's search step by step, for as long as it keeps the `score` of a full one."""
+    """The narrowest threshold, and then the narrowest beam, that keep a full search's `score`."""
     best = (score, weights)
     for name, values in NARROWER.items():
         for value in (x for x in values if name != "search_beam" or x < beam):
             trial = best[1] | {name: value}
-            if (found := measure(trial)) < score - NEGLIGIBLE * abs(score):
+            if (found := measure(trial)) >= score - NEGLIGIBLE * abs(score):
+                best = (found, trial)
                 break
-            best = (found, trial)
     return best
 
 

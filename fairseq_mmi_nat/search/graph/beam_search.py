@@ -101,16 +101,26 @@ class GraphSearch:
 
         Each is also a finished text, whose `total` is -inf where it may not or cannot end.
         """
-        constraints = objective.constraints
+        constraints, room = objective.constraints, self.room(objective)
+        used = grow_tree(as_compiled(objective), len(constraints.forced), room)
+        return room.hypotheses.tree[:used]
+
+    def room(self, objective: Objective) -> "Room":
+        """The arrays in which one search after another can work, for objectives of this size."""
+        banks = objective.constraints.banks
         size = max(1, min(self.beam, len(objective.lattice.tokens) ** objective.longest))
-        hypotheses = _Hypotheses.start(objective, size * constraints.banks)
         margin = self.threshold * self.forward_weight if self.forward_weight else math.inf
-        banks = Banks.empty(constraints.banks, size, margin)
-        group = _Group.empty(objective, math.exp(-self.threshold), vertex_floor(self.threshold))
-        if constraints is NO_AUTOMATA:  # then the code that follows them is not even compiled
-            objective = objective._replace(constraints=None)  # type: ignore[arg-type]
-        used = _search(objective, len(constraints.forced), hypotheses, group, banks)
-        return hypotheses.tree[:used]
+        return Room(
+            _Hypotheses.start(objective, size * banks),
+            Group.empty(objective, math.exp(-self.threshold), vertex_floor(self.threshold)),
+            Banks.empty(banks, size, margin),
+        )
+
+
+def as_compiled(objective: Objective) -> Objective:
+    """Without constraints, the code that follows them is not even compiled."""
+    is_free = objective.constraints is NO_AUTOMATA
+    return objective._replace(constraints=None) if is_free else objective  # type: ignore[arg-type]
 
 
 class _Hypotheses(NamedTuple):
@@ -131,14 +141,13 @@ class _Hypotheses(NamedTuple):
         starts = constraints.automata.starts
         states, needs = np.empty((capacity + 1, len(starts)), np.int32), np.empty(capacity, int)
         states[0], needs[0] = starts, constraints.need(starts)
-        places, reached = np.zeros((2, widest, len(objective.lattice.ends)))
-        places[0, 0] = 1
-        sums = np.zeros((2, widest, objective.sentence.ratios.shape[1]))
+        places, reached = np.empty((2, widest, len(objective.lattice.ends)))
+        sums = np.empty((2, widest, objective.sentence.ratios.shape[1]))
         tree = empty_tree(capacity, objective.lm)
         return cls(tree, states, needs, sums, places, reached, np.empty(widest))
 
 
-class _Group(NamedTuple):
+class Group(NamedTuple):
     """The tokens that may follow some hypotheses of the beam."""
 
     probs: np.ndarray  # [R, C] 0 for a token that is ruled out
@@ -149,18 +158,24 @@ class _Group(NamedTuple):
     vertex_floor: float
 
     @classmethod
-    def empty(cls, objective: Objective, token_floor: float, vertex_floor: float) -> "_Group":
+    def empty(cls, objective: Objective, token_floor: float, vertex_floor: float) -> "Group":
         shape = (_GROUP, len(objective.lattice.tokens))
         extremes = np.empty((2, objective.sentence.ratios.shape[1]))
         arrays = (np.empty(shape), np.empty(shape, bool), np.empty(shape[1]), extremes)
         return cls(*arrays, token_floor, vertex_floor)
 
 
-@compiled(allocates=False, nogil=True)
-def _search(
-    objective: Objective, forced: int, hypotheses: _Hypotheses, group: _Group, banks: Banks
-) -> int:
-    """Grow the tree, and return how many nodes it has. The first `forced` tokens may repeat."""
+class Room(NamedTuple):
+    hypotheses: _Hypotheses
+    group: Group
+    banks: Banks
+
+
+@compiled(allocates=False, nogil=True, inline="always")
+def grow_tree(objective: Objective, forced: int, room: Room) -> int:
+    """Search, and return how many nodes the tree has. The first `forced` tokens may repeat."""
+    hypotheses, group, banks = room
+    _begin(hypotheses)
     first, stop = wide(0), wide(1)
     for length in range(objective.longest + 1):
         for need in range(len(banks.floors)):
@@ -178,8 +193,18 @@ def _search(
 
 
 @inlined()
+def _begin(hypotheses: _Hypotheses) -> None:
+    """The beam is the empty text, at vertex 0."""
+    hypotheses.tree[0].total = 0
+    for vertex in range(hypotheses.places.shape[1]):
+        hypotheses.places[0, vertex] = vertex == 0
+    for j in range(hypotheses.sums.shape[2]):
+        hypotheses.sums[0, 0, j] = 0
+
+
+@inlined()
 def _predict(
-    objective: Objective, hypotheses: _Hypotheses, first: int, rows: range, block: bool, out: _Group
+    objective: Objective, hypotheses: _Hypotheses, first: int, rows: range, block: bool, out: Group
 ) -> None:
     """Follow the links from where each hypothesis stands, and sum what those vertices emit."""
     links, emissions, ends, _, _ = objective.lattice
@@ -201,7 +226,7 @@ def _predict(
 
 
 @inlined()
-def _bound(objective: Objective, sums: np.ndarray, rows: range, length: int, out: _Group) -> None:
+def _bound(objective: Objective, sums: np.ndarray, rows: range, length: int, out: Group) -> None:
     """Find the `boosts`, which spare scoring hopeless tokens. They hold for the whole group."""
     least, most = out.extremes[0], out.extremes[1]
     for j in range(len(least)):
@@ -229,7 +254,7 @@ def _offer(
     hypotheses: _Hypotheses,
     first: int,
     rows: range,
-    group: _Group,
+    group: Group,
     banks: Banks,
 ) -> None:
     """Put into the banks the extensions that are good enough.

@@ -20,7 +20,6 @@ from fairseq_mmi_nat.search.lm.automaton import Automaton, score_sentence
 
 LEAST_LOG_PROB = -80.0  # nearly the least that single precision holds
 LEAST_PROB = math.exp(LEAST_LOG_PROB)
-UNLIKELY_TAIL = 1e-3
 VERTEX_MARGIN = 4.0  # nats beyond a threshold, since a vertex's share bears on every later token
 PREFIX = np.dtype(
     [(name, "i4") for name in ("parent", "choice", "length", "state")]  # the state is the LM's
@@ -60,8 +59,8 @@ def from_log_probs(
     size = len(log_links)
     shapes = ((size, size), (size, len(tokens)), size)
     links, emissions, ends = (np.empty(shape, np.float32) for shape in shapes)
-    total = _exponentiate(log_links, log_probs, columns, links, emissions, ends)
-    return None if math.isnan(total) else GraphLattice(links, emissions, ends, tokens, gains)
+    lattice = GraphLattice(links, emissions, ends, tokens, gains)
+    return lattice if exponentiate(log_links, log_probs, columns, lattice) else None
 
 
 @inlined()
@@ -73,15 +72,11 @@ def _prob(log_prob: np.float32) -> np.float32:
 
 
 @compiled(allocates=False, nogil=True)
-def _exponentiate(
-    log_links: np.ndarray,
-    log_probs: np.ndarray,
-    columns: np.ndarray,
-    links: np.ndarray,
-    emissions: np.ndarray,
-    ends: np.ndarray,
-) -> float:
-    """Return the sum of all that it has written."""
+def exponentiate(
+    log_links: np.ndarray, log_probs: np.ndarray, columns: np.ndarray, out: GraphLattice
+) -> bool:
+    """Fill in the probabilities of `from_log_probs`, and return whether all are numbers."""
+    links, emissions, ends, _, _ = out
     total = 0.0
     for vertex in range(len(links)):
         for later in range(len(links)):
@@ -92,7 +87,35 @@ def _exponentiate(
             total += emissions[vertex, choice]
         ends[vertex] = _prob(log_probs[vertex, columns[-1]])
         total += ends[vertex]
-    return total
+    return not math.isnan(total)
+
+
+def token_margins(log_links: np.ndarray, log_ends: np.ndarray, threshold: float) -> np.ndarray:
+    """[G] the nats by which a candidate token may trail the likeliest of its vertex.
+
+    That is the threshold at a vertex which every path visits, and less at the others.
+    """
+    margins = np.full(len(log_ends), np.inf)
+    if threshold < math.inf:
+        fill_margins(log_links, log_ends, threshold, margins)
+    margins[0] = -np.inf
+    return margins
+
+
+@compiled(allocates=False)
+def fill_margins(
+    log_links: np.ndarray, log_ends: np.ndarray, threshold: float, out: np.ndarray
+) -> None:
+    """`token_margins`. Until its turn, a vertex's place holds the probability of a visit."""
+    for vertex in range(len(out)):
+        out[vertex] = vertex == 0
+    for vertex in range(len(out)):
+        visits = out[vertex]
+        out[vertex] = threshold + math.log(visits) if vertex else -np.inf
+        onward = visits * (1 - math.exp(log_ends[vertex])) if vertex else 1.0
+        for later in range(vertex + 1, len(out)):
+            if log_links[vertex, later] > -threshold - VERTEX_MARGIN:
+                out[later] += onward * math.exp(log_links[vertex, later])
 
 
 def mixture(lattices: Sequence[GraphLattice]) -> GraphLattice:
@@ -126,41 +149,6 @@ def spread(weights: np.ndarray, matrix: np.ndarray, floor: float, out: np.ndarra
         if weight > floor:
             for column in range(len(out)):
                 out[column] += weight * matrix[row, column]
-
-
-def length_probs(lattice: GraphLattice, threshold: float = math.inf) -> np.ndarray:
-    """[G - 1] the probability that the graph writes 0, 1, ... tokens, of any kind."""
-    probs, place, reached = np.zeros((3, len(lattice.ends)))
-    _sum_lengths(lattice.links, lattice.ends, vertex_floor(threshold), place, reached, probs)
-    return probs[:-1]
-
-
-@compiled(allocates=False)
-def _sum_lengths(
-    links: np.ndarray,
-    ends: np.ndarray,
-    floor: float,
-    place: np.ndarray,
-    reached: np.ndarray,
-    probs: np.ndarray,
-) -> None:
-    place[0] = 1
-    for length in range(len(ends) - 1):
-        spread(place, links, floor, reached)
-        ending = 0.0
-        for vertex in range(len(ends)):
-            ending += reached[vertex] * ends[vertex]
-            place[vertex] = reached[vertex] * (1 - ends[vertex])
-        probs[length] = ending
-
-
-def longest_likely(probs: Sequence[float], shortest: int) -> int:
-    """The length past which lies only a negligible share of the texts from `shortest` up."""
-    spare = UNLIKELY_TAIL * sum(probs[shortest:])
-    for length in range(len(probs) - 1, shortest, -1):
-        if (spare := spare - probs[length]) < 0:
-            return length
-    return shortest
 
 
 @compiled(nogil=True)

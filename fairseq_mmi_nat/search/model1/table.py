@@ -59,6 +59,9 @@ class Model1Table(NamedTuple):
             raise UserError(f"{path} is damaged or is no IBM model 1 table: {again}") from error
 
 
+NO_TABLE = Model1Table(*(np.zeros(0, x) for x in ("i8", "i4", "f4", "f4", "f4")))
+
+
 @compiled(nogil=True, forceinline=True)
 def ratio(table: Model1Table, x: int, y: int) -> float:
     """R(x, y)."""
@@ -76,13 +79,17 @@ def ratio(table: Model1Table, x: int, y: int) -> float:
 def ratio_rows(table: Model1Table, source: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     """R [W, J] of each token of the source, given each of the `tokens`."""
     ratios = np.empty((len(tokens), len(source)))
-    scratch = np.zeros(len(table.floor), np.uint32), np.zeros(len(tokens) + 1, np.float32)
-    _look_up(table, source, tokens, *scratch, ratios)
+    look_up(table, source, tokens, *look_up_room(table, len(tokens)), ratios)
     return ratios
 
 
+def look_up_room(table: Model1Table, tokens: int) -> tuple[np.ndarray, np.ndarray]:
+    """The `places` and the `excess` of `look_up`, for up to so many tokens."""
+    return np.zeros(len(table.floor), np.uint32), np.empty(tokens + 1, np.float32)
+
+
 @compiled(allocates=False, nogil=True)
-def _look_up(
+def look_up(
     table: Model1Table,
     source: np.ndarray,
     tokens: np.ndarray,
@@ -90,11 +97,11 @@ def _look_up(
     excess: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Reading all of a row in order is quicker than searching it, for more than a few tokens."""
+    """`ratio_rows`. For more than a few tokens, reading a whole row beats searching it."""
     for row in range(len(tokens)):
         places[tokens[row]] = row + 1  # all other tokens share place 0
     for j in range(len(source)):
-        for place in range(len(excess)):
+        for place in range(len(tokens) + 1):
             excess[place] = 0
         # Unsigned, which spares the check for a negative index.
         start, stop = np.uint64(table.starts[source[j]]), np.uint64(table.starts[source[j] + 1])
@@ -102,6 +109,8 @@ def _look_up(
             excess[places[np.uint32(table.words[entry])]] = table.excess[entry]
         for row in range(len(tokens)):
             out[row, j] = np.float64(table.floor[tokens[row]]) + excess[places[tokens[row]]]
+    for row in range(len(tokens)):
+        places[tokens[row]] = 0
 
 
 def token_gains(

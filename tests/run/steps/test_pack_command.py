@@ -103,7 +103,7 @@ def test_in_int8_it_reports_what_it_lost(frozen_graph, tmp_path, system, shortli
     with zipfile.ZipFile(path) as archive:
         network = archive.read("graph.onnx" if system == "dag-mmi" else "decoder.onnx")
     operators = {node.op_type for node in onnx.load_from_string(network).graph.node}
-    assert operators & {"MatMulInteger", "DynamicQuantizeMatMul"}
+    assert operators & {"MatMulInteger", "MatMulIntegerToFloat"}
 
 
 @pytest.mark.parametrize("system", ["dag-mmi", "nat-fast"])

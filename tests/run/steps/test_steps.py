@@ -39,9 +39,9 @@ def test_ascent_finds_the_best_point_of_a_smooth_surface():
     assert ascend(start, measure)[1] == max(grid, key=measure)
 
 
-def test_a_search_is_narrowed_until_it_would_lose_its_score():
-    def measure(flags):  # the lowest threshold is good again, but only by chance
-        score = {9: 40.0, 7: 40.0, 6: 39.95, 5: 39.5, 4: 41.0}[flags.get("search_threshold", 9)]
+def test_the_narrowest_search_that_keeps_its_score_is_chosen():
+    def measure(flags):  # a wide threshold may lose a little by chance
+        score = {9: 39.8, 7: 40.0, 6: 39.95, 5: 39.5, 4: 39.0}[flags.get("search_threshold", 9)]
         return score - (flags.get("search_beam") == 4)
 
     kept = {"lenpen": 1, "search_threshold": 6}

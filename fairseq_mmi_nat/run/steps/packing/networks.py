@@ -14,12 +14,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from onnxruntime.quantization import quantize_dynamic
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from fairseq_mmi_nat.backends.onnx.shortlist import as_columns
 from fairseq_mmi_nat.common.symbols import PAD, UNK
 from fairseq_mmi_nat.models.contrastive import ContrastiveModel
 from fairseq_mmi_nat.models.dag_forward import DagForward
@@ -28,10 +30,12 @@ from fairseq_mmi_nat.models.nat import NatForward, NatTransformer
 from fairseq_mmi_nat.models.pretrained import PretrainedEncoder
 from fairseq_mmi_nat.run.steps.packing.graph_network import GraphNetwork
 from fairseq_mmi_nat.run.steps.packing.nodes import OPSET, SMALLEST_QUANTIZED
+from fairseq_mmi_nat.run.steps.packing.scales import Feed, with_fixed_scales
 from fairseq_mmi_nat.tensors import Sentences
 from fairseq_mmi_nat.text.history import AGES
 
 Inputs = dict[str, Tensor]
+SAMPLE_LINES, SAMPLE_LENGTHS = 16, (1, 2, 3, 5, 8, 12, 16, 24, 32, 48)
 
 
 class ByteTable(nn.Module):
@@ -71,7 +75,8 @@ class Exporter:
         if isinstance(model, DagForward):
             writer = GraphNetwork(model, self.outputs, self.int8, bool(self.vocabulary))
             if not self.encoder:
-                return {"graph": writer.written()}
+                graph = writer.written()
+                return {"graph": with_fixed_scales(graph, self._samples(longest))}
             graph = writer.written(self.encoder.width)
             return {"pretrained": self._pretrained_network(self.encoder), "graph": graph}
         assert isinstance(model, NatForward)
@@ -85,6 +90,16 @@ class Exporter:
             "encoder": self._export(encoder, self.source),
             "decoder": self._export(self._decoder, inputs | self.vocabulary),
         }
+
+    def _samples(self, longest: int) -> Iterator[Feed]:
+        """Sources of random tokens, whose states span the same ranges as those of real text."""
+        random, size = np.random.default_rng(0), len(self.model.embedding.weight)
+        for length in SAMPLE_LENGTHS:
+            feed = {"source": random.integers(UNK, size, (SAMPLE_LINES, min(length, longest)))}
+            if self.vocabulary:
+                listed = as_columns([np.array([UNK])] * SAMPLE_LINES, len(self.outputs))
+                feed["vocabulary"], feed["log_counts"] = listed
+            yield feed
 
     def lexical_network(self, model: LexicalModel) -> bytes:
         tables = model.tables()

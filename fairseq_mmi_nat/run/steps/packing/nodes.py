@@ -9,7 +9,7 @@ from torch import Tensor
 
 OPSET, IR_VERSION = 17, 8
 RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
-FUSED = ("DynamicQuantizeMatMul", "MultiHeadAttention", "Gelu")
+FUSED = ("DynamicQuantizeMatMul", "FusedMatMul", "Gelu", "MultiHeadAttention")
 SMALLEST_QUANTIZED = 1024  # weights
 LARGEST_CODE = 63  # weights have 7 bits: with 8, CPUs without VNNI overflow
 
@@ -32,10 +32,9 @@ class Nodes:
         self._inputs: list[onnx.ValueInfoProto] = []
         self._constants: list[onnx.TensorProto] = []
 
-    def input(self, name: str, kind: type, *other_axes: int) -> Value:
-        """Its first axis may have any length."""
+    def input(self, name: str, kind: type, *shape: int | None) -> Value:
+        """An axis that is None may have any length."""
         code = helper.np_dtype_to_tensor_dtype(np.dtype(kind))
-        shape: list[str | int] = [f"{name}_length", *other_axes]
         self._inputs.append(helper.make_tensor_value_info(name, code, shape))
         return name
 

@@ -126,7 +126,7 @@ def _whole_pack(
     files = (hub.vocabulary.codec.sentencepiece, hub.vocabulary.codec.common_words)
     pieces, words = (x.read_bytes() if isinstance(x, Path) else x for x in files)
     pack = Pack(
-        replace(about, lm_order=len(lm)),
+        replace(about, lm_order=len(lm), reads_batches=about.kind == "graph"),
         symbols,
         pieces,
         exporter.forward_networks(about.longest),
@@ -164,7 +164,7 @@ def _with_vectors(pack: Pack, vocabulary: Vocabulary) -> Pack:
     """Encode the reply set with the pack's own networks, as it would encode any other reply."""
     if not pack.replies:
         return pack
-    reader = Reader(pack, Networks(pack, vocabulary.writable, torch.get_num_threads()), vocabulary)
+    reader = Reader(pack, Networks(pack, vocabulary.bans, torch.get_num_threads()), vocabulary)
     texts = progress(pack.replies, "encoding", "replies")
     vectors = [reader.reply_vector(vocabulary.cut(vocabulary.given_ids(text))) for text in texts]
     return replace(pack, reply_vectors=np.stack(vectors))
