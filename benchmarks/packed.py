@@ -1,38 +1,52 @@
-"""Where a packed graph's time goes, what threads give, and its start beside its run's.
+"""Where a packed graph's time goes, what threads give, how it grows, and how it starts.
 
 python benchmarks/packed.py RUN FILE.mmi
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+from timing import medians, milliseconds
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.backends.onnx.networks import Networks
 from fairseq_mmi_nat.common.files import read_lines
-from fairseq_mmi_nat.decoding import graph
+from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
+from fairseq_mmi_nat.search.graph import best_texts
 
-LINES, STARTS = 300, 5
-STAGES = {"network": (Networks, "run"), "search": (graph, "search_lattice")}
+LINES, STARTS, ROUNDS = 300, 5, 5
+STAGES = {"network": (Networks, "run"), "search": (best_texts, "_search_lines")}
 
 
-def first_reply(model: Path, system: str, line: str) -> tuple[float, float]:
+def peak_megabytes(process: int) -> float:
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+
+
+def first_reply(model: Path, system: str, line: str, **environment: str) -> tuple[float, float]:
     """The seconds until a new process answers, and its peak memory in MB."""
     command = [Path(sys.executable).with_name("mmi-nat"), "decode", model, "--system", system]
     start = time.perf_counter()
     with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        bufsize=0,
+        env=os.environ | environment,
     ) as child:
         child.stdin.write(f"{line}\n".encode())
         child.stdout.readline()
-        seconds = time.perf_counter() - start
-        status = Path(f"/proc/{child.pid}/status").read_text()
-    return seconds, int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+        return time.perf_counter() - start, peak_megabytes(child.pid)
 
 
 def stages(path: Path, lines: list[str]) -> dict[str, float]:
@@ -56,16 +70,49 @@ def stages(path: Path, lines: list[str]) -> dict[str, float]:
     return dict(spent)
 
 
-def threaded(path: Path, lines: list[str], threads: int) -> tuple[float, float]:
-    """ms a line, alone and in bulk."""
-    model = fairseq_mmi_nat.load(path, threads=threads)
-    model.translate(lines[-1])
-    start = time.perf_counter()
-    for line in lines:
-        model.translate(line)
-    middle = time.perf_counter()
-    model.translate(lines)
-    return 1000 * (middle - start) / len(lines), 1000 * (time.perf_counter() - middle) / len(lines)
+def processes(model: Model, lines: list[str], count: int) -> None:
+    """Forked workers share nothing, so they show the most that this machine's cores can give."""
+    fork = multiprocessing.get_context("fork")
+    workers = [fork.Process(target=model.translate, args=[lines[n::count]]) for n in range(count)]
+    for step in (fork.Process.start, fork.Process.join):
+        list(map(step, workers))
+
+
+def gains_of_cores(path: Path, lines: list[str]) -> dict[str, float]:
+    """How many times as fast as one thread, in bulk."""
+    count = os.cpu_count() or 1
+    one, many = (fairseq_mmi_nat.load(path, threads=threads) for threads in (1, count))
+    calls = {
+        "one": one.translate,
+        f"{count} threads": many.translate,
+        f"{count} processes": partial(processes, one, count=count),
+    }
+    times = medians(calls, [lines] * ROUNDS)
+    return {name: times["one"] / own for name, own in times.items() if name != "one"}
+
+
+def cost(path: Path, lines: list[str], **flags: bool) -> tuple[float, float]:
+    """The ms of one call, and the MB by which it raises the peak memory of a warm process."""
+    model = fairseq_mmi_nat.load(path, **flags)
+    for required in ([], ["a"]):  # a line that loses a name is searched again, with it required
+        model.translate(lines[0][:20], require_words=required)
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = peak_megabytes(os.getpid())
+    return milliseconds(model.translate, lines), peak_megabytes(os.getpid()) - before
+
+
+def growth(path: Path, lines: list[str]) -> Iterator[str]:
+    joined = [" ".join(lines[n : n + 10]) for n in range(0, len(lines), 10)]
+    cases = {
+        "as they are": (lines[: len(joined)], {}),
+        "ten times the lines": (lines, {}),
+        "ten sentences a line": (joined, {}),
+        "the same, unsplit": (joined, {"verbatim": True}),
+    }
+    for name, (own, flags) in cases.items():
+        with multiprocessing.get_context("spawn").Pool(1) as fresh:
+            spent, megabytes = fresh.apply(cost, (path, own), flags)
+        yield f"{len(own)} lines, {name}: {spent:.0f} ms, {megabytes:.0f} MB more"
 
 
 def main() -> None:
@@ -74,7 +121,7 @@ def main() -> None:
     parser.add_argument("pack", type=Path)
     args = parser.parse_args()
     run = Run.open(args.run)
-    lines = list(read_lines(run.data_bin / TEXT_FOLDER / f"test.{run.langs[0]}"))[:LINES]
+    lines = list(read_lines(run.data_bin / TEXT_FOLDER / f"test.{run.langs[0]}"))
     system = fairseq_mmi_nat.load(args.pack).system
     starts = [
         [first_reply(x, system, lines[0]) for x in (args.run, args.pack)] for _ in range(STARTS)
@@ -82,12 +129,12 @@ def main() -> None:
     for name, own in zip(("run", "packed"), zip(*starts, strict=True), strict=True):
         seconds, megabytes = map(statistics.median, zip(*own, strict=True))
         print(f"first reply, {name}: {seconds:.2f} s, {megabytes:.0f} MB")
-    counts = sorted({1, os.cpu_count() or 1})
-    rounds = [[threaded(args.pack, lines, count) for count in counts] for _ in range(3)]
-    for count, own in zip(counts, zip(*rounds, strict=True), strict=True):
-        alone, bulk = map(statistics.median, zip(*own, strict=True))
-        print(f"{count} threads: {alone:.2f} ms alone, {bulk:.2f} ms in bulk")
-    spent = stages(args.pack, lines)
+    with tempfile.TemporaryDirectory() as empty:
+        seconds, _ = first_reply(args.pack, system, lines[0], NUMBA_CACHE_DIR=empty)
+    print(f"first reply after an install: {seconds:.1f} s")
+    print(*(f"{x}: {gain:.2f} x" for x, gain in gains_of_cores(args.pack, lines).items()), sep="\n")
+    print(*growth(args.pack, lines), sep="\n")
+    spent = stages(args.pack, lines[:LINES])
     spent["the rest"] = spent["all"] - spent["network"] - spent["search"]
     print(", ".join(f"{name} {ms:.2f} ms" for name, ms in spent.items()))
 
