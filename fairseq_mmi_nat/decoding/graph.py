@@ -96,10 +96,13 @@ def _seeks_the_best(options: DecodingOptions, setups: Sequence[SearchSetup]) -> 
 
 
 def _suits_one_call(batch: Batch, options: DecodingOptions) -> bool:
-    has_plain_gain = options.scores_sentences and not options.echo_discount
-    is_simple = bool(options.top_tokens) and (has_plain_gain or not options.eq7_lambda)
+    """Not if the batch will be searched again, which is quicker with its lattices kept."""
     backend = batch.backend
-    return is_simple and backend.hands_over_scores and bool(backend.language_model(options))
+    has_plain_gain = (
+        not options.eq7_lambda or options.scores_sentences and not options.echo_discount
+    )
+    is_simple = has_plain_gain and options.top_tokens > 0 and bool(backend.language_model(options))
+    return is_simple and batch.memo is None and backend.hands_over_scores
 
 
 def _in_one_call(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
@@ -132,9 +135,10 @@ def _search(
     models: Sequence[Model1Gains],
 ) -> Iterator[Hypotheses]:
     constraints, longest = setups[0].constraints, batch.backend.capabilities.longest
-    choice = (constraints.top_tokens(options), options.threshold, options.eq7_lambda)
+    weights = (gain_weight(options), needs_token_gains(options), options.scores_sentences)
+    choice = (constraints.top_tokens(options), options.threshold, *weights)
     lattices = batch.cached(
-        ("lattices", constraints, choice, options.backward_key, options.counts_score),
+        ("lattices", constraints, choice, options.backward_key),
         lambda: batch.graph_lattices(options, constraints),
     )
     lm = batch.backend.language_model(options)

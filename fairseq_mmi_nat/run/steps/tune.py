@@ -65,6 +65,7 @@ class Trials:
 ROUNDS = 3
 PATIENCE = 2  # grid steps without a gain, after which a direction is given up
 NARROWER = {"search_threshold": (4.0, 5.0, 6.0, 7.0, 9.0), "search_beam": (4, 6, 8)}
+USUAL_PRUNING = {"search_threshold": 5.0}
 NEGLIGIBLE = 0.0025  # of a score, which is about 0.1 BLEU
 # These belong to one use of a system, so they are not stored with its weights. Nor are paths.
 NOT_STORED = (
@@ -162,7 +163,7 @@ def tune_weights(
 ) -> Tuned:
     """Move the weights in `names` but for those in `fixed`, which are kept with the result.
 
-    If it `narrows`, the search's threshold and beam are then lowered while the score holds.
+    If it `narrows`, it also chooses the search's threshold and beam.
     """
     options = trials.decoder.options
     start = {name: getattr(options, name) for name in names if name not in fixed}
@@ -178,9 +179,12 @@ def tune_weights(
             bar.update()
             return history[-1]
 
-        score, weights = ascend(start, measure, grids)
         if narrows and fixed.keys().isdisjoint(NARROWER):
-            score, weights = narrowed(weights, score, measure, options.search_beam)
+            # Weights that were fitted to a full search would lose by chance under any threshold.
+            _, weights = ascend(start, lambda x: measure(x | USUAL_PRUNING), grids)
+            score, weights = narrowed(weights, measure(weights), measure, options.search_beam)
+        else:
+            score, weights = ascend(start, measure, grids)
     return Tuned({**fixed, **weights}, metric, trials.size, history[0], score)
 
 
