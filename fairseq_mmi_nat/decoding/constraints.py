@@ -1,14 +1,15 @@
 """Lexical constraints: from banned words, required words and a prefix to automata."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 
 from fairseq_mmi_nat.common.symbols import EOS, PAD, UNK
 from fairseq_mmi_nat.common.writing import has_unspaced
-from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.decoding.options import WIDEST_SEARCH, DecodingOptions
 from fairseq_mmi_nat.decoding.phrase_lists import IN_ORDER
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.search.constraints import phrases
@@ -25,7 +26,7 @@ from fairseq_mmi_nat.text.codec import WORD_START
 
 COMPLETIONS = 16  # tokens offered for the unfinished last word of a prefix, the commonest first
 MOST_SPARE_TOKENS = 32
-MOST_REQUIRED_TOKENS = 100  # a search keeps a beam for each
+MOST_REQUIRED_TOKENS = 256  # of all the phrases together: a search keeps a beam for each
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +36,11 @@ class Constraints:
     automata: ConstraintAutomata = NO_AUTOMATA
     needed: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """Tokens that a lattice must offer, however unlikely they are. Ascending."""
-    min_length: int = 0  # the fewest tokens with which they can be met
+    min_length: int = 0  # the tokens with which they can be met, if no phrases overlap
     is_whole_reply: bool = False  # whether the forced tokens are all of the reply
     bans: int = 0  # how many phrases are banned. If any, their automaton is the first
     problem: str = ""  # why no reply can meet them, if that is plain before any search
+    fewest: int = 0  # the tokens that they take, however the phrases overlap
 
     def top_tokens(self, options: DecodingOptions) -> int:
         """--top-tokens, with spares for those that are banned. 0 stands for all."""
@@ -55,8 +57,15 @@ class Constraints:
 UNCONSTRAINED = Constraints()
 
 
+def lack_of_room(tokens: int, room: int) -> str:
+    return (
+        f"the words that are asked for take at least {tokens:,} tokens, and a reply has at most "
+        f"{room:,}: ask for fewer"
+    )
+
+
 class _Impossible(Exception):
-    """A required phrase that no reply can hold. The message says why."""
+    """Constraints that no reply can meet. The message says why."""
 
 
 class ConstraintCompiler:
@@ -66,7 +75,7 @@ class ConstraintCompiler:
         self.vocabulary = vocabulary
         self.symbols = vocabulary.symbols
         self.codec = vocabulary.codec
-        self._compile = lru_cache(256)(self._build)
+        self._compile = lru_cache(16)(self._build)  # few, since each has a copy of the bans
         self._banning = lru_cache(8)(self._ban)
 
     def compile(self, options: DecodingOptions, opening: Sequence[int] = ()) -> Constraints:
@@ -76,7 +85,17 @@ class ConstraintCompiler:
         )
         opening = tuple(token for token in opening if token != PAD)
         asked = (options.ban_words or (), sequences, (options.prefix or "").lstrip(), opening)
-        return self._compile(*asked) if any(asked) else UNCONSTRAINED
+        if not any(asked):
+            return UNCONSTRAINED
+        constraints = self._compile(*asked)
+        beams, width = constraints.automata.banks, max(options.search_beam, options.nbest)
+        if beams * width > WIDEST_SEARCH and (sequences or options.prefix):
+            problem = (
+                f"its constraints take {beams} beams of {width:,}, and a search holds at most "
+                f"{WIDEST_SEARCH:,} texts: ask for fewer words, or lower --nbest or --search-beam"
+            )
+            return Constraints(problem=problem, fewest=constraints.fewest)
+        return constraints
 
     @cached_property
     def _ids(self) -> dict[str, int]:
@@ -109,6 +128,36 @@ class ConstraintCompiler:
         opening: Sequence[int],
     ) -> Constraints:
         """Each of `sequences` holds required phrases that must stand in that order."""
+        typed, *required = map(self._token_counts, [[prefix], *sequences])
+        shared = dict(typed)  # one stretch of a reply may serve several sequences
+        for counts in required:
+            shared |= {token: max(count, shared.get(token, 0)) for token, count in counts.items()}
+        fewest = sum(shared.values())
+        # Before any automaton is built, since that takes more than linear time.
+        if fewest > (longest := self.vocabulary.longest_source):
+            return Constraints(problem=lack_of_room(fewest, longest), fewest=fewest)
+        if (total := sum(map(Counter.total, required))) > MOST_REQUIRED_TOKENS:
+            problem = (
+                f"the required words have {total:,} tokens, and a search takes at most "
+                f"{MOST_REQUIRED_TOKENS}: ask for fewer"
+            )
+            return Constraints(problem=problem, fewest=fewest)
+        try:
+            constraints = self._combined(banned, sequences, prefix, opening)
+        except _Impossible as error:
+            return Constraints(problem=str(error))
+        return replace(constraints, fewest=min(fewest, constraints.min_length))
+
+    def _token_counts(self, texts: Sequence[str]) -> Counter[int]:
+        return Counter(token for text in texts for token in self._tokens(self.codec.encode(text)))
+
+    def _combined(
+        self,
+        banned: Sequence[str],
+        sequences: Sequence[Sequence[str]],
+        prefix: str,
+        opening: Sequence[int],
+    ) -> Constraints:
         automata = [self._banning(banned)] if banned else []
         bans = ConstraintAutomata(self._spellings, side_by_side(automata), NO_AUTOMATA.forced, 2)
         forced = [token for token in opening if token != EOS]
@@ -116,20 +165,19 @@ class ConstraintCompiler:
         if prefix:
             forced, needed, automaton = self._opening(prefix)
             automata.append(automaton)
-        try:
-            for sequence in sequences:
-                spelt = [self._spelling(phrase, bans) for phrase in sequence]
-                tokens = {token for _, spelling in spelt for token in spelling}
-                texts = [text for text, _ in spelt]
-                automata.append(phrases.requiring(texts, self._spellings, tokens))
-                needed |= tokens
-        except _Impossible as error:
-            return Constraints(problem=str(error))
+        if need_after(bans, forced) == DEAD:
+            raise _Impossible("its opening holds a banned word")
+        for sequence in sequences:
+            spelt = [self._spelling(phrase, bans) for phrase in sequence]
+            tokens = {token for _, spelling in spelt for token in spelling}
+            texts = [text for text, _ in spelt]
+            automata.append(phrases.requiring(texts, self._spellings, tokens))
+            needed |= tokens
         both = side_by_side(automata)
         most = sum(int(automaton.needs.max()) for automaton in automata)
         combined = ConstraintAutomata(self._spellings, both, np.array(forced, np.int64), most + 1)
         if (need := need_after(combined, forced)) == DEAD:
-            return Constraints(problem="its opening holds a banned word")
+            raise _Impossible("the model's vocabulary cannot spell a reply with these words")
         tokens_needed = np.array(sorted(needed.union(forced)), np.int64)
         return Constraints(combined, tokens_needed, len(forced) + need, EOS in opening, len(banned))
 
@@ -138,8 +186,6 @@ class ConstraintCompiler:
         tokens = self._tokens(self.codec.encode(phrase))
         if UNK in tokens:
             raise _Impossible(f"the model's vocabulary cannot spell {phrase!r:.60}")
-        if len(tokens) > MOST_REQUIRED_TOKENS:
-            raise _Impossible(f"{phrase!r:.60} has more than {MOST_REQUIRED_TOKENS} tokens")
         if need_after(bans, tokens):
             raise _Impossible(f"{phrase!r:.60} is both required and banned")
         text = self._text(tokens).strip()
@@ -177,6 +223,10 @@ class ConstraintCompiler:
             start = len(tokens)
         else:
             needed.update(self._starting_with(word.rstrip())[:COMPLETIONS])
+        if self._text(tokens[:2]).startswith("  "):  # a lone space, and then that of <unk>
+            if not self._text([token for token in tokens if token != UNK]).strip():
+                raise _Impossible(f"the model's vocabulary cannot spell the prefix {prefix!r:.60}")
+            lead += " "
         opening = phrases.opening_with(lead + text, self._spellings, needed)
         return tokens[:start], needed, opening
 

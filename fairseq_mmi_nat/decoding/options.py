@@ -31,6 +31,7 @@ COUNTS = "counts"
 CONTRASTIVE = "contrastive"
 """The backward model that scores whole replies, and so reranks what a search has found."""
 CPU_MEMORY_BUDGET = 512  # megabytes
+WIDEST_SEARCH = 100_000  # hypotheses of one length
 CONSTRAINT_FLAGS = ("ban_words", "require_words", "prefix")
 MACHINE_FLAGS = (
     *("cpu", "cpu_autocast", "fp16", "threads", "user_dir"),
@@ -124,7 +125,7 @@ class GenerationFlags:
         beam=_NO_LATTICE,
     )
     search_beam: int = option(
-        16, "items kept per position in that search", limits=(1, 100_000), beam=_NO_LATTICE
+        16, "items kept per position in that search", limits=(1, WIDEST_SEARCH), beam=_NO_LATTICE
     )
     search_threshold: float = option(
         0.0,

@@ -13,6 +13,7 @@ from fairseq_mmi_nat.common.writing import checked_text
 from fairseq_mmi_nat.errors import UserError, warn_once
 
 IN_ORDER = "\t"  # between required phrases that must stand in this order
+MOST_CHARACTERS = 2_000_000  # of a list: the automaton of bans takes 300 bytes for each
 _BETWEEN_TYPED = re.compile(r"(?<!\d),|,(?!\d)|[\t\n\u3001\uff0c]")  # 1,000 is one word
 _CELLS = re.compile(r"(?<!\d)[,;]|[,;](?!\d)|[\t\u3001\uff0c]")
 
@@ -34,18 +35,22 @@ def as_phrases(name: str, value: Any, from_file: bool = True) -> Phrases:
         value = _BETWEEN_TYPED.split(value)
     elif not isinstance(value, Iterable) or isinstance(value, Mapping):
         raise UserError(f"{flag_name(name)} {reprlib.repr(value)}: give a list of words")
-    texts = (checked_text(phrase, f"{flag_name(name)}: ").strip() for phrase in value)
+    flag, texts, size = flag_name(name), [], 0
+    for phrase in value:
+        texts.append(checked_text(phrase, f"{flag}: ").strip())
+        if (size := size + len(texts[-1])) > MOST_CHARACTERS:
+            raise UserError(f"{flag} has more than {MOST_CHARACTERS:,} characters: give fewer")
     return Phrases(dict.fromkeys(filter(None, texts)))
 
 
-def read_phrases(path: Path) -> list[str]:
+def read_phrases(path: Path) -> Iterator[str]:
     """One a line. A spreadsheet's quotes and empty cells are no part of it."""
     if not os.path.exists(path):  # noqa: PTH110, as Path.exists fails on an overlong name
         raise UserError(
             f"--ban-words {path}: there is no such file; give one with a word or phrase on each "
             "line, or in Python a list"
         )
-    phrases = []
+    is_empty = True
     for number, line in enumerate(list_lines(path), 1):
         cell = line.strip().strip(",;").strip()
         if (inner := unquoted(cell)) is not None:
@@ -55,10 +60,10 @@ def read_phrases(path: Path) -> list[str]:
                 f"{path}, line {number}, may hold several entries: give each a line, or put a "
                 "phrase that has a comma in double quotes"
             )
-        phrases.append(cell)
-    if not any(phrases):
+        is_empty = is_empty and not cell
+        yield cell
+    if is_empty:
         warn_once(f"--ban-words {path} is empty, so nothing is banned")
-    return phrases
 
 
 def unquoted(cell: str) -> str | None:

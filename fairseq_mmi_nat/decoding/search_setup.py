@@ -43,6 +43,8 @@ class SearchSetup(NamedTuple):
         shortest, longest = lengths
         if self.constraints.is_whole_reply:
             shortest, longest = 0, min(longest, len(automata.forced))
+        if self.constraints.fewest > longest:  # no text will do, and looking for one takes long
+            longest = 0
         penalties = self.penalties
         if penalties is not None:
             penalties = search.forward_weight * penalties[lattice.tokens]

@@ -8,7 +8,6 @@ import pytest
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.decoding.options import checked_flags
-from fairseq_mmi_nat.decoding.phrase_lists import read_phrases
 from fairseq_mmi_nat.errors import UserError
 
 import toys
@@ -186,5 +185,5 @@ def test_an_empty_list_of_bans_draws_a_warning(tmp_path, caplog):
 def test_a_doubtful_list_of_bans_is_refused(tmp_path):
     (path := tmp_path / "bans.txt").write_text("cup\ndrum, oar\n")
     with pytest.raises(UserError, match="line 2, may hold several"):
-        read_phrases(path)
+        checked_flags({"ban_words": path})
     assert "no such file" in refusal("decode", PACKS / "graph.mmi", "--ban-words", "cup")

@@ -135,7 +135,7 @@ def test_a_ban_holds_in_any_script(banned, pieces, is_allowed):
         ({"require_words": ["owl"]}, "cannot spell 'owl'"),
         ({"require_words": ["cat"], "ban_words": ["Cat"]}, "both required and banned"),
         ({"prefix": "cat dog", "ban_words": ["cat"]}, "opening holds a banned word"),
-        ({"require_words": ["cat " * 101]}, "more than 100 tokens"),
+        ({"require_words": ["cat " * 101]}, "at least 101 tokens"),
     ],
 )
 def test_what_no_text_can_meet_is_named(asked, cause):

@@ -11,6 +11,7 @@ from fairseq_mmi_nat.placeholders.patterns import ALNUM
 from fairseq_mmi_nat.search.constraints.phrases import EDGE, folded
 
 IMPOSSIBLE = 1e6  # the loss of a sentence that cannot hold a phrase
+MOST_TRIALS = 5000  # searches that find out which sentence suits each phrase
 
 
 def phrases_of(entries: Iterable[str]) -> list[str]:
@@ -23,9 +24,24 @@ def whole(phrase: str) -> regex.Pattern[str]:
     return regex.compile(rf"(?<!{ALNUM}){regex.escape(phrase)}(?!{ALNUM})", regex.V1)
 
 
+def _holds(text: str, phrase: str) -> bool:
+    return phrase in text and bool(whole(phrase).search(text))  # a pattern is slow to compile
+
+
+def too_many_to_share(entries: Iterable[str], sentences: int) -> str:
+    """Why a line's required phrases cannot be shared out among its sentences, if so."""
+    phrases = len(set(phrases_of(entries)))
+    if sentences == 1 or phrases * sentences <= MOST_TRIALS:
+        return ""
+    return (
+        f"placing {phrases:,} required phrases in {sentences:,} sentences takes more than "
+        f"{MOST_TRIALS:,} searches: ask for fewer, or split the line"
+    )
+
+
 def still_required(entries: Iterable[str], kept: str) -> list[str]:
     """Without the phrases that stand in `kept`, the text that comes through in any case."""
-    left = ([x for x in phrases_of([entry]) if not whole(x).search(kept)] for entry in entries)
+    left = ([x for x in phrases_of([entry]) if not _holds(kept, x)] for entry in entries)
     return [IN_ORDER.join(phrases) for phrases in left if phrases]
 
 

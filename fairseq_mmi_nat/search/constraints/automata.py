@@ -95,6 +95,16 @@ def walk(spellings: TokenSpellings, automata: Automata, state: int, row: int) ->
     return state
 
 
+@compiled(nogil=True)
+def transitions(spellings: TokenSpellings, automata: Automata, rows: np.ndarray) -> np.ndarray:
+    """[S, R] where each of the `rows` takes each state."""
+    targets = np.empty((len(automata.needs), len(rows)), np.int32)
+    for state in range(len(targets)):
+        for index, row in enumerate(rows):
+            targets[state, index] = walk(spellings, automata, state, np.int64(row))  # type: ignore[arg-type]
+    return targets
+
+
 @compiled(allocates=False, nogil=True, forceinline=True)
 def follow(
     constraints: ConstraintAutomata,

@@ -12,7 +12,13 @@ import numpy as np
 import regex
 
 from fairseq_mmi_nat.common.writing import UNSPACED, WORD_CHARACTER
-from fairseq_mmi_nat.search.constraints.automata import DEAD, Automata, TokenSpellings, int32, walk
+from fairseq_mmi_nat.search.constraints.automata import (
+    DEAD,
+    Automata,
+    TokenSpellings,
+    int32,
+    transitions,
+)
 
 EDGE = "\0"  # no text holds it
 _EDGES = regex.compile(f"{EDGE}+")
@@ -114,24 +120,33 @@ def _automaton(tries: Sequence[_Trie], last: int | None = None) -> Automata:
     return Automata(*map(int32, (*columns, [*needs, 0])))
 
 
-_AN_EDGE = TokenSpellings(int32([0, 1]), int32([ord(EDGE)]))
-
-
 def _after_an_edge(automaton: Automata) -> np.ndarray:
-    """[S] where the end of the text takes each state."""
-    return int32([walk(_AN_EDGE, automaton, state, 0) for state in range(len(automaton.needs))])
+    """[S] where the end of the text takes each state.
+
+    All fall back together, twice as far each time. One by one, "ha ha ha" takes quadratic time.
+    """
+    states = np.arange(len(automaton.needs))
+    is_edge = automaton.labels == ord(EDGE)
+    with_arc = states.repeat(np.diff(automaton.arcs))[is_edge]
+    targets, stops = np.append(states, DEAD), np.append(automaton.fallbacks, DEAD)
+    targets[with_arc], stops[with_arc] = automaton.targets[is_edge], with_arc
+    while (stops != stops[stops]).any():
+        stops = stops[stops]
+    return targets[stops[:-1]]
 
 
 def _with_needs(automaton: Automata, spellings: TokenSpellings, tokens: Iterable[int]) -> Automata:
     """Count, for each state, the fewest of `tokens` after which the text may end."""
     size = len(automaton.needs)
-    steps = int32([[walk(spellings, automaton, state, t) for state in range(size)] for t in tokens])
+    steps = transitions(spellings, automaton, int32([*tokens]))
     needs = np.where(_after_an_edge(automaton) == size - 1, 0, np.inf)
+    needs = np.append(needs, np.inf)  # that of DEAD, which is the index -1
     while True:
-        better = np.minimum(needs, 1 + np.append(needs, np.inf)[steps].min(0, initial=np.inf))
-        if (better == needs).all():
-            return automaton._replace(needs=int32(np.where(np.isinf(needs), DEAD, needs)))
-        needs = better
+        before = needs.copy()
+        for state in reversed(range(size)):  # a match leads to later states, so few rounds do
+            needs[state] = min(needs[state], 1 + needs[steps[state]].min(initial=np.inf))
+        if (needs == before).all():
+            return automaton._replace(needs=int32(np.where(np.isinf(needs), DEAD, needs)[:size]))
 
 
 def banning(phrases: Iterable[str]) -> Automata:

@@ -1,0 +1,35 @@
+"""Why a line's constraints were not met. Only a line without a reply pays for finding that out."""
+
+import numpy as np
+
+from fairseq_mmi_nat.common.search_modes import TINY
+from fairseq_mmi_nat.decoding.backend import Backend
+from fairseq_mmi_nat.decoding.candidate import Tokens
+from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints, lack_of_room
+from fairseq_mmi_nat.decoding.options import DecodingOptions
+from fairseq_mmi_nat.search.graph.lattice import length_probs
+
+NONE_FOUND = (
+    "the search found none with the words that are asked for, in a length that the model can "
+    "write: ask for fewer, or allow a longer reply"
+)
+
+
+def why_unmet(
+    backend: Backend, source: Tokens, constraints: Constraints, options: DecodingOptions
+) -> str:
+    if constraints.fewest > (room := _longest_reply(backend, source, options)):
+        return lack_of_room(constraints.fewest, room)
+    return constraints.problem or NONE_FOUND
+
+
+def _longest_reply(backend: Backend, source: Tokens, options: DecodingOptions) -> int:
+    """Only its network knows the size of a source's graph."""
+    limit = options.length_limit(len(source), backend.capabilities.longest)
+    if backend.capabilities.kind != "graph":
+        return limit
+    with backend.running():
+        ((lattice,),) = backend.batch([source]).graph_lattices_for(
+            [[UNCONSTRAINED.needed]], options
+        )
+    return min(limit, int(np.flatnonzero(length_probs(lattice) >= TINY).max(initial=1)))
