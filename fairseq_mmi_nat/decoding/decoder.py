@@ -33,6 +33,7 @@ from fairseq_mmi_nat.decoding.reranking import TOO_UNSURE, TOO_VAGUE, measured, 
 from fairseq_mmi_nat.decoding.resolve import resolve_options, served_flags
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
 from fairseq_mmi_nat.decoding.source_orders import decode_orders
+from fairseq_mmi_nat.decoding.unmet import why_unmet
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.search.graph.sampling import Sampler
 from fairseq_mmi_nat.syntax.orders import read_orders
@@ -194,7 +195,7 @@ class Decoder:
                 if measures:
                     nbest = measured(batch, nbest, options)
         return [
-            _answer(group, constraints, options) if len(source) else [Candidate(())]
+            _answer(batch, source, group, constraints, options) if len(source) else [Candidate(())]
             for source, group in zip(batch.sources, nbest, strict=True)
         ]
 
@@ -336,7 +337,11 @@ def _sampler(options: DecodingOptions, seed: int) -> Sampler | None:
 
 
 def _answer(
-    candidates: list[Candidate], constraints: Constraints, options: DecodingOptions
+    batch: Batch,
+    source: Tokens,
+    candidates: list[Candidate],
+    constraints: Constraints,
+    options: DecodingOptions,
 ) -> list[Candidate]:
     """Keep the candidates that pass the thresholds, or else say why the line gets no reply."""
     if kept := [candidate for candidate in candidates if not shortfall(candidate, options)]:
@@ -348,10 +353,7 @@ def _answer(
     elif constraints is UNCONSTRAINED:
         reason = "loosen the lengths, --no-repeat-ngram-size or --temperature"
     else:
-        reason = constraints.problem or (
-            "the search found none with the words that are asked for, in a length that the model "
-            "can write: ask for fewer, or allow a longer reply"
-        )
+        reason = why_unmet(batch.backend, source, constraints, options)
     return [Candidate((), withheld=reason)]
 
 
