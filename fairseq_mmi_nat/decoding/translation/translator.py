@@ -22,6 +22,7 @@ from fairseq_mmi_nat.decoding.translation.constraints import (
     phrases_of,
     shared_out,
     still_required,
+    too_many_to_share,
     whole,
 )
 from fairseq_mmi_nat.decoding.translation.reading import Constrained, Reader
@@ -68,6 +69,7 @@ class _Line:
     text: str
     jobs: list[_Job]
     opening: str  # what stands before the first job's translation
+    problem: str = ""  # why it is refused
 
 
 class Translator:
@@ -99,6 +101,8 @@ class Translator:
             sentences = self.reader.sentences(text, replace(asked, copies_names=False))
         if not sentences:
             return _Line(given, [], given)
+        if entries and (problem := too_many_to_share(entries, len(sentences))):
+            return _Line(given, [], given, problem)
         line = _Line(text, list(map(_Job, sentences)), text[: sentences[0].extent.start])
         if prefix:
             self._share_prefix(line, prefix)
@@ -177,7 +181,7 @@ class Translator:
 
     def _answer(self, line: _Line, options: DecodingOptions) -> Answer:
         if not line.jobs:
-            return _untranslated(line.text, options)
+            return _withheld(line.problem) if line.problem else _untranslated(line.text, options)
         for job in line.jobs:
             if job.candidates[0].withheld:
                 return job.candidates, [""]
