@@ -28,6 +28,7 @@ from fairseq_mmi_nat.errors import warn_once
 
 OPENING_WORDS = 3
 NARROWER = 2  # a later search's beam is the first one's over this, to save time
+LATER_NBEST = 10  # the most that a later search finds, or time would go with the list's square
 PENALTY = 2.0  # nats for each earlier reply that holds a token
 FIRST_PENALTY = 3.0  # more, for a token of its opening
 ANSWER_BONUS = 6.0  # nats for the plain yes or no that is sought, and against any other
@@ -149,6 +150,8 @@ def diverse_nbest(
     for line, group in zip(lines, search(options, setups), strict=True):
         line.take_first(group)
     narrower = replace(options, search_beam=max(1, options.search_beam // NARROWER))
+    if options.diverse_beam_groups <= 0:  # groups must divide the beam that the user has chosen
+        narrower.nbest = min(options.nbest, LATER_NBEST)
     for _ in range(options.nbest - 1):
         paired = zip(setups, lines, strict=True)
         setups = [setup._replace(penalties=line.next_penalties()) for setup, line in paired]

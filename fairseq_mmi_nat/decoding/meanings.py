@@ -1,9 +1,11 @@
 """Choosing, from whole replies that are scored already, a few that differ in meaning."""
 
+import heapq
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import NamedTuple
 
 from fairseq_mmi_nat.common.writing import plain_words
@@ -101,9 +103,8 @@ def distinct(texts: Sequence[str], scores: Sequence[float], turn: str, count: in
     if count > 1 and asks_yes_or_no(turn):
         for index in _both_answers(texts, scores, count):
             chosen[index] = _meaning(texts[index])
-    while len(chosen) < count and (best := _next(texts, scores, [*chosen.values()])) is not None:
-        chosen[best] = _meaning(texts[best])
-    return sorted(chosen)
+    further = _further(texts, scores, [*chosen.values()])
+    return sorted([*chosen, *islice(further, count - len(chosen))])
 
 
 def _both_answers(texts: Sequence[str], scores: Sequence[float], count: int) -> list[int]:
@@ -124,14 +125,23 @@ def _both_answers(texts: Sequence[str], scores: Sequence[float], count: int) -> 
     return indexes if len(first) == len(STANCES) and len({0, *indexes}) <= count else []
 
 
-def _next(texts: Sequence[str], scores: Sequence[float], chosen: list[_Meaning]) -> int | None:
-    best, most = None, 0.0
-    for index, (text, score) in enumerate(zip(texts, scores, strict=True)):
-        if best is not None and score <= most:
-            break  # no later one can win
-        meaning = _meaning(text)
-        if all(meaning.letters != other.letters for other in chosen):
-            value = score - PARAPHRASE_COST * max(_likeness(meaning, other) for other in chosen)
-            if best is None or value > most:
-                best, most = index, value
-    return best
+def _further(
+    texts: Sequence[str], scores: Sequence[float], chosen: list[_Meaning]
+) -> Iterator[int]:
+    """Choose one reply after another, and add each to `chosen`.
+
+    A value only falls as more are chosen. So a reply is compared with those only when it leads,
+    and with each only once.
+    """
+    queue = [(-score, index, 0) for index, score in enumerate(scores)]
+    heapq.heapify(queue)
+    while queue:
+        cost, index, compared = heapq.heappop(queue)
+        meaning, newer = _meaning(texts[index]), chosen[compared:]
+        if not newer:
+            chosen.append(meaning)
+            yield index
+        elif all(meaning.letters != other.letters for other in newer):
+            likeness = max(_likeness(meaning, other) for other in newer)
+            cost = max(cost, PARAPHRASE_COST * likeness - scores[index])
+            heapq.heappush(queue, (cost, index, len(chosen)))

@@ -4,8 +4,7 @@ Over a finite set, Eq. 3 has an exact optimum. To save time a rough score of eve
 shortlist, and only that is scored as `rerank` would score it.
 """
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -34,6 +33,7 @@ from fairseq_mmi_nat.search.graph.sampling import Sampler
 CONTRASTIVE_BEAM, OTHER_BEAM = 48, 1000  # the rough score is far better with a contrastive model
 REPLIES_AT_ONCE = 128  # of one source, when given replies are scored
 FEWEST_KEPT = 64  # for --varied and --sampling to choose among
+VARIED_POOL = 2  # replies for each of a long --varied list, or it could pass over none
 ENCODED_AT_ONCE = 512
 QUIETLY_ENCODED = 5000
 
@@ -74,19 +74,18 @@ class ReplySet:
     def meeting(self, options: DecodingOptions, compiler: ConstraintCompiler) -> np.ndarray:
         """[N] whether each reply has the prefix and the required words, and no banned one."""
         vocabulary, required = self.backend.vocabulary, options.require_words or ()
-        spelt = tuple(
-            x for x in required if UNK not in vocabulary.reply_ids(x.replace(IN_ORDER, " "))
-        )
-        changed: Flags = {"prefix": "", "require_words": spelt}
+        unspelt = {x for x in required if UNK in vocabulary.reply_ids(x.replace(IN_ORDER, " "))}
+        spelt = tuple(x for x in required if x not in unspelt)
+        changed: Flags = {"prefix": "", "require_words": spelt, "search_beam": 1, "nbest": 1}
         allowed = self._accepted(compiler.compile(replace(options, **changed)))
         # The automata know only the vocabulary's characters, so the rest is matched as text.
         normalise = vocabulary.codec.normalise
-        unspelt = (entry.split(IN_ORDER) for entry in required if entry not in spelt)
-        patterns = [".*".join(re.escape(normalise(x)) for x in phrases) for phrases in unspelt]
         if prefix := (options.prefix or "").lstrip():
-            patterns.append(f"^{re.escape(normalise(prefix))}" + " " * prefix[-1].isspace())
-        for search in (re.compile(pattern).search for pattern in patterns):
-            allowed &= np.fromiter(map(search, self._normalised), bool)
+            opening = normalise(prefix) + " " * prefix[-1].isspace()
+            allowed &= np.fromiter((text.startswith(opening) for text in self._normalised), bool)
+        for entry in unspelt:
+            phrases, rows = list(map(normalise, entry.split(IN_ORDER))), np.flatnonzero(allowed)
+            allowed[rows] = [_holds_in_order(self._normalised[row], phrases) for row in rows]
         return allowed
 
     def _accepted(self, constraints: Constraints) -> np.ndarray:
@@ -116,7 +115,7 @@ class ReplySet:
             part = rows[start : start + REPLIES_AT_ONCE].tolist()
             scored = score(list(map(self.tokens, part)), None if pmi is None else pmi[part])
             best += (replace(x, text=self.texts[row]) for x, row in zip(scored, part, strict=True))
-            best = best_first(best)[: max(options.nbest, FEWEST_KEPT)]
+            best = best_first(best)[: max(_wanted(options), FEWEST_KEPT)]
         if best and setup.sampler:
             return _drawn(best, setup.sampler, options.nbest)
         if best and options.varied:
@@ -132,7 +131,7 @@ class ReplySet:
         beam = options.reply_beam
         if beam is None:
             beam = OTHER_BEAM if pmi is None else CONTRASTIVE_BEAM
-        rows, count = np.flatnonzero(allowed), max(beam, options.nbest)
+        rows, count = np.flatnonzero(allowed), max(beam, _wanted(options))
         if not beam or len(rows) <= count:
             return rows
         if pmi is not None:
@@ -169,6 +168,20 @@ class ReplySet:
     @cached_property
     def _spellings(self) -> TokenSpellings:
         return token_spellings([f" {text}" for text in self._normalised])
+
+
+def _holds_in_order(text: str, phrases: Iterable[str]) -> bool:
+    end = 0
+    for phrase in phrases:
+        if (start := text.find(phrase, end)) < 0:
+            return False
+        end = start + len(phrase)
+    return True
+
+
+def _wanted(options: DecodingOptions) -> int:
+    """How many replies the N-best list is chosen from, at the least."""
+    return options.nbest * (VARIED_POOL if options.varied else 1)
 
 
 def _drawn(candidates: list[Candidate], sampler: Sampler, count: int) -> list[Candidate]:

@@ -1,6 +1,7 @@
 """Lazy k-best enumeration of independent choices."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 
 
@@ -12,16 +13,20 @@ def best_combinations(scores: Sequence[Sequence[float]]) -> Iterator[tuple[float
     if any(len(row) == 0 for row in scores):
         return
 
-    def entry(indexes: tuple[int, ...], last_raised: int) -> tuple[float, tuple[int, ...], int]:
-        total = sum(float(row[index]) for row, index in zip(scores, indexes, strict=True))
-        return -total, indexes, last_raised
-
-    heap = [entry((0,) * len(scores), 0)]
+    # An entry is what a combination loses against the best, and (-position, index) for each index
+    # that is not 0. So its size does not grow with the lists, and it sorts as all indexes would.
+    heap: list[tuple[float, tuple[tuple[int, int], ...]]] = [(0.0, ())]
     while heap:
-        cost, indexes, last_raised = heapq.heappop(heap)
-        yield -cost, indexes
+        loss, raised = heapq.heappop(heap)
+        indexes = [0] * len(scores)
+        for place, index in raised:
+            indexes[-place] = index
+        total = sum(float(row[index]) for row, index in zip(scores, indexes, strict=True))
+        yield total, tuple(indexes)
         # Indexes are raised from left to right only, so each combination is reached once.
-        for position in range(last_raised, len(scores)):
-            if indexes[position] + 1 < len(scores[position]):
-                raised = (*indexes[:position], indexes[position] + 1, *indexes[position + 1 :])
-                heapq.heappush(heap, entry(raised, position))
+        for position in range(-raised[-1][0] if raised else 0, len(scores)):
+            row, index = scores[position], indexes[position]
+            if index + 1 < len(row):
+                step = float(row[index]) - float(row[index + 1]) if row[index] > -math.inf else 0.0
+                earlier = raised[:-1] if index else raised
+                heapq.heappush(heap, (loss + step, (*earlier, (-position, index + 1))))

@@ -1,9 +1,16 @@
 """Texts against a model's count of tokens."""
 
+from bisect import bisect_left
+from itertools import filterfalse
+
 from fairseq_mmi_nat.decoding.requests import Request
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.service.refusals import Refusal
 from fairseq_mmi_nat.text.history import as_source
+
+LONGEST_WORD = (
+    64  # characters to look ahead, since a whole word may take fewer tokens than its start
+)
 
 
 def check_fits(tokens: int, vocabulary: Vocabulary, param: str) -> None:
@@ -25,5 +32,10 @@ def tokens_read(request: Request, vocabulary: Vocabulary, param: str, splits: bo
 
 def opening(text: str, tokens: int, vocabulary: Vocabulary) -> str:
     """The longest start of a text within so many tokens. Decoding its ids might respell it."""
-    starts = (text[:end].rstrip() for end in range(len(text), 0, -1))
-    return next((start for start in starts if len(vocabulary.reply_ids(start)) <= tokens), "")
+
+    def is_too_long(end: int) -> bool:
+        return len(vocabulary.reply_ids(text[:end].rstrip())) > tokens
+
+    near = bisect_left(range(len(text)), True, key=is_too_long)
+    ends = range(min(near + LONGEST_WORD, len(text)), 0, -1)
+    return text[: next(filterfalse(is_too_long, ends), 0)].rstrip()
