@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice, repeat
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 from tqdm import tqdm
@@ -22,6 +23,8 @@ LOG10_ZERO = -99.0
 """How ARPA files write a probability of zero."""
 FOREIGN = -1
 """The id of a word that the vocabulary lacks."""
+LONGEST_LINE = 100_000  # bytes
+HIGHEST_ORDER = 100
 
 _LINE_END = -2
 _BLOCK_LINES = 20_000
@@ -76,12 +79,21 @@ def read_counts(path: Path) -> list[int]:
 def _lines(path: Path) -> Iterator[Iterator[bytes]]:
     try:
         with open_bytes(path) as raw, io.BufferedReader(raw) as stream:  # type: ignore[type-var]
-            yield filter(None, map(bytes.strip, stream, repeat(b" \t\r\n")))
+            yield _stripped(stream)
     except ValueError as error:
         raise UserError(
             f"{path} is not a whole ARPA file in UTF-8 ({error}): "
             "fetch it again, or make one with mmi-nat lm"
         ) from error
+
+
+def _stripped(stream: IO[bytes]) -> Iterator[bytes]:
+    """The lines that are not blank. A small gzip file may hold one that no memory could."""
+    while line := stream.readline(LONGEST_LINE + 1):
+        if len(line) > LONGEST_LINE:
+            raise ValueError(f"a line has more than {LONGEST_LINE:,} bytes")
+        if line := line.strip(b" \t\r\n"):
+            yield line
 
 
 def _read_header(lines: Iterator[bytes]) -> tuple[list[int], bytes]:
@@ -91,6 +103,8 @@ def _read_header(lines: Iterator[bytes]) -> tuple[list[int], bytes]:
     counts = []
     while match := _COUNT.fullmatch(heading := next(lines, b"")):
         counts.append(int(match[2]))
+        if len(counts) > HIGHEST_ORDER:
+            raise ValueError(f"it announces more than {HIGHEST_ORDER} orders")
     if not counts:
         raise ValueError("it has no n-gram counts")
     return counts, heading
