@@ -22,14 +22,14 @@ and of the replies' vectors keep 8 significant bits.
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fairseq_mmi_nat.backends.onnx.archive import Members, as_damage, read_archive, write_archive
+from fairseq_mmi_nat.backends.onnx.archive import Members, open_archive, write_archive
 from fairseq_mmi_nat.backends.onnx.shortlist import Shortlist
 from fairseq_mmi_nat.common.files import staged
 from fairseq_mmi_nat.common.records import from_record
@@ -146,14 +146,12 @@ class Pack:
 
     @classmethod
     def read(cls, path: Path) -> "Pack":
-        manifest, members = read_archive(path)
-
         def group(folder: str, kind: Any) -> Any:
             names = [f"{folder}/{name}" for name in kind._fields]
             arrays = (np.ascontiguousarray(members[name]) for name in names)
             return kind(*arrays) if names[0] in members else None
 
-        with as_damage(path):
+        with open_archive(path) as (manifest, members):
             symbols = json.loads(members["symbols.json"])
             about = from_record(About, _upgraded(manifest, symbols, members), path)
             about = replace(about, flags=storable(about.flags, about.kind))
@@ -165,8 +163,8 @@ class Pack:
                 symbols,
                 members.get(SENTENCEPIECE_MODEL),
                 {
-                    name.removesuffix(NETWORK_SUFFIX): member
-                    for name, member in members.items()
+                    name.removesuffix(NETWORK_SUFFIX): members[name]
+                    for name in members
                     if name.endswith(NETWORK_SUFFIX)
                 },
                 members["outputs"],
@@ -238,6 +236,6 @@ def lm_members(sections: Sequence[Section]) -> Members:
     return members
 
 
-def _section(members: dict[str, Any], order: int) -> Section:
+def _section(members: Mapping[str, Any], order: int) -> Section:
     words, *numbers = (members[f"lm/{order}/{x}"] for x in ("words", "logprobs", "backoffs"))
     return Section(np.ascontiguousarray(words.T), *numbers)
