@@ -16,6 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from fairseq_mmi_nat import __version__
+from fairseq_mmi_nat.cli.failures import forgiving_stderr, naming_shortages
 from fairseq_mmi_nat.common.progress import WATCHED
 from fairseq_mmi_nat.decoding.command_line import WITH_VALUES
 from fairseq_mmi_nat.errors import UserError, needing_full_install
@@ -126,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(stream=sys.stderr, format=f"{origin}%(message)s", level=logging.WARNING)
     logging.getLogger("fairseq_mmi_nat").setLevel(logging.INFO)
     try:
-        with needing_full_install():
+        with forgiving_stderr(), naming_shortages(), needing_full_install():
             dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:
         # The reader has all it wants. Python flushes stdout again at exit, so point it elsewhere.
