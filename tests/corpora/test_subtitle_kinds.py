@@ -413,3 +413,23 @@ def test_two_languages_in_one_line(pairs, layout):
     assert found == (expected if layout.startswith("{0}") else expected[::-1])
     named = ["我要买 iPhone", "去问 Ann", "用 Google"]
     assert pairs(srt(*named)) == chain(*named)
+
+
+TYPED = ("Put {city} in the list {3, 4}.", r"It is in D:\notes\New\help now.")
+
+
+@pytest.mark.parametrize("top", ["", "WEBVTT\n\n"], ids=["srt", "vtt"])
+def test_substation_markup_is_text_in_other_formats(extract, top):
+    cues = f"1\n00:00:01,000 --> 00:00:02,000\n{{\\an8}}<i>{TYPED[0]}</i>\n\n"
+    cues += f"2\n00:00:02,000 --> 00:00:03,000\n{TYPED[1]}\n"
+    assert extract.pairs("subtitles", extract.write("a.txt", top + cues)) == [TYPED]
+
+
+def test_html_is_text_in_substation(extract):
+    lines = [r"{\i1}Press <Enter>\Nnow.{a note}", "Or type &amp; there."]
+    text = "[Script Info]\nScriptType: v4.00+\n\n[V4+ Styles]\n\n[Events]\n" + "".join(
+        f"Dialogue: 0,0:00:0{n}.00,0:00:0{n + 1}.00,Default,,0,0,0,,{line}\n"
+        for n, line in enumerate(lines)
+    )
+    pairs = extract.pairs("subtitles", extract.write("a.ass", text))
+    assert pairs == [("Press <Enter> now.", "Or type &amp; there.")]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fairseq_mmi_nat.corpora.captions import DIRECTION_MARKS, ends_sentence, has_dash
 from fairseq_mmi_nat.corpora.inputs import read_document
@@ -19,12 +19,20 @@ from fairseq_mmi_nat.corpora.turns import DamagedFile, Reading
 from fairseq_mmi_nat.errors import import_extra
 
 _WORD_TIMING = re.compile(r"<[\d:.]+>")
-_MARKUP = re.compile(r"<rt>[^<]*|< ?/? ?[A-Za-z][^<>]*>")
+_VTT_TAG = re.compile(r"<rt>[^<]*|< ?/? ?[A-Za-z][^<>]*>")
+# Other formats cannot escape a "<", so only the tags that players know are markup there.
+_KNOWN_TAG = re.compile(
+    r"<rt>[^<]*|< ?/? ?(?:[bius]|br|em|strong|ruby|rt|c(?:\.[\w.-]+)?|(?:font|span|lang)\b[^<>]*)"
+    r" ?/?>",
+    re.IGNORECASE,
+)
+_LEFT_BY_CONVERTERS = re.compile(r"\{(?:\\\d?[a-z]+[\d(&][^{}]*|[Yy]:[bius,]+)\}")  # as {\an8}
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?(?:\s([^<>]*))?>|</v>", re.IGNORECASE)
 _VTT_TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)[.,](\d{1,3})"
 _VTT_TIMING = re.compile(rf"^[ \t]*{_VTT_TIME}[ \t]*-->[ \t]*{_VTT_TIME}.*", re.MULTILINE)
 _EMPTY_LINE = re.compile(r"\n[^\S\n]*\n")
 _CUE_NUMBER = re.compile(r"\n\d+\n$")
+_SUBSTATION = ("ass", "ssa")
 SCREEN_ROWS = 15
 LONGEST_FLICKER = 1000
 """After a longer gap, in milliseconds, the same line is taken to be said again."""
@@ -58,7 +66,7 @@ def _milliseconds(hours: str | None, minutes: str, seconds: str, fraction: str) 
     return ((int(hours or 0) * 60 + int(minutes)) * 60 + int(seconds)) * 1000 + int(fraction)
 
 
-def _vtt_events(text: str) -> Iterator[dict[str, Any]]:
+def _vtt_cues(text: str) -> Iterator[Cue]:
     """pysubs2 reads notes and cue names as text, and refuses the times that Teams writes."""
     timings = list(_VTT_TIMING.finditer(text))
     for timing, following in zip(timings, [*timings[1:], None], strict=False):
@@ -69,19 +77,24 @@ def _vtt_events(text: str) -> Iterator[dict[str, Any]]:
             blocks = [_CUE_NUMBER.sub("", blocks[0])]
         # YouTube puts an empty row above a cue's only line.
         below = (block for block in blocks[1:2] if not block.startswith("NOTE"))
-        yield {
-            "start": _milliseconds(*timing.groups()[:4]),
-            "end": _milliseconds(*timing.groups()[4:]),
-            "text": blocks[0].strip() or next(below, ""),
-        }
+        start, end = _milliseconds(*timing.groups()[:4]), _milliseconds(*timing.groups()[4:])
+        yield Cue(start, end, _lines(blocks[0].strip() or next(below, ""), "", "vtt"))
 
 
-def _lines(text: str, name: str) -> list[Line]:
+def _shown_text(text: str, format_: str) -> str:
+    """Remove the markup of this format, which is text in another."""
+    if format_ in _SUBSTATION:
+        return _KNOWN_TAG.sub("", text)
+    tag = _VTT_TAG if format_ == "vtt" else _KNOWN_TAG
+    return html.unescape(tag.sub("", _LEFT_BY_CONVERTERS.sub("", text)))
+
+
+def _lines(text: str, name: str, format_: str) -> list[Line]:
     """A voice lasts until it is closed, another begins or the cue ends."""
     parts = _VOICE.split(text)
     lines = []
     for voice, part in zip([name, *parts[1::2]], parts[::2], strict=True):
-        plain = DIRECTION_MARKS.sub("", html.unescape(_MARKUP.sub("", part)))
+        plain = DIRECTION_MARKS.sub("", _shown_text(part, format_))
         speaker = html.unescape(voice or "").strip()
         rows = (" ".join(row.split()) for row in plain.split("\n"))
         lines += [Line(row, speaker) for row in rows if row]
@@ -100,25 +113,32 @@ def _forget_placeholder(cues: list[Cue]) -> None:
                 cue.lines = [Line(line.text) for line in cue.lines]
 
 
+def _other_cues(text: str) -> Iterator[Cue]:
+    pysubs2 = import_extra("pysubs2", "corpora")
+    format_ = pysubs2.formats.autodetect_format(text)
+    if format_ == "srt":
+        # pysubs2 writes line breaks as \N, so a NUL stands in for the text's own backslashes.
+        for event in pysubs2.SSAFile.from_string(text.replace("\\", "\0"), keep_html_tags=True):
+            shown = event.text.replace("\\N", "\n").replace("\0", "\\")
+            yield Cue(event.start, event.end, _lines(shown, "", format_))
+        return
+    for event in pysubs2.SSAFile.from_string(text):
+        if not (event.is_comment or event.is_drawing):
+            style = event.style if format_ in _SUBSTATION else ""
+            yield Cue(event.start, event.end, _lines(event.plaintext, event.name, format_), style)
+
+
 def load_cues(path: Path, reading: Reading) -> list[Cue]:
     """Return the cues that are shown, in the order of their starts."""
     pysubs2 = import_extra("pysubs2", "corpora")
     text = _WORD_TIMING.sub("", read_document(path, reading.encoding))
-    if text.lstrip().startswith("WEBVTT"):
-        events, styled = [pysubs2.SSAEvent(**event) for event in _vtt_events(text)], False
-    else:
-        try:
-            events = pysubs2.SSAFile.from_string(text, keep_unknown_html_tags=True)
-        except (pysubs2.Pysubs2Error, ValueError, LookupError) as error:
-            raise DamagedFile(
-                f"{path} is not an SRT, VTT or ASS file ({error}): check --format and --encoding"
-            ) from error
-        styled = events.format in ("ass", "ssa")
-    cues = [
-        Cue(e.start, e.end, _lines(e.plaintext, e.name), e.style if styled else "")
-        for e in events
-        if e.end > e.start and not (e.is_comment or e.is_drawing)
-    ]
+    parse = _vtt_cues if text.lstrip().startswith("WEBVTT") else _other_cues
+    try:
+        cues = [cue for cue in parse(text) if cue.end > cue.start]
+    except (pysubs2.Pysubs2Error, ValueError, LookupError) as error:
+        raise DamagedFile(
+            f"{path} is not an SRT, VTT or ASS file ({error}): check --format and --encoding"
+        ) from error
     _forget_placeholder(cues)
     return sorted(cues, key=lambda cue: cue.start)
 
