@@ -6,7 +6,6 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack
 from dataclasses import fields
 from itertools import chain
 from pathlib import Path
@@ -15,7 +14,7 @@ from tqdm import tqdm
 
 from fairseq_mmi_nat.cli import extract_flags
 from fairseq_mmi_nat.cli.arguments import check_outputs
-from fairseq_mmi_nat.common.files import remove, write_text
+from fairseq_mmi_nat.common.files import remove, write_together
 from fairseq_mmi_nat.corpora import CONVERSATIONS
 from fairseq_mmi_nat.corpora.chats.fields import listed
 from fairseq_mmi_nat.corpora.chats.marks import FILTERED, UNMATCHED
@@ -161,11 +160,8 @@ def _write(args: Namespace, input_: _Input, rules: PairRules) -> None:
     else:
         rows = ((WHOLE, pair.source, pair.target, pair.conversation) for pair in pairs)
     are_told = False
-    with ExitStack() as stack:
-        streams = {
-            part: [stack.enter_context(write_text(path)) for path in paths]
-            for part, paths in outputs.items()
-        }
+    with write_together(every_output) as opened:
+        streams = {part: [opened[path] for path in paths] for part, paths in outputs.items()}
         for part, source, target, conversation in rows:
             streams[part][0].write(f"{source}\n")
             streams[part][1].write(f"{target}\n")
@@ -175,9 +171,6 @@ def _write(args: Namespace, input_: _Input, rules: PairRules) -> None:
         if not written:
             raise input_.no_pairs(dropped)
         _refuse_empty_parts(sizes, written)
-        for sides in streams.values():  # A full disk must show before the first file is renamed.
-            for stream in sides:
-                stream.flush()
 
     for part, (source_path, target_path, conversations) in outputs.items():
         if not are_told:

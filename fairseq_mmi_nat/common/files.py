@@ -1,13 +1,15 @@
 """Reading lines of text, and writing files that are either whole or absent."""
 
+import glob
 import gzip
 import io
 import os
 import re
 import shutil
+import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
@@ -201,6 +203,35 @@ def write_text(path: Path) -> Iterator[TextIO]:
     """Open a UTF-8 file that appears under its name only once it is complete."""
     with staged(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as stream:
         yield stream
+
+
+def remove_leftovers(path: Path) -> None:
+    """Delete what killed processes had staged for `path`. No other may be writing it now."""
+    for leftover in path.parent.glob(f".{glob.escape(path.name)}.[0-9]*.partial"):
+        remove(leftover)
+
+
+@contextmanager
+def write_together(paths: Sequence[Path]) -> Iterator[dict[Path, IO[str]]]:
+    """Open UTF-8 files that take long to write, and that appear only once all are complete.
+
+    Until then they have no name, so the system frees them even if the process is killed.
+    """
+    with ExitStack() as stack:
+        streams: dict[Path, IO[str]] = {}
+        for path in paths:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            remove_leftovers(path)
+            streams[path] = stack.enter_context(
+                tempfile.TemporaryFile("w+", encoding="utf-8", newline="\n", dir=path.parent)
+            )
+        yield streams
+        for path, stream in streams.items():
+            copy = stack.enter_context(write_text(path))
+            with stream:
+                stream.seek(0)
+                shutil.copyfileobj(stream, copy)
+            copy.flush()  # A full disk must show before the first file is renamed.
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

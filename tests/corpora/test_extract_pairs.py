@@ -1,4 +1,5 @@
 import logging
+import os
 import random
 import subprocess
 import sys
@@ -158,3 +159,20 @@ def test_extract_starts_without_torch_or_the_compiler():
     code = "import sys, fairseq_mmi_nat.cli.main, fairseq_mmi_nat.cli.extract; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "fairseq_mmi_nat.corpora" in loaded and not {"numba", "torch"} & set(loaded)
+
+
+def test_a_killed_extract_leaves_nothing_behind(extract):
+    pipe, out = extract.folder / "pipe", extract.folder / "out"
+    os.mkfifo(pipe)
+    command = ["mmi-nat", "extract", "--format", "lines", pipe, "--out", out / "pairs"]
+    with subprocess.Popen(command) as process, pipe.open("w") as stream:
+        stream.write("Is the gate locked?\n" * 9000)  # more than a pipe holds, so it is writing
+        stream.flush()
+        process.kill()
+    assert list(out.iterdir()) == []
+
+
+def test_what_was_killed_while_it_named_its_files_is_cleared_by_the_next_run(extract):
+    left, others = (extract.write(f".{name}.src.77.partial", "Half") for name in ("a", "b"))
+    assert extract.run("lines", extract.write("a.txt", "A\nB\n"), "--out", left.parent / "a") == 0
+    assert not left.exists() and others.exists()
