@@ -1,7 +1,6 @@
 """mmi-nat extract: a raw corpus becomes PREFIX.src and PREFIX.tgt."""
 
 import logging
-import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -16,9 +15,10 @@ from fairseq_mmi_nat.cli import extract_flags
 from fairseq_mmi_nat.cli.arguments import check_outputs
 from fairseq_mmi_nat.common.files import remove, write_together
 from fairseq_mmi_nat.corpora import CONVERSATIONS
+from fairseq_mmi_nat.corpora.advice import Adviser
+from fairseq_mmi_nat.corpora.chats.entries import unused_flag
 from fairseq_mmi_nat.corpora.chats.fields import listed
-from fairseq_mmi_nat.corpora.chats.marks import FILTERED, UNMATCHED
-from fairseq_mmi_nat.corpora.chats.messages import BARRED_BY_ROLE
+from fairseq_mmi_nat.corpora.chats.log import Item, gathered
 from fairseq_mmi_nat.corpora.chats.where import unknown_field
 from fairseq_mmi_nat.corpora.formats import FORMATS
 from fairseq_mmi_nat.corpora.inputs import plain_name
@@ -26,8 +26,8 @@ from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.corpora.pairs import PairRules, make_pairs, opaque_id
 from fairseq_mmi_nat.corpora.preview import Preview
 from fairseq_mmi_nat.corpora.sampling import Sizes, draw
-from fairseq_mmi_nat.corpora.summary import log_summary, tally
-from fairseq_mmi_nat.corpora.turns import ANY_ROLE, DamagedFile, Reading, Turn
+from fairseq_mmi_nat.corpora.summary import log_summary
+from fairseq_mmi_nat.corpora.turns import DamagedFile, NoText, Reading, Turn
 from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -41,70 +41,59 @@ def add_extract(parser: ArgumentParser) -> None:
 
 
 class _Input:
-    """The input files, their reader, and the advice to give if they yield no pairs."""
+    """The input files, their reader, and what to say if they yield no pairs."""
 
     def __init__(self, args: Namespace) -> None:
-        self.format = FORMATS[args.format]
+        self.name, self.format = args.format, FORMATS[args.format]
         self.reading = Reading(**{f.name: getattr(args, f.name) for f in fields(Reading) if f.init})
         self.files = self.format.find(args.inputs, self.reading)
+        self.named = set(args.inputs)
 
     def paths(self) -> list[Path | None]:
         return [*chain(*self.files), *(self.format.beside(files[0]) for files in self.files)]
 
+    def _adviser(self, files: tuple[Path, ...]) -> Adviser:
+        return Adviser(self.name, files, self.reading)
+
+    def _items(self, bar: tqdm) -> Iterator[Item]:
+        others: list[tuple[tuple[Path, ...], NoText]] = []  # as an export's list of its members
+        for number, files in enumerate(self.files, 1):
+            bar.set_description(f"file {number} of {len(self.files)}", refresh=False)
+            self.reading.origin = f"{number} {plain_name(files[0])}"
+            has_items = False
+            try:
+                for item in self.format.read(*files, self.reading):
+                    bar.update()
+                    has_items = True
+                    yield item
+            except UserError as error:
+                if isinstance(error, DamagedFile) and len(self.files) > 1:
+                    self.reading.skip_damaged(error)
+                elif isinstance(error, NoText) and not has_items and files[0] not in self.named:
+                    others.append((files, error))
+                else:
+                    raise self._adviser(files).advised(error) from error
+        if len(others) == len(self.files):
+            files, refusal = max(others, key=lambda other: other[0][0].stat().st_size)
+            raise self._adviser(files).advised(refusal)
+        if others:
+            names = listed(dict.fromkeys(files[0].name for files, _ in others), most=5)
+            self.reading.skipped[f"files with no known messages or pairs ({names})"] += len(others)
+        if unused := self.unused_flag():
+            raise UserError(unused)
+
     def turns(self) -> Iterator[Turn]:
         interval = 1 if sys.stderr.isatty() else 30
         with tqdm(
-            unit=" turns", unit_scale=True, mininterval=interval, delay=1, leave=False
+            unit=" records", unit_scale=True, mininterval=interval, delay=1, leave=False
         ) as bar:
-            for number, files in enumerate(self.files, 1):
-                bar.set_description(f"file {number} of {len(self.files)}", refresh=False)
-                self.reading.origin = f"{number} {plain_name(files[0])}"
-                try:
-                    for turn in self.format.read(*files, self.reading):
-                        bar.update()
-                        yield turn
-                except DamagedFile as error:
-                    if len(self.files) == 1:
-                        raise
-                    self.reading.skip_damaged(error)
-        if refusal := unknown_field(self.reading):
-            raise UserError(refusal)
+            yield from gathered(self._items(bar), self.reading)
 
-    def _field_remedies(self, dropped: Counter[str]) -> Iterator[str]:
-        reading = self.reading
-        if reading.skipped[FILTERED] or UNMATCHED in dropped:
-            yield "check --where, which both a reply and the message before it must pass"
-        for name in reading.marking:
-            yield f"if {name!r} means something else here, give --ignore-field {shlex.quote(name)}"
-
-    def _role_remedy(self, dropped: Counter[str]) -> str | None:
-        reading = self.reading
-        if not reading.roles or (dropped and not BARRED_BY_ROLE.intersection(dropped)):
-            return None
-        roles = f"the roles are {listed(reading.roles)}"
-        if len(reading.roles) == 1:
-            return f"{roles}: name the field that tells speakers apart with --role-field"
-        further = f"or give it {ANY_ROLE}" if dropped else "and check --conversation-field"
-        return f"{roles}: name the one that answers with --reply-role, {further}"
-
-    def _remedy(self, dropped: Counter[str]) -> str:
-        path, reading = self.files[0][0], self.reading
-        if dropped:
-            return "see them with --preview, and check the flags"
-        is_empty = path.is_file() and not path.stat().st_size
-        advice = f"{path} is empty" if is_empty else "check --format"
-        encoding = f"; check that it is {reading.encoding} (--encoding)" if reading.encoding else ""
-        return f"{self.format.hint}; {advice}{encoding}"
+    def unused_flag(self) -> str | None:
+        return unknown_field(self.reading) or unused_flag(self.reading)
 
     def no_pairs(self, dropped: Counter[str]) -> UserError:
-        remedies = list(self._field_remedies(dropped))
-        if not remedies or dropped:
-            remedies.append(self._role_remedy(dropped) or self._remedy(dropped))
-        remedy = "; ".join(remedies)
-        counts = tally(dropped + self.reading.skipped)
-        if dropped:
-            return UserError(f"every pair was dropped ({counts}); {remedy}")
-        return UserError(f"found no pairs{counts and f' (left out: {counts})'}; {remedy}")
+        return self._adviser(self.files[0]).no_pairs(dropped)
 
 
 def _refuse_empty_parts(sizes: Sizes, written: Counter[str]) -> None:
@@ -121,7 +110,7 @@ def _preview(args: Namespace, input_: _Input, rules: PairRules) -> None:
     print(*preview.lines(input_.reading.skipped), sep="\n", flush=True)
     if not preview.kept and preview.is_whole:
         raise input_.no_pairs(preview.dropped)
-    if doubt := unknown_field(input_.reading):
+    if doubt := input_.unused_flag():
         logger.warning(f"warning: so far, {doubt}")
     if args.split or args.sample:
         logger.info(

@@ -8,14 +8,14 @@ from fairseq_mmi_nat.cli.arguments import add_tokenize, positive, whole
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.common.tokenizers import AUTO
 from fairseq_mmi_nat.corpora import CONVERSATIONS, TURN_SEPARATOR
-from fairseq_mmi_nat.corpora.chats.fields import ONE_CONVERSATION
+from fairseq_mmi_nat.corpora.chats.fields import NO_FIELD
 from fairseq_mmi_nat.corpora.formats import FORMATS
 from fairseq_mmi_nat.corpora.normalise import NORMALISERS
 from fairseq_mmi_nat.corpora.sampling import Sizes
 from fairseq_mmi_nat.corpora.turns import ANY_ROLE, ASSISTANT, Condition, Reading
 from fairseq_mmi_nat.errors import UserError
 
-MESSAGE_FIELDS = {"role_field", "text_field", "conversation_field"}
+MESSAGE_FIELDS = {"role_field", "text_field", "conversation_field", "id_field", "parent_field"}
 
 
 def _parts(text: str) -> Sizes:
@@ -67,7 +67,7 @@ def add_flags(parser: ArgumentParser) -> None:
         help="print a few pairs, and what is dropped and why, and write nothing",
     )
     for flag, side, default in (("-s", "source", "src"), ("-t", "target", "tgt")):
-        text = f"suffix of the {side} file; for iwslt and parallel, also of the input"
+        text = f"suffix of the {side} file; also the language to read from files that name theirs"
         add(flag, f"--{side}-lang", default=default, metavar="LANG", help=text)
     add(
         "--encoding",
@@ -143,7 +143,7 @@ def _add_reader_options(parser: ArgumentParser) -> None:
         help="subtitles, lines: labels such as 'Ann:' are text, and name no speakers",
     )
 
-    add = parser.add_argument_group("jsonl, csv and tsv").add_argument
+    add = parser.add_argument_group("jsonl, parquet, csv and tsv").add_argument
     add(
         "--columns",
         type=_columns,
@@ -152,15 +152,26 @@ def _add_reader_options(parser: ArgumentParser) -> None:
         "(default: usual names, or a table's only two columns)",
     )
     for name, text in {
-        "messages_field": "jsonl: the field with a conversation's list of messages",
+        "messages_field": "jsonl, parquet: the field with a conversation's list of messages",
         "role_field": "the field with a message's speaker",
         "text_field": "the field with a message's text",
         "conversation_field": "the field with a single message's or pair's conversation, or "
-        f"'{ONE_CONVERSATION}' if the file is one",
+        f"'{NO_FIELD}' if the file is one",
     }.items():
         usual = getattr(Reading, name)
         text += f" (default: {usual}, or another usual name)"
         add(flag_name(name), default=usual, metavar="NAME", help=text)
+    add(
+        "--parent-field",
+        metavar="NAME",
+        help=f"the field with the id of the message that is answered, or '{NO_FIELD}' to pair by "
+        "order alone (default: parent_id, reply_to, or another usual name)",
+    )
+    add(
+        "--id-field",
+        metavar="NAME",
+        help="the field with a message's own id (default: message_id, id, or another usual name)",
+    )
     add(
         "--reply-role",
         metavar="NAME",
@@ -180,7 +191,7 @@ def _add_reader_options(parser: ArgumentParser) -> None:
         action="append",
         metavar="NAME",
         help="a field such as 'private' or 'weight' that is to mark nothing as a note, a draft, "
-        "a thought or not for training; may be repeated",
+        "a thought, deleted, wrong or not for training; may be repeated",
     )
     add(
         "--header",

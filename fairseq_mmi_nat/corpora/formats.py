@@ -5,12 +5,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from fairseq_mmi_nat.corpora.chats import jsonl, tables, transcripts
-from fairseq_mmi_nat.corpora.datasets import dialogue, opus, parallel, parlai
-from fairseq_mmi_nat.corpora.inputs import find_files
+from fairseq_mmi_nat.corpora.chats import jsonl, parquet, tables, transcripts
+from fairseq_mmi_nat.corpora.chats.log import Item
+from fairseq_mmi_nat.corpora.datasets import dialogue, opus, parallel, parlai, tmx
+from fairseq_mmi_nat.corpora.inputs import find_files, plain_name
 from fairseq_mmi_nat.corpora.screenplay import reader as screenplay
 from fairseq_mmi_nat.corpora.subtitles import reader as subtitles
-from fairseq_mmi_nat.corpora.turns import Reading, Turn
+from fairseq_mmi_nat.corpora.turns import Reading
 
 Finder = Callable[[Sequence[Path], Reading], list[tuple[Path, ...]]]
 
@@ -18,7 +19,7 @@ Finder = Callable[[Sequence[Path], Reading], list[tuple[Path, ...]]]
 class Format(NamedTuple):
     find: Finder
     """Lists the inputs' files, with those that are read together in one tuple."""
-    read: Callable[..., Iterator[Turn]]
+    read: Callable[..., Iterator[Item]]
     """Takes the paths of one tuple and then the `Reading`. Its first turn opens a conversation."""
     options: set[str]
     """The fields of `Reading` that apply. The flags of the others are refused."""
@@ -40,7 +41,7 @@ def _named(*patterns: str) -> Finder:
 
 _DIALOGUE = {"encoding", "context"}
 _FIELDS = {"columns", "role_field", "text_field", "conversation_field", "where", "ignore_field"}
-_CHAT = _DIALOGUE | _FIELDS | {"reply_role"}
+_CHAT = _DIALOGUE | _FIELDS | {"reply_role", "id_field", "parent_field"}
 
 FORMATS = {
     "li2016": Format(
@@ -115,6 +116,18 @@ FORMATS = {
         _CHAT | {"messages_field"},
         "jsonl needs conversations in which two roles speak, or records of a source and a target",
     ),
+    "parquet": Format(
+        _named("*.parquet"),
+        parquet.read,
+        _CHAT - {"encoding"} | {"messages_field"},
+        "parquet needs conversations in which two roles speak, or rows of a source and a target",
+    ),
+    "tmx": Format(
+        _named("*.tmx"),
+        tmx.read,
+        {"encoding"},
+        "tmx needs translation units with a segment in each of the languages -s and -t",
+    ),
     "parlai": Format(
         _named("*.txt"),
         parlai.read,
@@ -122,3 +135,14 @@ FORMATS = {
         "parlai lines are a number, a turn, a tab and its reply, or fields like text: and labels:",
     ),
 }
+
+_BY_SUFFIX = {
+    **{f".{name}": name for name in ("jsonl", "csv", "tsv", "parquet", "tmx")},
+    **dict.fromkeys((".json", ".ndjson"), "jsonl"),
+    **dict.fromkeys((".srt", ".vtt", ".ass", ".ssa"), "subtitles"),
+}
+
+
+def format_of(path: Path) -> str | None:
+    """The format that a file's name shows, if any."""
+    return _BY_SUFFIX.get(Path(plain_name(path)).suffix.lower())

@@ -134,25 +134,25 @@ def judge_pairs(turns: Iterable[Turn], rules: PairRules) -> Iterator[tuple[Pair,
         first = list(islice(turns, JUDGED_TURNS))
         count_words = _word_counter(rules.tokenizer, [turn.text for turn in first])
         turns = chain(first, turns)
-    history: deque[str] = deque(maxlen=rules.context + 1)
+    history: deque[str] = deque()
     separator = f" {TURN_SEPARATOR} "
-    earlier: list[str] = []
     last_length = 0
     for turn in turns:
         text, length = _measured(turn.text, rules, count_words)
         if turn.opens:
             earlier = [" ".join(kept) for said in turn.earlier if (kept := _words(said, rules))]
+            history = deque(earlier, maxlen=max(rules.context, len(earlier)) + 1)
         else:
-            source = separator.join([*earlier, *history])
+            source = separator.join(history)
             fault = _fault(turn, (last_length, length), rules) or _text_fault(source, text, rules)
             conversation = opaque_id(turn.group if turn.conversation is None else turn.conversation)
             yield Pair(source, text, turn.group, conversation, turn.divisible), fault
         if turn.as_history:
             text, length = _measured(turn.as_history, rules, count_words)
-        if turn.opens or not text:
-            history.clear()
         if text:
             history.append(text)
+        else:
+            history.clear()
         last_length = length
 
 

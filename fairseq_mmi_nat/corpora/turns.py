@@ -2,12 +2,12 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, islice
 from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.corpora import TURN_SEPARATOR
 from fairseq_mmi_nat.errors import UserError
@@ -16,6 +16,8 @@ logger = logging.getLogger(__name__)
 
 ANY_ROLE = "any"
 ASSISTANT = "assistant"
+FIRST_RECORDS = 200
+"""So many records show what a file holds."""
 
 
 @dataclass(slots=True)
@@ -49,6 +51,31 @@ class DamagedFile(UserError):
     """A file that cannot be read. Among several inputs it is reported and skipped."""
 
 
+class UnknownFields(UserError):
+    """A record whose fields were not recognised. The message says only what it holds.
+
+    `advice` tries its fields for each group of `options`, which are named as in `Reading`.
+    """
+
+    def __init__(
+        self, holds: str, record: Mapping[Any, Any], *options: tuple[str, ...], remedy: str = ""
+    ) -> None:
+        super().__init__(holds)
+        self.record, self.options, self.remedy = record, options, remedy
+
+
+class NoText(UnknownFields):
+    """Nothing in the record is known as text, as in an export's list of its members."""
+
+    OPTIONS = (
+        *(("source_lang", "target_lang"), ("messages_field",), ("columns",)),
+        *(("text_field",), ("role_field",), ("role_field", "text_field")),
+    )
+
+    def __init__(self, holds: str, record: Mapping[Any, Any], remedy: str = "") -> None:
+        super().__init__(holds, record, *self.OPTIONS, remedy=remedy)
+
+
 @dataclass
 class Reading:
     """The readers' options, named as the flags of `extract`, and a count of what they left out."""
@@ -64,6 +91,8 @@ class Reading:
     role_field: str = "role"
     text_field: str = "content"
     conversation_field: str = "conversation_id"
+    id_field: str | None = None
+    parent_field: str | None = None
     reply_role: str | None = None
     where: list[Condition] | None = None
     ignore_field: list[str] | None = None
@@ -83,13 +112,31 @@ class Reading:
     """The first fields that were read, to be listed if `where` names another."""
     origin: str = field(default="", init=False)
     """Tells the current file from the other inputs, in the same way wherever they lie."""
+    example: Mapping[Any, Any] = field(default_factory=dict, init=False)
+    """The first message's record, to draw advice from."""
+    links: dict[str, str] = field(default_factory=dict, init=False)
+    """The keys that were found for `id_field` and `parent_field`."""
+    sample: list[Any] | None = field(default=None, init=False)
+    """While advice is tried, the file's first records, which all the trials share."""
 
     _told: set[str] = field(default_factory=set, init=False)
 
-    def tell_once(self, message: str) -> None:
-        if message not in self._told:
+    def tell_once(self, message: str, level: int = logging.INFO) -> None:
+        if message not in self._told and self.sample is None:
             self._told.add(message)
-            logger.info(message)
+            logger.log(level, message)
+
+    def note(self, record: Mapping[Any, Any], **links: str | None) -> None:
+        self.example = self.example or record
+        self.links |= {option: key for option, key in links.items() if key}
+
+    def records(self, records: Iterator[Any]) -> Iterator[Any]:
+        """Pass a file's records on, or in a trial only the first ones, which are read once."""
+        if self.sample is None:
+            return records
+        if not self.sample:
+            self.sample += islice(records, FIRST_RECORDS)
+        return iter(self.sample)
 
     @property
     def stream_encoding(self) -> str:

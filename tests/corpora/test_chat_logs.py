@@ -219,9 +219,9 @@ def test_flat_records(read, record, flags):
 @pytest.mark.parametrize(
     ("record", "flags", "cause"),
     [
-        ({"first": "Hi", "later": "Hey"}, [], "try --columns first,later"),
+        ({"first": "Hi!", "later": "Hey."}, [], "try --columns first,later"),
         ({"log": messages()}, [], "try --messages-field log"),
-        ({"messages": messages(text="words")}, [], "only 'role', 'words': name the right one"),
+        ({"messages": messages(text="words")}, [], "only 'role', 'words': try --text-field words"),
         ({"messages": messages(role="side")}, [], "--role-field"),
         ({"prompt": "Hi", "response": "Hey"}, ["--columns", "a,b"], "only 'prompt', 'response'"),
         ({"prompt": "Hi", "response": "Hey"}, ["--context", 1], "--context does not apply"),

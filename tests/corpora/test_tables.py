@@ -66,7 +66,7 @@ def test_joined_files_repeat_their_header(table):
 
 def test_more_columns_are_asked_about(table):
     rows = [("nr", "later", "first"), *((n, y, x) for n, (x, y) in enumerate(PAIRS))]
-    assert "'nr', 'later', 'first': choose two with --columns" in table(rows, refused=True)
+    assert "'nr', 'later', 'first': try --columns first,later" in table(rows, refused=True)
     assert table(rows, "--columns", "First,later") == table(rows, "--columns", "3,2") == PAIRS
     assert "only 'nr', 'later'" in table(rows, "--columns", "x,y", refused=True)
 
@@ -123,8 +123,8 @@ def test_typed_csv(extract, text, flags):
 @pytest.mark.parametrize(
     ("text", "flags", "cause"),
     [
-        ('q,a\nHi.,"Oh\nWho?,Me.\n', [], "line 2, has a quotation mark"),
-        ('sep=,\nq,a\n"Hi,\nyou.",Oh.\n"Who?" ,Me.\n', [], "line 5, has a quotation mark"),
+        ('q,a\nHi.,"Oh, you\nWho?,Me.\n', [], "line 2, has a quotation mark"),
+        ('sep=,\nq,a\n"Hi,\nyou.",Oh.\n"Well, who?" ,Me.\n', [], "line 5, has a quotation mark"),
         ("q,a\nHi.,Oh.\nWell, who?,Me.\n", [], "line 3, has 3 columns, not 2"),
         ("q,a\nHi.,Oh.\n", ["--context", 1], "--context does not apply"),
         ("q,a\nHi.,Oh.\n", ["--columns", "q,a", "--text-field", "q"], "give one"),

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from fairseq_mmi_nat.corpora.languages import language_of, name_for
 from fairseq_mmi_nat.corpora.turns import Reading
 
-ONE_CONVERSATION = "none"
-"""As --conversation-field: the file is one conversation."""
+NO_FIELD = "none"
+"""As --conversation-field, the file is one conversation. As --parent-field, order alone counts."""
 
 _KINDS_OF_TALK = (
     *("conversation", "conv", "dialogue", "dialog", "chat", "session", "thread", "ticket"),
@@ -19,27 +20,49 @@ USUAL_NAMES = {
     "messages_field": (
         *("messages", "conversations", "conversation", "dialogue", "dialog", "dialogues"),
         *("turns", "utterances", "contents", "chatmessages", "chat", "chats", "data", "list"),
+        *("chosen", "children"),
     ),
     "role_field": (
         *("role", "from", "speaker", "sender", "author", "sendername", "authorname"),
         *("speakerid", "senderid", "authorid", "who", "character", "person", "user"),
-        *("username", "name", "agent", "botid"),
+        *("username", "name", "agent", "botid", "speakeridx", "userid"),
     ),
     "text_field": (
         *("content", "text", "value", "utterance", "message", "parts", "body", "msg"),
-        *("sentence", "line"),
+        *("sentence", "line", "fulltext"),
     ),
     "conversation_field": (
         *(kind + ending for ending in ("id", "no", "number", "ref", "") for kind in _KINDS_OF_TALK),
-        *("caseid", "roomid", "channelid"),
+        *("caseid", "roomid", "channelid", "messagetreeid", "linkid", "root", "rootid"),
+    ),
+    "id_field": (
+        *("messageid", "msgid", "tweetid", "commentid", "utteranceid", "idstr", "id", "uuid"),
+        "postid",
     ),
 }
+PARENT, QUOTE, THREAD = "parent", "quote", "thread"
+LINKS = {
+    PARENT: (
+        *("parentid", "parentmessageid", "parentcommentid", "parent", "replyto", "replytoid"),
+        *("inreplyto", "inreplytoid", "inresponseto", "inresponsetotweetid", "inreplytotweetid"),
+        *("inreplytostatusid", "inreplytostatusidstr", "parentuuid", "parentmessageuuid"),
+    ),
+    QUOTE: ("replytomessageid", "replytomsgid"),
+    THREAD: ("threadts", "rootid"),
+}
+"""The usual names of a field that points to another message, by what it means.
+
+In a forum, a message without a PARENT answers nothing. In a chat, one without a QUOTE answers the
+one before it. The messages of a THREAD all point to its first, and answer each other in order.
+"""
+_LINK_OF = {name: link for link, names in LINKS.items() for name in names}
 _TIMES = (
     *("timestamp", "timestampms", "createdat", "createtime", "sentat", "datetime", "time"),
-    *("date", "ts"),
+    *("date", "ts", "createdutc", "createddate"),
 )
 _PLACES = ("turn", "turnid", "turnindex", "turnnumber", "turnidx", "utteranceidx", "messageindex")
 _PAIRS = [("source", "target"), ("src", "tgt"), ("input", "output"), ("question", "answer")]
+_PAIRS += [("context", "groundtruthutterance")]
 _SOURCES = (
     *("prompt", "question", "query", "input", "context", "message", "request", "post", "q"),
     *("questions", "problem", "src", "source", "问题", "質問", "질문"),
@@ -65,6 +88,7 @@ _FALSE = ("false", "f", "no", "n", "off", "falsch", "faux", "falso", "nein", "no
 _TRUTHS = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """Fold a field's name, so that `Conversation ID` and `conversation_id` are equal."""
     return _NO_PART_OF_A_NAME.sub("", name).casefold()
@@ -90,6 +114,10 @@ class Fields:
     role: str | None
     text: str | None
     conversation: str | None
+    id: str | None
+    parent: str | None
+    link: str
+    """Which of the `LINKS` the parent is, or empty."""
     time: str | None
     place: str | None
     """A message's number in its conversation."""
@@ -102,11 +130,12 @@ class FieldFinder:
 
     def __init__(self, reading: Reading) -> None:
         self.reading = reading
-        named = {flag: getattr(reading, flag) for flag in USUAL_NAMES}
+        named = {flag: getattr(reading, flag) for flag in (*USUAL_NAMES, "parent_field")}
         self.given = {flag: name for flag, name in named.items() if name != getattr(Reading, flag)}
-        self.is_one_conversation = reading.conversation_field == ONE_CONVERSATION
-        if self.is_one_conversation:
-            del self.given["conversation_field"]
+        self.is_one_conversation = reading.conversation_field == NO_FIELD
+        for flag in ("conversation_field", "parent_field"):
+            if self.given.get(flag) == NO_FIELD:
+                del self.given[flag]
         self.asked = [*(reading.columns or ()), *self.given.values()]
         self.among = lru_cache(maxsize=1024)(self._among)
 
@@ -125,13 +154,34 @@ class FieldFinder:
             flag: first([self.given[flag]] if flag in self.given else names)
             for flag, names in USUAL_NAMES.items()
         }
-        messages, role, text, conversation = key_of.values()
-        pair = self._pair(first, role, text)
-        if self.is_one_conversation or conversation in (text, *(pair or ())):
+        messages, role, text, conversation, id_ = key_of.values()
+        parent, link = self._parent(first)
+        pair = self._pair(keys, first, role, text)
+        if self.is_one_conversation or conversation in (text, parent, *(pair or ())):
             conversation = None
-        return Fields(messages, role, text, conversation, first(_TIMES), first(_PLACES), pair)
+        time, place = first(_TIMES), first(_PLACES)
+        return Fields(messages, role, text, conversation, id_, parent, link, time, place, pair)
 
-    def _pair(self, first: Finder, role: str | None, text: str | None) -> Any:
+    def _parent(self, first: Finder) -> tuple[str | None, str]:
+        if self.reading.parent_field == NO_FIELD:
+            return None, ""
+        key = first([self.given["parent_field"]] if "parent_field" in self.given else _LINK_OF)
+        return key, _LINK_OF.get(plain(key), PARENT) if key else ""
+
+    def _translation(self, keys: tuple[str, ...]) -> tuple[str | None, ...]:
+        """The keys in the languages of -s and -t. Of just two keys, one tells the other."""
+        named = tuple(key for key in keys if language_of(key))
+        source, target = (
+            name_for(lang, named) for lang in (self.reading.source_lang, self.reading.target_lang)
+        )
+        if len(keys) == 2 and len(named) == 1 and (source or target):
+            other = keys[keys[0] == named[0]]
+            return source or other, target or other
+        return source, None if target == source else target
+
+    def _pair(
+        self, keys: tuple[str, ...], first: Finder, role: str | None, text: str | None
+    ) -> Any:
         if self.reading.columns:
             asked = tuple(first([name]) for name in self.reading.columns)
             return None if None in asked else asked
@@ -139,12 +189,20 @@ class FieldFinder:
             return None
         langs = (self.reading.source_lang, self.reading.target_lang)
         task, source, target = first(["instruction"]), first(_SOURCES), first(_TARGETS)
-        candidates = [(task, first(["input", "context"]), target), (task, target)]
-        candidates += [tuple(first([name]) for name in pair) for pair in (langs, *_PAIRS)]
+        candidates: list[tuple[str | None, ...]] = [
+            (task, first(["input", "context"]), target),
+            (task, target),
+        ]
+        candidates += [tuple(first([lang]) for lang in langs), self._translation(keys)]
+        candidates += [tuple(first([name]) for name in pair) for pair in _PAIRS]
         candidates.append((source, target))
+        if first(["rejected"]):
+            candidates.append((task or source, first(["chosen"])))
+        if not role:  # as in the Ubuntu corpus
+            candidates.append((first(["context"]), first(["utterance"])))
         if not text:
             candidates.append((first(_ASKERS) or source, first(_ANSWERERS) or target))
-        pair = next((keys for keys in candidates if None not in keys), None)
+        pair = next((each for each in candidates if None not in each), None)
         is_message = role and text and plain(role) in _SURE_ROLES and text not in (pair or ())
         return None if is_message else pair
 

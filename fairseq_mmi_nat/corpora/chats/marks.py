@@ -6,12 +6,17 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.corpora.chats.fields import plain, truth
+from fairseq_mmi_nat.corpora.summary import Expected
 
 NOTE, DRAFT, HIDDEN, THOUGHT = "private notes", "drafts", "hidden messages", "thoughts"
 UNTRAINED = "replies that are not for training"
 FILTERED, UNMATCHED = "records that fail --where", "replies without a value for --where"
 UNSEEN = (NOTE, DRAFT, HIDDEN)
 """The conversation went on as if these were not there."""
+DELETED, WRONG = "deleted messages", "replies labelled as wrong"
+MISSING = "cells with a missing value, such as NaN or NULL"
+LOST = (DELETED, WRONG, MISSING)
+"""Something was said there, but its text is not to be had."""
 
 
 class Mark(NamedTuple):
@@ -21,6 +26,11 @@ class Mark(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} (by the field {self.field!r})" if self.field else self.kind
+
+    @property
+    def reason(self) -> str:
+        """For the summary. A label or a NULL may mean something else, and is worth a look."""
+        return str(self) if self.kind in (WRONG, MISSING) else Expected(self)
 
 
 UNMARKED = Mark()
@@ -54,13 +64,16 @@ _SWITCHES = (
     ("thought|is(?:thinking|reasoning)(?:preamble)?", True, THOUGHT),
     ("weight|loss(?:mask|weight)?|train(?:ing|able)?", False, UNTRAINED),
     ("masked", True, UNTRAINED),
+    ("deleted|removed|unsent|retracted", True, DELETED),
+    ("reviewresult", False, WRONG),
 )
 """A field's name, the truth value by which it marks, and the mark."""
 _ROLES = {_NOTE: NOTE, "draft(?:reply|message)?": DRAFT, f"{_THOUGHT}|analysis": THOUGHT}
 _LABELS = (
     ("(?:sub|content)?type|kind|element", _ROLES),
     ("visibility|privacy|audience|scope", {f"{_NOTE}|{_STAFF}|restricted": NOTE, "hidden": HIDDEN}),
-    ("status|state", {_NOTE: NOTE, "draft": DRAFT, "hidden": HIDDEN}),
+    ("status|state", {_NOTE: NOTE, "draft": DRAFT, "hidden": HIDDEN, "deleted": DELETED}),
+    ("deletedat", {r"[1-9]\d{3}.*": DELETED}),
     ("channel", {_SURE_NOTE: NOTE, f"{_THOUGHT}|analysis|commentary": THOUGHT}),
 )
 """A field's name, and the mark for each of its values."""
@@ -71,7 +84,19 @@ _HOLDERS = {
 _HEADING = re.compile(
     r"\s*(?:[\[(](?:internal|private)(?: note)?[\])]|(?:internal|private) note ?:)", re.IGNORECASE
 )
-_PRECEDENCE = (*UNSEEN, THOUGHT, UNTRAINED)
+DELETED_TEXT = re.compile(
+    r"[\[<](?:deleted|removed)(?: by \w+)?[\]>]|\[ Removed by \w+ \]|[\[(]message deleted[\])]"
+    r"|(?:This message (?:was|has been) deleted|You deleted this message"
+    r"|Diese Nachricht wurde gelöscht|Du hast diese Nachricht gelöscht"
+    r"|Se eliminó este mensaje|Eliminaste este mensaje|Ce message a été supprimé"
+    r"|Vous avez supprimé ce message|(?:Es[st]a mensagem foi|Mensagem) apagada"
+    r"|Questo messaggio è stato eliminato|Hai eliminato questo messaggio"
+    r"|Dit bericht is verwijderd|Bu mesaj silindi|Pesan ini telah dihapus"
+    r"|Данное сообщение удалено)\.?",
+    re.IGNORECASE,
+)
+"""What an export writes in place of a deleted message, or of a deleted account's name."""
+_PRECEDENCE = (*UNSEEN, *LOST, THOUGHT, UNTRAINED)
 _LONGEST = 60  # of a name or a label
 
 _Rule = tuple[bool, str] | dict[str, str]
@@ -108,9 +133,11 @@ def _kind(key: str, value: str) -> str:
     return rule[1] if rule and truth(value) is rule[0] else ""
 
 
-def text_mark(text: str) -> Mark:
-    """An export without a field for it heads a note with "[Internal]" or "Private note:"."""
-    return Mark(NOTE) if _HEADING.match(text) else UNMARKED
+def text_mark(text: str, by_staff: bool) -> Mark:
+    """An export without a field for it writes "[deleted]", or heads a note with "[Internal]"."""
+    if DELETED_TEXT.fullmatch(text.strip()):
+        return Mark(DELETED)
+    return Mark(NOTE) if by_staff and _HEADING.match(text) else UNMARKED
 
 
 def is_mark_field(key: str) -> bool:

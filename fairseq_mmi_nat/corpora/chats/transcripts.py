@@ -14,7 +14,8 @@ import regex
 from fairseq_mmi_nat.common.files import LONGEST_LINE
 from fairseq_mmi_nat.common.writing import join_text
 from fairseq_mmi_nat.corpora.captions import DIRECTION_MARKS, has_dash, without_dash
-from fairseq_mmi_nat.corpora.chats.messages import PLACEHOLDER
+from fairseq_mmi_nat.corpora.chats.content import PLACEHOLDER
+from fairseq_mmi_nat.corpora.chats.marks import DELETED_TEXT
 from fairseq_mmi_nat.corpora.inputs import numbered_lines
 from fairseq_mmi_nat.corpora.speakers import (
     NEARLY_ALL,
@@ -43,7 +44,7 @@ _APP_MARK = "\u200e"
 _LOST_MESSAGE = re.compile(
     r"<[^\W\d][^<>]*>|null|POLL:|location: https:\S+|\S+\.\w{3,4} \([^\W\d][^()]*\)"
     r"|(?:image|video|audio|sticker|GIF|document|Contact card) omitted"
-    r"|(?:This message was deleted|You deleted this message|Missed (?:voice|video) call)\.?"
+    r"|Missed (?:voice|video) call\.?"
 )
 _EDITED = re.compile(r"<This message was edited>$")
 _TOOL_NOTICE = re.compile(
@@ -191,7 +192,8 @@ def _spoken_lines(lines: Lines, layout: Layout, reading: Reading) -> Iterator[_S
         if awaits_speech and label and not (speakers.knows(label) or label.timed or "  " in line):
             label = None  # Under a heading, "At 10:30" is speech.
         lost = label is not None and label.dated and _is_lost(raw, label)
-        lost = lost or bool(PLACEHOLDER.fullmatch(label.speech if label else line))
+        speech = label.speech if label else line
+        lost = lost or bool(PLACEHOLDER.fullmatch(speech) or DELETED_TEXT.fullmatch(speech))
         if lost or not line:
             reading.skipped[Expected("pictures, files and deleted messages")] += lost
             speaker = None

@@ -1,0 +1,188 @@
+"""What is peculiar to one service's export: its escapes, its notices and its odd fields.
+
+An export is known by the fields of a record, so that its escapes are applied to no other text.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+from xml.sax.saxutils import unescape
+
+from fairseq_mmi_nat.corpora.chats.content import plain_text
+
+Record = Mapping[Any, Any]
+
+
+class Export(NamedTuple):
+    fits: Callable[[Record], bool]
+    text: Callable[[str], str] = str
+    """Gives a message back as it was typed."""
+    is_notice: Callable[[Record], bool] = lambda record: False
+    """Whether the service wrote the message, in a member's name."""
+    usual_fields: Callable[[Record], dict[str, Any]] = lambda record: {}
+    """What the record says in its own way, under the names that other exports use."""
+
+
+_MENTION = r"<@[!&]?\w+(?:\|[^<>]*)?>|<!subteam\^[^<>]*>"
+_ADDRESSEES = re.compile(rf"\A(?:\s*(?:{_MENTION})[:,]?)+")
+_REFERENCES = {
+    re.compile(_MENTION): "@someone",
+    re.compile(r"<#\w+\|([^<>]+)>"): r"#\1",
+    re.compile(r"<#\w+\|?>"): "#channel",
+    re.compile(r"<!(here|channel|everyone)(?:\|[^<>]*)?>"): r"@\1",
+    re.compile(r"<(?:https?:|mailto:|tel:|!date\^)[^<>|]*\|([^<>]*)>"): r"\1",
+    re.compile(r"<(?:mailto:|(?=https?:))([^<>\s]*)>"): r"\1",
+    re.compile(r"<a?(:\w+:)\d+>"): r"\1",
+    re.compile(r"<t:\d+(?::\w)?>"): "",
+}
+
+
+def _without_references(text: str) -> str:
+    """Slack and Discord write mentions, channels and links between angle brackets."""
+    if "<" in text:
+        text = _ADDRESSEES.sub("", text)
+        for reference, shown in _REFERENCES.items():
+            text = reference.sub(shown, text)
+    return text
+
+
+_SLACK_TIME = re.compile(r"\d{10}\.\d{6}")
+_SLACK_SPEECH = ("", "thread_broadcast", "reply_broadcast", "me_message", "bot_message")
+
+
+def _is_slack(record: Record) -> bool:
+    if "ts" not in record or "text" not in record:
+        return False
+    has_slack_time = isinstance(record["ts"], str) and _SLACK_TIME.fullmatch(record["ts"])
+    return bool(has_slack_time) or "thread_ts" in record or record.get("type") == "message"
+
+
+def _is_slack_notice(record: Record) -> bool:
+    subtype = plain_text(record.get("subtype"))
+    if subtype == "file_share":  # Older exports give it a text of their own.
+        return re.match(r"<@[^<>]*> (?:uploaded|shared) a", plain_text(record["text"])) is not None
+    return subtype not in (*_SLACK_SPEECH, "tombstone") or record.get("user") == "USLACKBOT"
+
+
+def _slack_fields(record: Record) -> dict[str, Any]:
+    fields = {
+        "message_id": record["ts"],
+        "thread_ts": record.get("thread_ts"),
+        "user": record.get("user") or record.get("bot_id") or record.get("username"),
+        "replies": None,  # These only point to messages that stand by themselves too.
+    }
+    return fields | ({"deleted": True} if record.get("subtype") == "tombstone" else {})
+
+
+_DISCORD_SPEECH = ("", "Default", "Reply", "0", "19", "20", "23")
+_DISCORD_NOTICE = re.compile(
+    r"(?:Pinned a message|Joined the server|Started a (?:thread|call that lasted .{1,20})"
+    r"|Left the group|Changed the channel (?:icon|name: .*))\.?"
+)
+
+
+def _is_discord(record: Record) -> bool:
+    if isinstance(author := record.get("author"), dict) and "content" in record:
+        return "discriminator" in author or "isBot" in author or "mentions" in record
+    return "AuthorID" in record and "Content" in record
+
+
+def _is_discord_notice(record: Record) -> bool:
+    if "Content" in record:  # A table has no column for the type.
+        return _DISCORD_NOTICE.fullmatch(plain_text(record["Content"])) is not None
+    return plain_text(record.get("type")) not in _DISCORD_SPEECH
+
+
+_MESSENGER_NOTICE = re.compile(
+    r"Liked a message|.{0,60}[Rr]eacted \S{1,30} to your message ?"
+    r"|You are now connected on Messenger\.?|.{1,60} (?:left|named) the group\b.*"
+)
+_MESSENGER_ATTACHMENT = re.compile(r".{1,60} sent (?:an attachment|a (?:photo|link|video))\.")
+
+
+def _messenger_text(text: str) -> str:
+    """Messenger and Instagram write each byte of UTF-8 as a character."""
+    with suppress(UnicodeError):  # Somebody has repaired the file already.
+        text = text.encode("latin-1").decode()
+    return "" if _MESSENGER_ATTACHMENT.fullmatch(text) else text
+
+
+def _is_messenger_notice(record: Record) -> bool:
+    if record.get("call_duration") not in (None, ""):
+        return True
+    is_event = record.get("type") in ("Call", "Subscribe", "Unsubscribe")
+    return is_event or bool(_MESSENGER_NOTICE.fullmatch(plain_text(record.get("content"))))
+
+
+def _is_reddit(record: Record) -> bool:
+    meta = record.get("meta")  # where ConvoKit keeps Reddit's fields
+    is_named = "subreddit" in record or (isinstance(meta, dict) and "subreddit" in meta)
+    return is_named or "selftext" in record or str(record.get("parent_id"))[:3] in ("t1_", "t3_")
+
+
+def _reddit_fields(record: Record) -> dict[str, Any]:
+    """A post is the first message of its thread."""
+    if not record.get("title") or "selftext" not in record:
+        return {}
+    title, body = plain_text(record["title"]), plain_text(record["selftext"])
+    text = title if body in ("[deleted]", "[removed]") else f"{title}\n{body}"
+    return {"text": text, "link_id": record.get("id"), "parent_id": None}
+
+
+_TWEET_FIELDS = ("tweet_id", "in_reply_to_status_id", "in_reply_to_status_id_str", "retweet_count")
+
+_OTHER = Export(lambda record: True)
+_EXPORTS = (
+    Export(
+        _is_slack, lambda text: unescape(_without_references(text)), _is_slack_notice, _slack_fields
+    ),
+    Export(
+        _is_discord,
+        _without_references,
+        _is_discord_notice,
+        lambda record: {
+            "reply_to_message_id": record.get("reference") or record.get("message_reference")
+        },
+    ),
+    Export(
+        lambda record: "sender_name" in record and "timestamp_ms" in record,
+        _messenger_text,
+        _is_messenger_notice,
+    ),
+    Export(
+        _is_reddit,
+        lambda text: unescape(text).replace("&#x200B;", "").replace("&nbsp;", " "),
+        usual_fields=_reddit_fields,
+    ),
+    Export(lambda record: any(name in record for name in _TWEET_FIELDS), unescape),
+    Export(  # EmpatheticDialogues
+        lambda record: "utterance_idx" in record, lambda text: text.replace("_comma_", ",")
+    ),
+)
+
+
+def export_of(record: Record) -> Export:
+    return next((export for export in _EXPORTS if export.fits(record)), _OTHER)
+
+
+def with_usual_fields(record: dict[Any, Any]) -> dict[Any, Any]:
+    added = export_of(record).usual_fields(record)
+    return record | added if added else record
+
+
+_TURN_LABEL = re.compile(r"(?:\A\s*(?:### )?|\n\n|\n?### )(Human|Assistant):")
+
+
+def turns_in(text: str) -> list[tuple[str, str]]:
+    """The roles and texts of a conversation that is written as one string, or else none.
+
+    Anthropic's data labels its turns, and the Ubuntu corpus ends them with `__eot__`.
+    """
+    if "__eot__" in text or "__eou__" in text:
+        turns = [turn.replace("__eou__", " ") for turn in text.split("__eot__")]
+        return [("", turn) for turn in turns if turn.strip()]
+    if not (first := _TURN_LABEL.match(text)) or first[1] != "Human":
+        return []
+    _, *parts = _TURN_LABEL.split(text)
+    return list(zip(parts[::2], parts[1::2], strict=True)) if "Assistant" in parts[::2] else []
