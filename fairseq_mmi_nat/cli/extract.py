@@ -107,6 +107,7 @@ def _refuse_empty_parts(sizes: Sizes, written: Counter[str]) -> None:
 
 def _preview(args: Namespace, input_: _Input, rules: PairRules) -> None:
     preview = Preview(input_.turns(), rules)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     print(*preview.lines(input_.reading.skipped), sep="\n", flush=True)
     if not preview.kept and preview.is_whole:
         raise input_.no_pairs(preview.dropped)

@@ -21,7 +21,7 @@ from fairseq_mmi_nat.corpora.chats.log import gathered
 from fairseq_mmi_nat.corpora.chats.marks import FILTERED, UNMATCHED
 from fairseq_mmi_nat.corpora.chats.messages import ASKERS, KNOWN_ROLES
 from fairseq_mmi_nat.corpora.chats.shapes import messages_in
-from fairseq_mmi_nat.corpora.chats.threads import ALONE, ORPHANED
+from fairseq_mmi_nat.corpora.chats.threads import ALONE, CYCLIC, ORPHANED
 from fairseq_mmi_nat.corpora.formats import FORMATS, format_of
 from fairseq_mmi_nat.corpora.languages import language_of
 from fairseq_mmi_nat.corpora.pairs import Pair, PairRules, make_pairs
@@ -39,7 +39,10 @@ Options = dict[str, Any]
 _NO_ADVICE = "no choice of these gave sentences with their replies (--help tells how to choose)"
 _SHORT_FLAGS = {"source_lang": "-s", "target_lang": "-t"}
 _SPEAKER_FIELD = re.compile(r"speak|user|author|send|side|who|name|by$|from|nick|party|actor", re.I)
-_WRONG_FIELD = re.compile(r"reject|distractor|negative|wrong|incorrect", re.IGNORECASE)
+_UNSPOKEN_FIELD = re.compile(
+    r"reject|distractor|negative|wrong|incorrect|title|subject|description|summary|system|context",
+    re.IGNORECASE,
+)
 _NO_PROSE = re.compile(r"\s*[{\[].*[}\]]\s*|\S+://\S+|[\W\d]*|.*__\w+__.*", re.DOTALL)
 
 
@@ -78,7 +81,7 @@ def _are_sound(pairs: Sequence[Pair]) -> bool:
 
 def _values_for(option: str, record: Mapping[Any, Any]) -> list[Any]:
     """What a record offers for an option."""
-    usable = {key: value for key, value in record.items() if key and not _WRONG_FIELD.search(key)}
+    usable = {k: value for k, value in record.items() if k and not _UNSPOKEN_FIELD.search(k)}
     texts = [key for key, value in usable.items() if _is_prose(value)][:MOST_FIELDS]
     labels = {key: str(value) for key, value in usable.items() if isinstance(value, str | int)}
     if option == "columns":
@@ -154,7 +157,7 @@ class Adviser:
 
     def _other_format(self) -> _Advice | None:
         name = format_of(self._files[0])
-        if len(self._files) > 1 or name in (None, self._format):
+        if len(self._files) > 1 or name in (None, self._format) or any(self._sound([{}])):
             return None
         return next(self._sound([{"format": name}]), None)
 
@@ -182,8 +185,9 @@ class Adviser:
             if any(self._sound([{"ignore_field": [*ignored, name]}])):
                 flag = f"--ignore-field {shlex.quote(name)}"
                 yield f"if {name!r} means something else here, give {flag}"
-        if (parent := reading.links.get("parent_field")) and (skipped[ORPHANED] or skipped[ALONE]):
-            yield f"no parent in {parent!r} is among the ids in {reading.links.get('id_field')!r}"
+        parent, id_ = reading.links.get("parent_field"), reading.links.get("id_field")
+        if parent and any(skipped[reason] for reason in (ORPHANED, ALONE, CYCLIC)):
+            yield f"parents were read from {parent!r}, and ids from {id_!r}"
         elif reading.roles and (not dropped or BARRED_BY_ROLE.intersection(dropped)):
             roles = [role for role in reading.roles if role not in ASKERS][:MOST_FIELDS]
             guesses = [{"reply_role": role} for role in (*roles, ANY_ROLE)]

@@ -58,6 +58,7 @@ def test_following_the_advice_gives_the_pairs(extract, format_, name, text):
         lambda x, y: {"id": "a1", "state": "ready_to_go"},
         lambda x, y: {"review": x, "mood": "positive", "tags": ["old", "vip"]},
         lambda x, y: {"kept": y, "rejected": x},
+        lambda x, y: {"title": x, "description": y},
         lambda x, y: {"raw": x, "clean": x},
         lambda x, y: {"asked": x, "trace": '{"tool": "clock"}'},
     ],

@@ -99,7 +99,7 @@ def test_a_label_that_is_a_class_drops_nothing(read):
     def labelled(*labels):
         return len(read(*({"prompt": Q, "completion": A, "label": label} for label in labels)))
 
-    assert labelled(0, 1, 2) == 3 and labelled(False, True, "wrong") == 1
+    assert labelled(0, 1, 2, 2) == 4 and labelled(False, True, "wrong", None, "?") == 3
 
 
 TALK = f"\n\nHuman: {Q}\n\nAssistant: {A}\n\nHuman: {Q2}\n\nAssistant:"

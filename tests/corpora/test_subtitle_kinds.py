@@ -425,6 +425,13 @@ def test_substation_markup_is_text_in_other_formats(extract, top):
     assert extract.pairs("subtitles", extract.write("a.txt", top + cues)) == [TYPED]
 
 
+def test_what_a_converter_left_in_subrip_is_no_text(extract):
+    cues = "1\n00:00:01,000 --> 00:00:02,000\n{\\fnArial}Is it\\Nshut?{\\r}\n\n"
+    cues += "2\n00:00:02,000 --> 00:00:03,000\nPress <Enter>.\n"
+    pairs = extract.pairs("subtitles", extract.write("a.srt", cues))
+    assert pairs == [("Is it shut?", "Press <Enter>.")]
+
+
 def test_html_is_text_in_substation(extract):
     lines = [r"{\i1}Press <Enter>\Nnow.{a note}", "Or type &amp; there."]
     text = "[Script Info]\nScriptType: v4.00+\n\n[V4+ Styles]\n\n[Events]\n" + "".join(

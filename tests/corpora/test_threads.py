@@ -243,6 +243,17 @@ def test_a_field_that_holds_no_parent_changes_nothing(read):
         assert read(records) == [(Q, A), (A, C)]
 
 
+def test_the_parent_of_a_ticket_is_none_of_its_messages(read):
+    rows = [(1, 40, "customer", Q), (2, 40, "agent", A)]
+    assert read([{"ticket_id": 41} | x for x in posts(rows=rows)]) == [(Q, A)]
+
+
+def test_a_thread_may_be_named_after_a_message_that_lacks_the_name(extract, read):
+    rows = [*POSTS[:3], POSTS[4], (6, 1, "ann", C)]
+    assert read(posts(("id", "thread_id", "user", "text"), rows)) == [(Q, A), (A, C), (Q2, A2)]
+    assert conversations(extract) == [[A2], [A, C]]
+
+
 def test_a_slack_folder(extract, caplog):
     def message(second, user, text, thread=None, **more):
         times = {"ts": second, "thread_ts": thread}

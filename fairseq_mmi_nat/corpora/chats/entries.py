@@ -1,14 +1,14 @@
 """From a record or a row to an `Entry`: a message with its place in a conversation."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.corpora.chats.content import plain_text
 from fairseq_mmi_nat.corpora.chats.exports import export_of
-from fairseq_mmi_nat.corpora.chats.fields import NO_FIELD, Fields, listed
+from fairseq_mmi_nat.corpora.chats.fields import NO_FIELD, FieldFinder, Fields, listed, plain
 from fairseq_mmi_nat.corpora.chats.marks import DELETED_TEXT, Mark
 from fairseq_mmi_nat.corpora.chats.messages import Message, make_message, when
 from fairseq_mmi_nat.corpora.inputs import plain_name
@@ -50,7 +50,9 @@ def id_of(value: Any) -> str | None:
     if isinstance(value, dict):
         keys = ("messageId", "message_id", "reply_to_msg_id", "id")
         value = next((value[key] for key in keys if value.get(key) is not None), None)
-    text = "" if isinstance(value, list | dict | bool) else plain_text(value).strip()
+    if value is None or isinstance(value, (list, dict, bool)):
+        return None
+    text = plain_text(value).strip()
     if match := _RESPELT_ID.fullmatch(text):
         return match[1] or match[2]
     return None if text in _NO_ID else text
@@ -66,6 +68,20 @@ def parent_of(record: Mapping[Any, Any], fields: Fields) -> str | None:
     # In e-mail, Reply-To is an address.
     is_address = parent and _ADDRESS.fullmatch(parent) and "@" not in str(record.get(fields.id))
     return None if is_address else parent
+
+
+def finder_for(first: Sequence[Mapping[Any, Any]], reading: Reading) -> FieldFinder:
+    """The first records show if a thread's id is that of a message which itself lacks one."""
+    finder = FieldFinder(reading)
+    roots, threads = set(), {}
+    for record in first:
+        fields = finder.among(tuple(record))
+        if not (thread := id_of(record.get(fields.conversation))):
+            roots.add(id_of(record.get(fields.id)))
+        elif not fields.parent and "thread" in plain(fields.conversation or ""):
+            threads[thread] = fields.conversation
+    key = next((key for thread, key in threads.items() if thread in roots), None)
+    return FieldFinder(reading, key) if key and not reading.parent_field else finder
 
 
 def make_entry(

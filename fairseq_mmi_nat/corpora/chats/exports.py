@@ -6,6 +6,7 @@ An export is known by the fields of a record, so that its escapes are applied to
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 from xml.sax.saxutils import unescape
 
@@ -15,7 +16,9 @@ Record = Mapping[Any, Any]
 
 
 class Export(NamedTuple):
-    fits: Callable[[Record], bool]
+    signs: tuple[str, ...]
+    """Its records have one of these fields."""
+    fits: Callable[[Record], bool] = lambda record: True
     text: Callable[[str], str] = str
     """Gives a message back as it was typed."""
     is_notice: Callable[[Record], bool] = lambda record: False
@@ -52,10 +55,14 @@ _SLACK_SPEECH = ("", "thread_broadcast", "reply_broadcast", "me_message", "bot_m
 
 
 def _is_slack(record: Record) -> bool:
-    if "ts" not in record or "text" not in record:
+    if "text" not in record:
         return False
     has_slack_time = isinstance(record["ts"], str) and _SLACK_TIME.fullmatch(record["ts"])
     return bool(has_slack_time) or "thread_ts" in record or record.get("type") == "message"
+
+
+def _slack_text(text: str) -> str:
+    return unescape(_without_references(text))
 
 
 def _is_slack_notice(record: Record) -> bool:
@@ -94,6 +101,10 @@ def _is_discord_notice(record: Record) -> bool:
     return plain_text(record.get("type")) not in _DISCORD_SPEECH
 
 
+def _discord_fields(record: Record) -> dict[str, Any]:
+    return {"reply_to_message_id": record.get("reference") or record.get("message_reference")}
+
+
 _MESSENGER_NOTICE = re.compile(
     r"Liked a message|.{0,60}[Rr]eacted \S{1,30} to your message ?"
     r"|You are now connected on Messenger\.?|.{1,60} (?:left|named) the group\b.*"
@@ -130,40 +141,49 @@ def _reddit_fields(record: Record) -> dict[str, Any]:
     return {"text": text, "link_id": record.get("id"), "parent_id": None}
 
 
-_TWEET_FIELDS = ("tweet_id", "in_reply_to_status_id", "in_reply_to_status_id_str", "retweet_count")
+def _reddit_text(text: str) -> str:
+    return unescape(text).replace("&#x200B;", "").replace("&nbsp;", " ")
 
-_OTHER = Export(lambda record: True)
-_EXPORTS = (
-    Export(
-        _is_slack, lambda text: unescape(_without_references(text)), _is_slack_notice, _slack_fields
-    ),
-    Export(
+
+_EXPORTS = {
+    "Slack": Export(("ts",), _is_slack, _slack_text, _is_slack_notice, _slack_fields),
+    "Discord": Export(
+        ("author", "AuthorID"),
         _is_discord,
         _without_references,
         _is_discord_notice,
-        lambda record: {
-            "reply_to_message_id": record.get("reference") or record.get("message_reference")
-        },
+        _discord_fields,
     ),
-    Export(
-        lambda record: "sender_name" in record and "timestamp_ms" in record,
+    "Messenger": Export(
+        ("timestamp_ms",),
+        lambda record: "sender_name" in record,
         _messenger_text,
         _is_messenger_notice,
     ),
-    Export(
+    "Reddit": Export(
+        ("subreddit", "selftext", "parent_id", "meta"),
         _is_reddit,
-        lambda text: unescape(text).replace("&#x200B;", "").replace("&nbsp;", " "),
+        _reddit_text,
         usual_fields=_reddit_fields,
     ),
-    Export(lambda record: any(name in record for name in _TWEET_FIELDS), unescape),
-    Export(  # EmpatheticDialogues
-        lambda record: "utterance_idx" in record, lambda text: text.replace("_comma_", ",")
+    "Twitter": Export(("tweet_id", "in_reply_to_status_id", "retweet_count"), text=unescape),
+    "EmpatheticDialogues": Export(
+        ("utterance_idx",), text=lambda text: text.replace("_comma_", ",")
     ),
-)
+}
+_OTHER = Export(())
+
+
+@lru_cache(maxsize=1024)
+def _candidates(keys: tuple[str, ...]) -> list[Export]:
+    return [export for export in _EXPORTS.values() if set(export.signs).intersection(keys)]
 
 
 def export_of(record: Record) -> Export:
-    return next((export for export in _EXPORTS if export.fits(record)), _OTHER)
+    for export in _candidates(tuple(record)):
+        if export.fits(record):
+            return export
+    return _OTHER
 
 
 def with_usual_fields(record: dict[Any, Any]) -> dict[Any, Any]:

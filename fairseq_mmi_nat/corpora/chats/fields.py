@@ -34,6 +34,7 @@ USUAL_NAMES = {
     "conversation_field": (
         *(kind + ending for ending in ("id", "no", "number", "ref", "") for kind in _KINDS_OF_TALK),
         *("caseid", "roomid", "channelid", "messagetreeid", "linkid", "root", "rootid"),
+        "threadpath",
     ),
     "id_field": (
         *("messageid", "msgid", "tweetid", "commentid", "utteranceid", "idstr", "id", "uuid"),
@@ -128,8 +129,9 @@ class Fields:
 class FieldFinder:
     """Finds the `Fields` among a record's keys: by the name that a flag gives, or a usual name."""
 
-    def __init__(self, reading: Reading) -> None:
-        self.reading = reading
+    def __init__(self, reading: Reading, thread_field: str | None = None) -> None:
+        """`thread_field` is known to point to the first message of a thread."""
+        self.reading, self.thread_field = reading, thread_field
         named = {flag: getattr(reading, flag) for flag in (*USUAL_NAMES, "parent_field")}
         self.given = {flag: name for flag, name in named.items() if name != getattr(Reading, flag)}
         self.is_one_conversation = reading.conversation_field == NO_FIELD
@@ -165,6 +167,8 @@ class FieldFinder:
     def _parent(self, first: Finder) -> tuple[str | None, str]:
         if self.reading.parent_field == NO_FIELD:
             return None, ""
+        if self.thread_field:
+            return first([self.thread_field]), THREAD
         key = first([self.given["parent_field"]] if "parent_field" in self.given else _LINK_OF)
         return key, _LINK_OF.get(plain(key), PARENT) if key else ""
 

@@ -111,7 +111,7 @@ class _Log:
         self._size = 0
 
     def add(self, entry: Entry) -> None:
-        if self._last:
+        if self._last and entry.message.when.scale:
             self._directions.note((self._last, entry))
         self._last = entry
         self._has_parents |= bool(entry.parent)

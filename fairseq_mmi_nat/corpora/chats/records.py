@@ -1,7 +1,7 @@
 """Records, as JSON and Parquet hold them: conversations, trees, single messages or flat pairs."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain, count, cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +12,13 @@ from fairseq_mmi_nat.corpora.chats.entries import (
     Entry,
     Scope,
     check_id,
+    finder_for,
     group_of,
     make_entry,
     no_conversations,
 )
 from fairseq_mmi_nat.corpora.chats.exports import export_of, turns_in, with_usual_fields
-from fairseq_mmi_nat.corpora.chats.fields import NO_FIELD, FieldFinder, Fields, listed, plain
+from fairseq_mmi_nat.corpora.chats.fields import NO_FIELD, Fields, listed, plain
 from fairseq_mmi_nat.corpora.chats.log import Item
 from fairseq_mmi_nat.corpora.chats.marks import THOUGHT, UNSEEN
 from fairseq_mmi_nat.corpora.chats.messages import NOTICES, TOOL, is_tool, make_message, role_of
@@ -63,9 +64,9 @@ class _Reader:
     `place` names the current value in messages.
     """
 
-    def __init__(self, path: Path, reading: Reading, selection: Selection) -> None:
-        self.path, self.reading, self.selection = path, reading, selection
-        self.finder = FieldFinder(reading)
+    def __init__(self, path: Path, reading: Reading, first: Sequence[Record]) -> None:
+        self.path, self.reading = path, reading
+        self.finder, self.selection = finder_for(first, reading), Selection(reading, first)
         self.file = Scope.of_file(path, reading)
         self.looks_inside = any("." in name for name in self.finder.asked)
         self.follows_replies = reading.parent_field != NO_FIELD
@@ -311,8 +312,7 @@ def read_records(path: Path, values: Iterator[tuple[str, Any]], reading: Reading
     first = list(islice(values, FIRST_RECORDS))
     alone = len(first) == 1
     tops = first[0][1] if alone and isinstance(first[0][1], list) else [top for _, top in first]
-    selection = Selection(reading, (top for top in tops[:FIRST_RECORDS] if isinstance(top, dict)))
-    reader = _Reader(path, reading, selection)
+    reader = _Reader(path, reading, [top for top in tops[:FIRST_RECORDS] if isinstance(top, dict)])
     for reader.place, value in chain(first, values):
         group = plain_name(path) if alone else reader.place.replace("value", "line")
         try:

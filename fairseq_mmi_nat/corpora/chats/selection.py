@@ -1,7 +1,9 @@
 """Which rows and messages are read: by the marks that they bear, and then by `--where`."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from fairseq_mmi_nat.corpora.chats.entries import id_of
 from fairseq_mmi_nat.corpora.chats.fields import folded, plain, truth
 from fairseq_mmi_nat.corpora.chats.marks import (
     FILTERED,
@@ -32,15 +34,14 @@ class Selection:
         self._reading, self._where = reading, Where(reading)
         # A field that the user filters by is the user's to judge.
         taken = [*(reading.ignore_field or ()), *(each.field for each in reading.where or ())]
+        classes = Counter(
+            plain(key)
+            for record in first
+            for key, value in record.items()
+            if plain(key) in _VERDICT_FIELDS and id_of(value) and _verdict(value) is None
+        )
+        taken += [name for name, count in classes.items() if count > 1]  # One may be a slip.
         self._verdict_fields = set(_VERDICT_FIELDS) - set(map(plain, taken))
-        for record in first:
-            for key, value in record.items():
-                if (
-                    value not in (None, "")
-                    and plain(key) in self._verdict_fields
-                    and _verdict(value) is None
-                ):
-                    self._verdict_fields.remove(plain(key))
 
     def _labelled_wrong(self, record: Record, texts: Sequence[str | None]) -> Mark | None:
         labels = (key for key in record if plain(key) in self._verdict_fields and key not in texts)

@@ -15,6 +15,7 @@ from fairseq_mmi_nat.corpora.chats.entries import (
     Entry,
     Scope,
     check_id,
+    finder_for,
     group_of,
     make_entry,
     no_conversations,
@@ -220,8 +221,11 @@ class _Body:
     """Reads the rows below the header."""
 
     def __init__(self, table: _Table, layout: _Layout, first: Sequence[Record]) -> None:
-        self.path, self.reading, self.finder = table.path, table.reading, table.finder
+        self.path, self.reading = table.path, table.reading
         self.layout, self.fields = layout, layout.fields
+        self.finder = finder_for(first, self.reading)
+        if self.finder.thread_field:
+            self.fields = self.finder.among(tuple(layout.names))
         self.example = first[0] if first else dict.fromkeys(layout.names, "")
         self.selection = Selection(self.reading, first)
         self.keys = self.fields.pair or (self.fields.text or "",)

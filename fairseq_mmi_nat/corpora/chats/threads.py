@@ -9,13 +9,13 @@ from typing import NamedTuple
 from fairseq_mmi_nat.corpora.chats.conversations import Branch, Speakers
 from fairseq_mmi_nat.corpora.chats.entries import Entry
 from fairseq_mmi_nat.corpora.chats.fields import PARENT, THREAD
-from fairseq_mmi_nat.corpora.chats.messages import KNOWN_ROLES, NOTICES, TOOL
+from fairseq_mmi_nat.corpora.chats.messages import ASKERS, KNOWN_ROLES, NOTICES, TOOL
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
 CYCLIC = "messages whose parents run in a circle"
 ORPHANED = "replies whose parent is not in the input"
 ALONE = "messages that neither answer nor are answered"
-_NOBODY = re.compile(r"[0-]+|-1")  # what some exports give a root for its parent
+_NOBODY = re.compile(r"0|-1|0{8}-[\d-]+")  # what some exports give a root for its parent
 
 
 class Stored(NamedTuple):
@@ -94,8 +94,18 @@ class _Links:
         return Branch(name, name)
 
 
+def _without_common_parent(stored: Sequence[Stored]) -> Sequence[Stored]:
+    """A missing parent that a user and those who answer all share is the ticket's own."""
+    parents = {each.missing_parent for each in stored}
+    roles = {each.entry.message.role for each in stored}
+    if len(parents) == 1 and all(parents) and roles & ASKERS and roles - ASKERS:
+        return [each._replace(entry=each.entry._replace(parent=None, link="")) for each in stored]
+    return stored
+
+
 def thread_turns(stored: Sequence[Stored], reading: Reading) -> Iterator[Turn]:
     """Yield the turns of a conversation's messages, which are given from the oldest."""
+    stored = _without_common_parent(stored)
     speakers, links = Speakers([each.entry.message for each in stored], reading), _Links(stored)
     replies: dict[int | None, list[int]] = defaultdict(list)
     for place, answered in enumerate(links.answered()):

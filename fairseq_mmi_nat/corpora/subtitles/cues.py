@@ -22,11 +22,14 @@ _WORD_TIMING = re.compile(r"<[\d:.]+>")
 _VTT_TAG = re.compile(r"<rt>[^<]*|< ?/? ?[A-Za-z][^<>]*>")
 # Other formats cannot escape a "<", so only the tags that players know are markup there.
 _KNOWN_TAG = re.compile(
-    r"<rt>[^<]*|< ?/? ?(?:[bius]|br|em|strong|ruby|rt|c(?:\.[\w.-]+)?|(?:font|span|lang)\b[^<>]*)"
+    r"<rt>[^<]*|< ?/? ?(?:[bius]|br|em|strong|ruby|rt|c(?:\.[\w.-]+)?|(?:font|span|lang|div|p|center)\b[^<>]*)"
     r" ?/?>",
     re.IGNORECASE,
 )
-_LEFT_BY_CONVERTERS = re.compile(r"\{(?:\\\d?[a-z]+[\d(&][^{}]*|[Yy]:[bius,]+)\}")  # as {\an8}
+_LEFT_BY_CONVERTERS = re.compile(
+    r"\{(?:\\(?:\d?[a-z]+[\dA-Z(&]|r\b)[^{}]*|[Yy]:[bius,]+)\}"
+)  # as {\an8}
+_PATH = re.compile(r"\b[A-Za-z]:\\|\\\\")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?(?:\s([^<>]*))?>|</v>", re.IGNORECASE)
 _VTT_TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)[.,](\d{1,3})"
 _VTT_TIMING = re.compile(rf"^[ \t]*{_VTT_TIME}[ \t]*-->[ \t]*{_VTT_TIME}.*", re.MULTILINE)
@@ -120,6 +123,9 @@ def _other_cues(text: str) -> Iterator[Cue]:
         # pysubs2 writes line breaks as \N, so a NUL stands in for the text's own backslashes.
         for event in pysubs2.SSAFile.from_string(text.replace("\\", "\0"), keep_html_tags=True):
             shown = event.text.replace("\\N", "\n").replace("\0", "\\")
+            # Converters from SubStation leave its line breaks, but D:\New is a folder.
+            if not _PATH.search(shown):
+                shown = shown.replace("\\N", "\n")
             yield Cue(event.start, event.end, _lines(shown, "", format_))
         return
     for event in pysubs2.SSAFile.from_string(text):
