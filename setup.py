@@ -10,7 +10,7 @@ HAS_NO_WHEEL = 'sys_platform!="linux" or platform_machine!="x86_64" or python_ve
 
 EXTRAS = {
     "demo": ["chitchat-dataset"],
-    "corpora": ["pysubs2>=1.7", "charset-normalizer>=3", "beautifulsoup4>=4.12", "lxml>=5"],
+    "corpora": ["pysubs2>=1.7.2", "charset-normalizer>=3", "beautifulsoup4>=4.12", "lxml>=5"],
     "parquet": ["pyarrow>=20"],
     "syntax": ["nltk>=3.8"],
     "japanese": ["sacrebleu[ja]"],
