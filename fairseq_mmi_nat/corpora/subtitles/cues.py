@@ -22,8 +22,8 @@ _WORD_TIMING = re.compile(r"<[\d:.]+>")
 _VTT_TAG = re.compile(r"<rt>[^<]*|< ?/? ?[A-Za-z][^<>]*>")
 # Other formats cannot escape a "<", so only the tags that players know are markup there.
 _KNOWN_TAG = re.compile(
-    r"<rt>[^<]*|< ?/? ?(?:[bius]|br|em|strong|ruby|rt|c(?:\.[\w.-]+)?|(?:font|span|lang|div|p|center)\b[^<>]*)"
-    r" ?/?>",
+    r"<rt>[^<]*|< ?/? ?(?:[bius]|br|em|strong|ruby|rt|c(?:\.[\w.-]+)?"
+    r"|(?:font|span|lang|div|p|center)\b[^<>]*) ?/?>",
     re.IGNORECASE,
 )
 _LEFT_BY_CONVERTERS = re.compile(
