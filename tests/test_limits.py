@@ -7,6 +7,7 @@ from nltk.tree import tree
 
 from fairseq_mmi_nat.backends.onnx import archive
 from fairseq_mmi_nat.common.files import LONGEST_LINE
+from fairseq_mmi_nat.corpora.chats.content import DEEPEST_CONTENT
 from fairseq_mmi_nat.corpora.chats.tables import MOST_LINES_IN_A_CELL
 from fairseq_mmi_nat.decoding.constraints import MOST_REQUIRED_TOKENS
 from fairseq_mmi_nat.decoding.options import SPECS, WIDEST_SEARCH
@@ -25,6 +26,7 @@ VALUES = {
     "a line, unless it holds a document": [LONGEST_LINE],
     "a side of an extracted pair": [LONGEST_LINE],
     "a quoted cell between tabs": [MOST_LINES_IN_A_CELL],
+    "a message's content": [DEEPEST_CONTENT],
     "a parse tree": [getattr(tree, "MAX_TREE_DEPTH", 500)],  # an older nltk has no limit
     "nested tags to translate": [DEEPEST],
     "a line of an ARPA file": [arpa.LONGEST_LINE],

@@ -31,7 +31,7 @@ def input_name(args: Namespace) -> str:
 
 def feed(args: Namespace, doing: str, take: Callable[[list[str], int], None]) -> int:
     """Pass `take` each block of input and its first line's number. Return the count of lines."""
-    done = 0
+    done, faults = 0, Faults(input_name(args))
 
     def counted(block: list[str]) -> None:
         nonlocal done
@@ -43,7 +43,8 @@ def feed(args: Namespace, doing: str, take: Callable[[list[str], int], None]) ->
     most = 1 if args.batch_size == 1 else args.batch_size * BATCHES_READ_AHEAD
     opened = open_bytes(args.input) if args.input else nullcontext(sys.stdin.buffer)
     with opened as stream, progress(None, doing, "lines") as bar:
-        feed_blocks(stream, input_name(args), args.encoding, most, counted)
+        feed_blocks(stream, input_name(args), args.encoding, most, counted, faults.add)
+    faults.check()
     return done
 
 

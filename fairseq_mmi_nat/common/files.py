@@ -27,6 +27,9 @@ _MOST_WAITING = 2**20  # bytes
 GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, of which UTF-16 is full, or an undecoded byte
 
+OnLong = Callable[[int, UserError], None]
+"""Takes the number of a line that is too long, and why it is."""
+
 
 def _split_lines(text: TextIO, name: str, size: int) -> Iterator[str]:
     """Yield lines with their ends, reading at most `size` characters at a time.
@@ -47,14 +50,20 @@ def _split_lines(text: TextIO, name: str, size: int) -> Iterator[str]:
         # The last line may go on in the next chunk.
         rest = lines.pop() if chunk and len(lines[-1]) < size else ""
         yield from lines
+        rest = rest or (chunk and next(chunks, ""))  # after a part of a line that is too long
 
 
 def decode_lines(
-    stream: IO[bytes], name: str, encoding: str = "utf-8", limit: int | None = LONGEST_LINE
+    stream: IO[bytes],
+    name: str,
+    encoding: str = "utf-8",
+    limit: int | None = LONGEST_LINE,
+    on_long: OnLong | None = None,
 ) -> Iterator[str]:
     """Yield lines without their ends or byte-order marks. All commands read text through this.
 
     A line is yielded as soon as its line feed arrives. `name` names the stream in messages.
+    With `on_long`, a line past the limit is reported to it, and yielded blank.
     """
     try:  # Bad bytes are escaped, and not raised a buffer ahead, so that their line can be named.
         text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
@@ -63,15 +72,21 @@ def decode_lines(
     size = -1 if limit is None else limit + len("\ufeff\r\n") + 1
     number = 1
     try:
-        for raw in _split_lines(text, name, size):
+        for raw in (parts := _split_lines(text, name, size)):
             if _NOT_TEXT.search(raw):
                 raise UnicodeError
             line = raw.lstrip("\ufeff").rstrip("\r\n")  # files that cat has joined have several
             if limit is not None and (len(line) > limit or len(raw) >= size):
-                raise UserError(
-                    f"{name}, line {number}, has more than {limit:,} characters: "
+                cause = (
+                    f"has more than {limit:,} characters: "
                     "give one sentence a line, each ended by a line feed"
                 )
+                if on_long is None:
+                    raise UserError(f"{name}, line {number}, {cause}")
+                on_long(number, UserError(f"it {cause}"))
+                line = ""
+                while len(raw) >= size and not raw.endswith(("\n", "\r")):
+                    raw = next(parts, "")
             yield line
             number += 1
     except UnicodeError as error:
@@ -101,7 +116,12 @@ class _Pausing(io.BufferedIOBase):
 
 
 def feed_blocks(
-    stream: IO[bytes], name: str, encoding: str, most: int, take: Callable[[list[str]], None]
+    stream: IO[bytes],
+    name: str,
+    encoding: str,
+    most: int,
+    take: Callable[[list[str]], None],
+    on_long: OnLong | None = None,
 ) -> None:
     """Pass `take` blocks of `most` lines, or fewer if a pipe's writer may await an answer."""
     block: list[str] = []
@@ -113,7 +133,7 @@ def feed_blocks(
 
     if not stream.seekable() or stream.isatty():
         stream = cast(IO[bytes], _Pausing(stream, flush))
-    for line in decode_lines(stream, name, encoding):
+    for line in decode_lines(stream, name, encoding, on_long=on_long):
         block.append(line)
         if len(block) == most:
             flush()

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from fairseq_mmi_nat.cli.main import main
 from fairseq_mmi_nat.common.files import LONGEST_LINE, decode_lines
 from fairseq_mmi_nat.errors import UserError
 
@@ -42,19 +43,29 @@ def test_a_long_line_is_not_read_to_its_end():
     assert stream.tell() < 1.1 * LONGEST_LINE
 
 
-@pytest.mark.parametrize("command", ["decode", "evaluate", "extract", "lm", "prepare"])
+@pytest.mark.parametrize("command", ["evaluate", "extract", "lm", "prepare"])
 def test_commands_name_the_file_and_the_line(frozen, tmp_path, command):
     rows = [("cat", "cup"), (TOO_LONG, "cup")]
     corpus = write_corpus(tmp_path, {"train": rows, "valid": [("ant", "arch")]})
     path, out = tmp_path / "train.src", ["--out", tmp_path / "out"]
     arguments = {
-        "decode": [frozen, "--system", "nat", "--input", path],
         "evaluate": [path, "--ref", tmp_path / "train.tgt"],
         "extract": [path, "--format", "lines", *out],
         "lm": [frozen, "--text", path, *out],
         "prepare": [*corpus, *out],
     }[command]
     assert f"{path}, line 2, has more than 1,000,000" in refusal(command, *arguments)
+
+
+@pytest.mark.parametrize("times", [1, 3])
+@pytest.mark.parametrize("before", [0, 1])
+def test_decode_answers_the_lines_around_a_long_one(
+    frozen, capsys, caplog, tmp_path, times, before
+):
+    (path := tmp_path / "in").write_text("cat dog\n" * before + f"{TOO_LONG * times}\nowl ant\n")
+    assert main(["decode", str(frozen), "--system", "nat", "--input", str(path)]) == 1
+    assert capsys.readouterr().out == "cup drum\n" * before + "\noar arch\n"
+    assert f"line {before + 1}: it has more than 1,000,000" in caplog.text
 
 
 def extracted(folder, format_, text, names=("in",)):

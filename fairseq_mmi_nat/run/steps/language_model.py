@@ -1,6 +1,5 @@
 """Making a run's language model within a limit on memory: from its text to the ARPA file."""
 
-import glob
 import logging
 import math
 import os
@@ -12,7 +11,7 @@ from typing import IO
 
 import numpy as np
 
-from fairseq_mmi_nat.common.files import read_lines
+from fairseq_mmi_nat.common.files import read_lines, remove_leftovers
 from fairseq_mmi_nat.common.progress import progress
 from fairseq_mmi_nat.common.symbols import EOS, UNK
 from fairseq_mmi_nat.errors import UserError
@@ -186,8 +185,7 @@ def write_model(
     if old:
         budget, valid = budget.beside(read_counts(old), old), valid_side(run, run.langs[1])
     for name in (out.name, f"{out.name}.cache"):  # what a killed call was writing can be gigabytes
-        for leftover in out.parent.glob(f".{glob.escape(name)}.[0-9]*.partial"):
-            leftover.unlink(missing_ok=True)
+        remove_leftovers(out.with_name(name))
 
     logger.info(f"estimating a {order}-gram model")
     tokens = text.tokens(symbols, at_once)
