@@ -25,6 +25,7 @@ from fairseq.file_io import PathManager
 from fairseq.logging import meters
 from fairseq.models import distributed_fairseq_model
 from fairseq.ngram_repeat_block import NGramRepeatBlock
+from fairseq.optim import FP16Optimizer
 from fairseq.trainer import Trainer
 from omegaconf import DictConfig
 from torch import Tensor
@@ -40,6 +41,11 @@ logger = logging.getLogger(__name__)
 
 HELP = ("-h", "--help")
 METERS = (meters.AverageMeter, meters.TimeMeter, meters.StopwatchMeter)
+
+
+def gpu_count() -> int:
+    """The GPUs that fairseq can use. torch also counts those whose driver it cannot start."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 def patch(owner: Any, name: str) -> Callable[[Callable], Callable]:
@@ -166,6 +172,15 @@ def skip_overflows_without_gpus(step: Callable, trainer: Any, *args: Any, **kwar
         return step(trainer, *args, **kwargs)
 
 
+@patch(FP16Optimizer, "build_fp32_params")
+def flatten_without_gpus(build: Callable, cfg: Any, params: list[Tensor], **kwargs: Any) -> Any:
+    """--fp16 files its flat copy of the weights under the current GPU, though they are on a CPU."""
+    if not params[0].is_cpu:
+        return build(cfg, params, **kwargs)
+    with mock.patch.object(torch.cuda, "current_device", lambda: None):
+        return build(cfg, params, **kwargs)
+
+
 @patch(distributed_fairseq_model, "DistributedDataParallel")
 def replicate_without_gpus(wrap: Callable, module: torch.nn.Module, **settings: Any) -> Any:
     """pytorch_ddp, the default backend, is always told a GPU, and refuses that on a CPU."""
@@ -185,7 +200,7 @@ def broadcast_without_config(broadcast: Callable, obj: Any, *args: Any, **kwargs
 @patch(distributed_utils, "_infer_torch_distributed_launch_init")
 def launch_without_gpus(infer: Callable, cfg: Any) -> None:
     """Under torchrun fairseq takes the rank modulo the number of GPUs, which may be zero."""
-    if torch.cuda.device_count():
+    if gpu_count():
         infer(cfg)
         return
     cfg.distributed_init_method = "env://"

@@ -11,9 +11,9 @@ PACKAGE = "fairseq_mmi_nat"
 PACKAGE_FOLDER = Path(__file__).parents[1]
 """What fairseq's commands take as --user-dir."""
 
-# Each of these registers its classes with fairseq as it is imported.
+# Each of these registers its classes with fairseq, or patches it, as it is imported.
 _REGISTERING = (
-    *("plugin.task", "plugin.criterion", "plugin.muon"),
+    *("plugin.task", "plugin.criterion", "plugin.muon", "plugin.resuming"),
     *("models.nat_pair", "models.ar_pair", "models.critic"),
 )
 
