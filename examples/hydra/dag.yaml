@@ -1,4 +1,4 @@
-# A graph. For dialogue, also give model.vertices_per_token=0 model.extra_vertices=48.
+# A graph. For dialogue, also give model.vertices_per_token=0.
 #   fairseq-hydra-train --config-dir examples/hydra --config-name dag \
 #       task.data=RUN/data-bin checkpoint.save_dir=RUN/dag
 
@@ -9,8 +9,8 @@ common: {user_dir: fairseq_mmi_nat}
 task: {_name: mmi, data: "???"}
 model:
   _name: mmi_dag_tiny
-  vertices_per_token: 2
-  extra_vertices: 4
+  vertices_per_token: -1  # -1 takes the size from the data
+  extra_vertices: -1
   glancing_updates: ${optimization.max_update}
 criterion: {_name: mmi_joint, label_smoothing: 0.1}
 optimizer: {_name: muon, weight_decay: 0.05}

@@ -1,6 +1,6 @@
 """Model flags, and the table of architectures. The defaults are the paper's sizes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Optional
 
@@ -10,6 +10,7 @@ from fairseq.models import register_model_architecture
 from fairseq_mmi_nat.common.flags import flag, flag_name
 from fairseq_mmi_nat.errors import UserError
 
+FROM_DATA = -1  # a graph's size that training is to choose
 DIRECTIONS = ("both", "forward", "backward")
 SIZE_FIELDS = ("embed_dim", "ffn_dim", "attention_heads", "encoder_layers", "decoder_layers")
 SIZES: dict[str, dict[str, Any]] = {
@@ -104,9 +105,15 @@ class NatConfig(PairConfig):
 @dataclass
 class DagConfig(NatConfig):
     vertices_per_token: int = flag(
-        2, "vertices for each source token; with 0, as for dialogue, none is fed a copy of it"
+        FROM_DATA,
+        "vertices for each source token; with 0, as for dialogue, none is fed a copy of it "
+        "(default: 2, or more if the training targets need it and --extra-vertices is not given)",
     )
-    extra_vertices: int = flag(4, "vertices beside those; a target needs its length + 2 in all")
+    extra_vertices: int = flag(
+        FROM_DATA,
+        "vertices beside those; a target needs its length + 2 in all "
+        "(default: 4, or 48 with --vertices-per-token 0, or more if the training targets need it)",
+    )
     vocab_attention_layers: str = flag(
         "none", "decoder layers followed by Eq. 9: all, none, or numbers from 1 such as 2,4"
     )
@@ -143,6 +150,21 @@ class DagConfig(NatConfig):
 
     def graph_size(self, source_length: Any) -> Any:
         return self.vertices_per_token * source_length + self.extra_vertices
+
+    def fits(self, source_length: Any, target_length: Any) -> Any:
+        """Whether the graph has a path for the target: vertex 0 emits nothing, and one </s>."""
+        return target_length + 2 <= self.graph_size(source_length)
+
+    def with_usual_sizes(self) -> "DagConfig":
+        return self._with_sizes(2, 4 if self.vertices_per_token else 48)
+
+    def with_sizes_of(self, other: "DagConfig") -> "DagConfig":
+        return self._with_sizes(other.vertices_per_token, other.extra_vertices)
+
+    def _with_sizes(self, per_token: int, extra: int) -> "DagConfig":
+        """Fill in the sizes that no flag gave."""
+        sizes: dict[str, Any] = {"vertices_per_token": per_token, "extra_vertices": extra}
+        return replace(self, **{x: sizes[x] for x in sizes if getattr(self, x) == FROM_DATA})
 
     def glancing_rate(self, updates: int) -> float:
         return self.glancing * (1 - 0.8 * min(1.0, updates / max(1, self.glancing_updates)))

@@ -12,7 +12,7 @@ from torch.nn.functional import embedding, linear
 from fairseq_mmi_nat.common.symbols import EOS, PAD, UNK
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.config import DagConfig
-from fairseq_mmi_nat.models.datasets import flat_tokens
+from fairseq_mmi_nat.models.datasets import PairLengths, flat_tokens
 from fairseq_mmi_nat.models.layers import dense
 from fairseq_mmi_nat.models.loss import LossTerm, log_normaliser
 from fairseq_mmi_nat.models.nat import Encoded, NatTransformer
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 LONGEST_JUMP = 32  # longer links share one bias
 INITIAL_JUMP_DECAY = 1.5  # a link starts as likely as its length to minus this power
 SCAN_TOKENS = 2**24
+ENLARGE = "raise --extra-vertices or --vertices-per-token"
 
 
 class Vertices(NamedTuple):
@@ -51,29 +52,30 @@ class DagForward(NatTransformer):
 
     def read_training_pairs(self, shards: list[tuple[Any, Any]]) -> None:
         """Find the output tokens, and count the pairs that do not fit their graphs."""
-        seen, too_long, pairs = np.zeros(len(self.in_targets), bool), 0, 0
+        seen = np.zeros(len(self.in_targets), bool)
         seen[[EOS, UNK]] = True
-        for sources, targets in shards:
+        for _, targets in shards:
             tokens = flat_tokens(targets)
             for start in range(0, len(tokens), SCAN_TOKENS):
                 seen[tokens[start : start + SCAN_TOKENS]] = True
-            x, y = (np.minimum(s.sizes, self.cfg.max_positions) for s in (sources, targets))
-            too_long += int((y >= self.cfg.graph_size(np.maximum(x - 1, 1))).sum())
-            pairs += len(x)
         self._in_data = torch.from_numpy(seen).long()
         self.in_targets.copy_(self._in_data)
         self._ids = None
-        remedy = "raise --extra-vertices or --vertices-per-token"
-        if too_long == pairs:
-            raise UserError(f"every training target is too long for its graph: {remedy}")
-        if too_long:
+        fits = self.cfg.fits(*PairLengths.of(shards, self.cfg.max_positions))
+        if not fits.any():
+            raise UserError(f"every training target is too long for its graph: {ENLARGE}")
+        if too_long := (~fits).sum():
             logger.warning(
-                f"{too_long} of {pairs} training targets are too long for their graphs, and "
-                f"teach only the backward models: to keep them, {remedy}"
+                f"{too_long} of {len(fits)} training targets are too long for their graphs, and "
+                f"teach only the backward models: to keep them, {ENLARGE}"
             )
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        name = f"{prefix}decoder_positions"
+        if self._in_data is not None and name in state:  # fine-tuning may resize the graph
+            own = self.decoder_positions.detach()
+            state[name] = torch.cat([state[name][: len(own)].to(own), own[len(state[name]) :]])
+        super()._load_from_state_dict(state, prefix, *args)
         self._ids = None
         if self._in_data is not None:  # training goes on, perhaps with other data
             self.in_targets |= self._in_data.to(self.in_targets.device)

@@ -1,8 +1,8 @@
 """Reading binarised lines, and cutting overlong ones, which fairseq would refuse or drop."""
 
 import logging
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +21,19 @@ def flat_tokens(dataset: Any) -> np.ndarray:
     if isinstance(dataset, MMapIndexedDataset):
         return np.frombuffer(dataset._bin_buffer, dataset._index.dtype)
     return np.concatenate([dataset[index].numpy() for index in range(len(dataset))])
+
+
+class PairLengths(NamedTuple):
+    """The tokens [N] of each pair as a model reads them: cut, without </s>, and at least one."""
+
+    sources: np.ndarray
+    targets: np.ndarray
+
+    @classmethod
+    def of(cls, shards: Sequence[tuple[Any, Any]], limit: int) -> "PairLengths":
+        """From binarised sources and targets, which are cut to `limit` tokens with </s>."""
+        sizes = (np.concatenate([x.sizes for x in side]) for side in zip(*shards, strict=True))
+        return cls(*(side.clip(2, limit) - 1 for side in sizes))
 
 
 def cut(tokens: Tensor, limit: int) -> Tensor:
@@ -58,14 +71,16 @@ class RenumberedDataset(BaseWrapperDataset):
 
 
 class ThinnedDataset(BaseWrapperDataset):
-    """About `tokens` tokens of the pairs, evenly spread from the shortest to the longest."""
+    """About `tokens` tokens of the `usable` pairs, evenly spread from shortest to longest."""
 
-    def __init__(self, pairs: LanguagePairDataset, tokens: int) -> None:
+    def __init__(self, pairs: LanguagePairDataset, tokens: int, usable: np.ndarray) -> None:
         super().__init__(pairs)
-        self.share = min(1.0, tokens / pairs.num_tokens_vec(np.arange(len(pairs))).sum())
+        self.usable = usable
+        self.share = min(1.0, tokens / pairs.num_tokens_vec(np.flatnonzero(usable)).sum())
 
     def ordered_indices(self) -> np.ndarray:
         ordered = self.dataset.ordered_indices()
+        ordered = ordered[self.usable[ordered]]
         count = max(1, round(self.share * len(ordered)))
         return ordered[(2 * np.arange(count) + 1) * len(ordered) // (2 * count)]
 

@@ -91,6 +91,9 @@ class DagPair(ParallelPair):
     forward_type = DagForward
     vocabulary: Vocabulary  # which gives a pretrained encoder its texts
 
+    def __init__(self, cfg: DagConfig, dictionary: Dictionary) -> None:
+        super().__init__(cfg.with_usual_sizes(), dictionary)
+
     @classmethod
     def build_model(cls, cfg: Any, task: Any) -> StampedModel:
         model = super().build_model(cfg, task)

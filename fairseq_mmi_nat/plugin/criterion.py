@@ -79,7 +79,11 @@ class JointCriterion(FairseqCriterion):
         entries = [entry for log in logging_outputs for entry in log.items()]
         for (key, _), number in zip(entries, _numbers([v for _, v in entries]), strict=True):
             sums[key] += number
-        sums["loss" + ITEMS] = sums["sample_size"]
+        # A graph alone has no loss for targets that do not fit, and they must not pass for a 0.
+        is_alone = "too_long" in sums and sum(key.endswith("_loss") for key in sums) == 1
+        sums["loss" + ITEMS] = sums["forward_loss" + ITEMS if is_alone else "sample_size"]
+        if not sums["loss" + ITEMS]:
+            metrics.log_scalar("loss", math.nan, 0, round=3)  # or fairseq would log -1
         for name in (key.removesuffix(ITEMS) for key in sums if key.endswith(ITEMS)):
             if items := sums[name + ITEMS]:
                 unit = math.log(2) if name.endswith("loss") else 1

@@ -2,7 +2,9 @@
 
 import copy
 import itertools
-from argparse import SUPPRESS, ArgumentParser
+import logging
+import math
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -28,13 +30,25 @@ from fairseq_mmi_nat.decoding.options import Flags, GenerationFlags
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.errors import UserError, warn_once
 from fairseq_mmi_nat.models.base import StampedModel
-from fairseq_mmi_nat.models.checkpoints import check_stock_vocabulary, is_whole
-from fairseq_mmi_nat.models.datasets import RenumberedDataset, ThinnedDataset, cut, cut_pairs
+from fairseq_mmi_nat.models.checkpoints import check_stock_vocabulary, is_whole, trained_with
+from fairseq_mmi_nat.models.config import DagConfig
+from fairseq_mmi_nat.models.dag_forward import ENLARGE
+from fairseq_mmi_nat.models.datasets import (
+    PairLengths,
+    RenumberedDataset,
+    ThinnedDataset,
+    cut,
+    cut_pairs,
+)
+from fairseq_mmi_nat.models.graph_size import fitted
 from fairseq_mmi_nat.plugin import typed_flags
+from fairseq_mmi_nat.plugin.memory import Budget
 from fairseq_mmi_nat.tensors import Sentences
 from fairseq_mmi_nat.text.codec import COUNTS_FILE, CorpusFacts, TextCodec, warn_of_cuts
 from fairseq_mmi_nat.text.dictionaries import joint_dictionary, renumbering
 from fairseq_mmi_nat.text.history import newest_pieces, turn_marks
+
+logger = logging.getLogger(__name__)
 
 
 def _at_plain_spaces(line: str) -> list[str]:
@@ -49,6 +63,11 @@ class MmiTaskConfig(TranslationConfig, GenerationFlags):
     valid_tokens: int = flag(
         0, "validate on an even sample of about this many tokens; 0 is the whole valid set"
     )
+    max_batch_cost: int = flag(
+        0,
+        "train on a batch in parts that take the memory of at most this many tokens, counting a "
+        "graph's vertices too (default: --max-tokens)",
+    )
     encoder_cache: Optional[str] = flag(
         None, "folder for the states of a frozen pretrained encoder (default: --save-dir)"
     )
@@ -56,6 +75,9 @@ class MmiTaskConfig(TranslationConfig, GenerationFlags):
     training_folder: str = II("checkpoint.save_dir")
     training_restores: str = II("checkpoint.restore_file")
     training_starts_from: Optional[str] = II("checkpoint.finetune_from_model")
+    training_tokens: Any = II("dataset.max_tokens")
+    validation_tokens: Any = II("dataset.max_tokens_valid")
+    training_resets: Any = II("checkpoint.reset_optimizer")
     training_on_cpu: Any = II("common.cpu")  # as a bool, fairseq would make it always true
     post_process: Optional[str] = II("common_eval.post_process")
     generation_path: Optional[str] = II("common_eval.path")
@@ -73,6 +95,8 @@ class MmiTask(TranslationTask):
         super().__init__(cfg, src_dict, tgt_dict)
         self.limit = min(cfg.max_source_positions, cfg.max_target_positions)
         self._lines_read = 0
+        self.graph: DagConfig | None = None  # of the model, if its loss is a graph's
+        self._computes_losses = False
         self.loaded_flags: Flags = {}  # of `load`, which keeps most of them out of the config
         # A copy, since fairseq-generate adds the words that it prints to the target's dictionary.
         self.dictionary = joint_dictionary(src_dict, copy.deepcopy(tgt_dict))
@@ -112,7 +136,11 @@ class MmiTask(TranslationTask):
                 "this stock model shares all embeddings, and the data has two dictionaries: "
                 "give a data-bin made with --joined-dictionary"
             )
+        if hasattr(cfg, "extra_vertices") and not from_checkpoint:
+            self._size_graph(cfg)
         model = super().build_model(cfg, from_checkpoint)
+        if isinstance(shape := getattr(model, "cfg", None), DagConfig) and not shape.frozen_forward:
+            self.graph = shape
         if isinstance(model, StampedModel) and not from_checkpoint:
             model.load_frozen_parts(self)
         if isinstance(model, TransformerModelBase):
@@ -121,10 +149,60 @@ class MmiTask(TranslationTask):
         self.limit = min(self.limit, min(model.max_positions()) - start)
         return model
 
+    def _size_graph(self, cfg: Any) -> None:
+        """Write the graph's size into fairseq's config of the model, which checkpoints store."""
+        asked = DagConfig.from_namespace(cfg)
+        path = Path(cfg.frozen_forward) if cfg.frozen_forward else self.starting_checkpoint()
+        stored = trained_with(path, "model") if path else {}
+        start = (
+            DagConfig.from_namespace(Namespace(**stored)) if "extra_vertices" in stored else None
+        )
+        anew = self.cfg.training_resets or path == Path(self.cfg.training_starts_from or "")
+        if start and (cfg.frozen_forward or not anew):
+            sized = asked.with_sizes_of(start)
+            if any(
+                getattr(sized, x) != stored[x] for x in ("vertices_per_token", "extra_vertices")
+            ):
+                raise UserError(
+                    f"{path} has --vertices-per-token {start.vertices_per_token} and "
+                    f"--extra-vertices {start.extra_vertices}: drop those flags, or name it as "
+                    "--finetune-from-model with a new --save-dir"
+                )
+        else:
+            limit = min(self.limit, cfg.max_positions)
+            sized = fitted(asked, PairLengths.of(self.training_shards(), limit), start)
+        cfg.vertices_per_token, cfg.extra_vertices = sized.vertices_per_token, sized.extra_vertices
+        logger.info(
+            f"a graph has {cfg.vertices_per_token} vertices for each source token, "
+            f"and {cfg.extra_vertices} more"
+        )
+
+    def build_criterion(self, *args: Any, **kwargs: Any) -> Any:
+        self._computes_losses = True
+        return super().build_criterion(*args, **kwargs)
+
+    @cached_property
+    def training_budget(self) -> Budget:
+        cfg = self.cfg
+        if cfg.max_batch_cost < 0:
+            raise UserError("--max-batch-cost is a number of tokens: give one above 0")
+        usual = self.graph and cfg.training_tokens  # other models cost what fairseq counts
+        return Budget("training", cfg.max_batch_cost or usual or math.inf, self.graph)
+
+    @cached_property
+    def validation_budget(self) -> Budget:
+        usual = self.graph and self.cfg.validation_tokens
+        return Budget("validation", usual or math.inf, self.graph)
+
+    def train_step(self, sample: Any, *args: Any, **kwargs: Any) -> Any:
+        with self.training_budget.passing(sample):
+            return super().train_step(sample, *args, **kwargs)
+
     def valid_step(self, sample: Any, model: Any, criterion: Any) -> Any:
         if isinstance(model, StampedModel):
             model.ready_for_validation(self)
-        return super().valid_step(sample, model, criterion)
+        step = partial(super().valid_step, model=model, criterion=criterion)
+        return self.validation_budget.validate(step, sample)
 
     def get_batch_iterator(self, dataset: Any, *args: Any, **kwargs: Any) -> Any:
         """fairseq-generate has --num-shards and --shard-id, but does not pass them on."""
@@ -144,9 +222,17 @@ class MmiTask(TranslationTask):
     ) -> None:
         super().load_dataset(split, epoch, combine, **kwargs)
         marks = turn_marks(self.source_dictionary.symbols)
-        self.datasets[split] = cut_pairs(self.datasets[split], self.limit, split, marks)
+        self.datasets[split] = pairs = cut_pairs(self.datasets[split], self.limit, split, marks)
+        scored = np.ones(len(pairs), bool)
+        if self.graph and self._computes_losses:
+            scored = self.graph.fits(*PairLengths.of([(pairs.src, pairs.tgt)], self.limit))
+            if not scored.any():
+                raise UserError(
+                    f"every {split} target is too long for its graph, so there is no loss to "
+                    f"measure: {ENLARGE}"
+                )
         if self.cfg.valid_tokens > 0 and split.startswith("valid"):
-            self.datasets[split] = ThinnedDataset(self.datasets[split], self.cfg.valid_tokens)
+            self.datasets[split] = ThinnedDataset(pairs, self.cfg.valid_tokens, scored)
 
     def training_shards(self) -> list[tuple[Any, Any]]:
         """The binarised sources and targets of every part that training will read."""

@@ -62,6 +62,8 @@ class Defaults:
     """Whether translation pairs are augmented, and every system gets IBM model 1 to align with."""
     augmented_updates: dict[str, float] = field(default_factory=dict)
     """By size: a factor on the updates, so that the added pairs displace none of the corpus's."""
+    init_resizes_graph: bool = False
+    """Whether the graph of --init grows if the new targets need it."""
 
 
 _LONG = [100_000, 200_000, 200_000, 100_000]
@@ -111,7 +113,7 @@ DEFAULTS = Defaults(
         "critic": {"optimizer": "adam", "lr": 1e-3, "keep_interval_updates": 1},
         "dag": {"backward_models": "none"},
         # A reply's length does not follow its turn's.
-        "dag/dialogue": {"vertices_per_token": 0, "extra_vertices": 48},
+        "dag/dialogue": {"vertices_per_token": 0},
         "nat-fast": {"vocab_attention_layers": "none"},
         "nat-fast/dialogue": {"mask_predict": 1, "absolute_length": True},
         "nat-fast/translation": {"glancing": 0.5, "mask_predict": 0.3},
@@ -124,4 +126,5 @@ DEFAULTS = Defaults(
     },
     real_text=True,
     augmented_updates={"tiny": 1.2},  # the larger sizes go over their data often enough
+    init_resizes_graph=True,
 )

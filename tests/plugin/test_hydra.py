@@ -100,6 +100,7 @@ def test_the_task_the_criterion_and_muon_are_the_same_by_either_route():
     )
     theirs = by_flags(
         *("--arch", "mmi_ar", "--lr", "3e-3", "--valid-tokens", "9", "--cpu-autocast"),
+        *("--max-tokens", "1024"),
         *("--mmi-lambda", "0.3", "--label-smoothing", "0.2", "--length-loss-weight", "0.5"),
         *("--muon-momentum", "0.9", "--adam-betas", "(0.8, 0.9)", "--weight-decay", "0.1"),
     )

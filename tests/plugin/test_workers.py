@@ -5,12 +5,14 @@ import logging
 import os
 import subprocess
 import sys
+from functools import reduce
 from pathlib import Path
 
 import pytest
 import torch
 
 from fairseq_mmi_nat.models.checkpoints import read_checkpoint
+from fairseq_mmi_nat.run.train.launch import _cause
 
 from commands import SMALL, train, training_flags
 from synthetic import ANIMALS, THINGS, pairs, prepare
@@ -20,6 +22,7 @@ HERE = Path(__file__).parent
 ROWS = [*pairs(48, 1), *((animal, " ".join(THINGS)) for animal in ANIMALS[:8])]
 COMMON = ["--batch-size", 8, "--adam-eps", 1e-3, "--log-format", "json", "--log-interval", 1]
 DAG, NAT, AR = (["--arch", f"mmi_{name}_tiny", *SMALL] for name in ("dag", "nat", "ar"))
+DAG += ["--extra-vertices", 4]
 MUON, HALF = ["--optimizer", "muon"], ["--fp16", "--fp16-no-flatten-grads"]
 BOTH = ["--backward-models", "transformer,lexical"]
 # Without random draws, so that one worker gives the same.
@@ -27,6 +30,9 @@ EXACT = {
     "chain": [*NAT, "--backward-positions", 0],
     "graph": [*DAG, *MUON, *BOTH, "--backward-positions", 0, "--glancing", 0],
     "legacy": [*AR, "--direction", "forward", "--ddp-backend", "legacy_ddp"],
+    # In these, the second worker has room for three pairs, or each passes its batches in parts.
+    "scarce": [*DAG, "--backward-models=none", "--glancing=0", "--ddp-backend", "legacy_ddp"],
+    "parts": [*DAG, "--backward-models=none", "--glancing=0", "--max-batch-cost", 30],
 }
 # A name in capitals stands for that case's checkpoint.
 VARIANTS = {
@@ -69,6 +75,7 @@ def test_every_kind_of_model_trains_and_resumes_with_two_workers(tmp_path, caplo
     paths = {name.upper(): tmp_path / name / "checkpoint_last.pt" for name in EXACT | VARIANTS}
     runs = [(name, n, [*own, "--update-freq=2"]) for name, own in EXACT.items() for n in (2, 4)]
     runs += [(name, 5, [paths.get(x, x) for x in own]) for name, own in VARIANTS.items()]
+    runs += [("scarce-eager", 1, DAG)]  # last, since it ends both workers
     shared = [*COMMON, "--distributed-world-size", 2, "--distributed-backend", "gloo"]
     plan = [
         (tmp_path / name, list(map(str, training_flags(data, tmp_path / name, n, *shared, *own))))
@@ -82,7 +89,10 @@ def test_every_kind_of_model_trains_and_resumes_with_two_workers(tmp_path, caplo
     done = subprocess.run(
         [*launch, tmp_path / "plan.json"], env=environment, capture_output=True, timeout=900
     )
-    assert done.returncode == 0, done.stderr.decode()[-6000:]
+    errors = done.stderr.decode()
+    cause = reduce(lambda earlier, line: _cause(line, earlier), errors.splitlines(), "")
+    assert done.returncode and cause.startswith("a worker ran out of memory"), errors[-6000:]
+    assert "memory ran out in training" in (tmp_path / "scarce/1.log").read_text()
 
     for name in EXACT | VARIANTS:
         first, second = (torch.load(tmp_path / name / f"{rank}.pt") for rank in (0, 1))

@@ -200,6 +200,8 @@ class Choices:
         if recipe.init and (checkpoint := Run(recipe.init).checkpoint(name)):
             rate = self.defaults.fine_tuning_rate * self.size.rate
             flags |= _shape(checkpoint) | {"finetune_from_model": checkpoint, "lr": rate}
+            if name == "dag" and self.defaults.init_resizes_graph:  # training starts from its size
+                flags |= {"vertices_per_token": None, "extra_vertices": None}
         elif recipe.init:
             logger.warning(f"{recipe.init} has no {name}/, so that model starts from nothing")
         if flags.get("pretrained_encoder"):  # outside the model's folder, so a retraining finds it

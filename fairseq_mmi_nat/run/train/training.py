@@ -36,7 +36,7 @@ INCIDENTAL = (
     *("log_", "no_progress", "tensorboard_", "wandb_", "aim_", "azureml_", "empty_cache"),
     *("save_", "keep_", "no_epoch_checkpoints", "valid_tokens", "validate_", "no_seed"),
     *("max_tokens_valid", "batch_size_valid", "max_valid_steps", "update_epoch_batch"),
-    "encoder_cache",
+    *("encoder_cache", "max_batch_cost"),
 )
 ENCODER = "--pretrained-encoder"
 ENCODER_CONTENT = f"the model of {ENCODER}"
@@ -176,6 +176,9 @@ class Training:
         longest = values.get("max_positions") or PairConfig.max_positions
         flags = self.machine.training_flags(self.size.update_tokens, longest)
         flags["fp16"] = flags.get("fp16") and not values["amp"]
+        flags["cpu_autocast"] = flags.get("cpu_autocast") and not values["fp16"]
+        if "max_tokens" in flag_values(self.given):  # which then limits the cost too
+            del flags["max_batch_cost"]
         between = max(min(updates // SAVES, SAVE_EVERY[1]), min(SAVE_EVERY[0], -(-updates // 2)))
         return flags | {
             "save_dir": self.folder,

@@ -94,7 +94,7 @@ def test_an_unfinished_run_goes_on_with_its_own_defaults(redone, upgrade, calls)
     assert redone() == ["counts", "lm", "dag", "average", "tune", "decode", "report"]
     expected = {"order": "4", "rounds": "4", "lr": "0.004", "optimizer": "muon", "metric": "bleu"}
     expected |= {"encoder-layers": "2", "decoder-layers": "2", "backward-layers": "1"}
-    expected |= {"extra-vertices": "4", "scheduled-sampling-updates": "10000", "max-update": "100"}
+    expected |= {"extra-vertices": "-1", "scheduled-sampling-updates": "10000", "max-update": "100"}
     assert flags_of(calls, *expected, "patience") == [*([x] for x in expected.values()), []]
     assert "dag" in redone("--decoder-layers", 1)
 
@@ -111,6 +111,19 @@ def test_the_frozen_records_still_count_as_done(redone, upgrade, records, upgrad
     if upgraded:
         upgrade()
     assert redone(*FROZEN_FLAGS) == [] and redone(*FROZEN_FLAGS) == []
+
+
+@pytest.mark.parametrize(("kind", "sizes"), [("dialogue", "0 48"), ("translation", "2 4")])
+def test_a_run_from_before_graphs_were_sized_by_the_data_keeps_their_size(
+    redone, calls, kind, sizes
+):
+    Path("run").mkdir()
+    shutil.copy(FROZEN / "format-2/defaults.json", "run")
+    flags = ["--kind", kind, "--no-redact", "--min-conversations", 1]
+    redone(*flags)
+    assert flags_of(calls, "vertices-per-token", "extra-vertices") == [[x] for x in sizes.split()]
+    redone(*flags, "--out", "new")
+    assert flags_of(calls, "extra-vertices") == [[]]
 
 
 @pytest.mark.parametrize("tuning", ["run/tuned.json", "format-2/tuned.json"])
