@@ -3,6 +3,7 @@
 import math
 import re
 import shlex
+import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from contextlib import nullcontext
 from dataclasses import fields
@@ -35,6 +36,12 @@ def _minutes(text: str) -> float:
     except ValueError:
         pass
     raise ArgumentTypeError(f"{text!r} is not a number of minutes above 0")
+
+
+def _refuse_windows(args: Namespace) -> None:
+    """A stage's command inherits the run's lock, as a descriptor that Windows cannot pass on."""
+    if sys.platform == "win32" and not args.dry_run:
+        raise UserError("stages cannot run on Windows: use WSL, or run each step yourself")
 
 
 def add_train(parser: ArgumentParser) -> None:
@@ -156,7 +163,13 @@ def add_train(parser: ArgumentParser) -> None:
     add("--fp32", action="store_true", help="use no fp16 on a GPU, and no bf16 on a CPU")
     add("--workers", type=positive, metavar="N", help="on all nodes (default: the GPUs, or 1)")
     add("--launcher", metavar="COMMAND", help="starts several workers (default: a local torchrun)")
-    add("--batch-tokens", type=positive, default=4096, metavar="N", help="most in a worker's batch")
+    add(
+        "--batch-tokens",
+        type=positive,
+        default=4096,
+        metavar="N",
+        help="most that a worker holds at once, counting a graph's vertices too",
+    )
     add("--tensorboard-logdir", type=Path, metavar="DIR", help="each model logs to a folder there")
     add("--user-dir", metavar="DIR", help="a plugin of your own, which imports this one")
 
@@ -165,17 +178,19 @@ def run_train(args: Namespace) -> None:
     args.flags = [word for word in args.flags if word != "--"]
     recipe = Recipe(**{field.name: getattr(args, field.name) for field in fields(Recipe)})
     recipe.check()
+    _refuse_windows(args)
+    if args.cpu and args.gpus:
+        raise UserError(f"--cpu contradicts --gpus {args.gpus}: drop one")
     if not any(map(recipe.wants, STAGES[2:])):
         return
     from fairseq_mmi_nat.run.loading import import_plugins
 
     import_plugins(recipe.user_dir)
-    import torch
-
+    from fairseq_mmi_nat.plugin.patches import gpu_count
     from fairseq_mmi_nat.run.train.machine import Machine, cpu_has_bf16
     from fairseq_mmi_nat.run.train.train import train
 
-    gpus = 0 if args.cpu else torch.cuda.device_count() if args.gpus is None else args.gpus
+    gpus = 0 if args.cpu else gpu_count() if args.gpus is None else args.gpus
     half = not args.fp32 and (gpus > 0 or cpu_has_bf16())
     workers = args.workers or max(gpus, 1)
     train(recipe, Machine(gpus, workers, args.batch_tokens, half, args.launcher))
@@ -200,6 +215,7 @@ def add_stage(parser: ArgumentParser) -> None:
 
 
 def run_stage(args: Namespace) -> None:
+    _refuse_windows(args)
     for name in (args.name, *args.reads):
         if not re.fullmatch(r"[\w-]+", name):
             raise UserError(f"{name!r} cannot name a stage: use letters, digits and hyphens")

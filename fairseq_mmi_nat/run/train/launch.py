@@ -21,8 +21,14 @@ from fairseq_mmi_nat.errors import UserError
 logger = logging.getLogger(__name__)
 
 OUR_WARNING = "WARNING | fairseq_mmi_nat"  # in fairseq's log format, which our commands take too
+RANK = re.compile(r"\[rank\d+\]: ")  # which torch puts before a worker's last words
 OUR_ERRORS = ("mmi-nat: ", "fairseq_mmi_nat: ")
-ANY_ERROR = re.compile(r"(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)")
+ANY_ERROR = re.compile(r"[\w.]*(?:Error|Exception)\b.*")
+WORKER_KILLED = "failed (exitcode: -9)"  # torchrun, of the first worker that failed
+KILLED = (
+    "it was ended by SIGKILL, which the system sends when memory runs out: free some, or for a "
+    "training stage lower --batch-tokens"
+)
 # glibc would hand each large tensor back to the system, and fault it in again a step later.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 PR_SET_PDEATHSIG = 1
@@ -44,9 +50,12 @@ class Command:
 
 def _cause(line: str, earlier: str) -> str:
     """Return what best explains a failure: our own sentence, or else the first exception."""
+    line = RANK.sub("", line)
     if line.startswith(OUR_ERRORS):
         return line.partition(": ")[2]
-    return earlier or (error[1] if (error := ANY_ERROR.match(line)) else "")
+    if WORKER_KILLED in line:
+        return KILLED
+    return earlier or (error[0] if (error := ANY_ERROR.match(line)) else "")
 
 
 def _end_with_parent() -> None:
@@ -122,6 +131,7 @@ class Launcher:
                     return
             if status := next(filter(None, statuses()), 0):
                 ending = f"it was ended by {signal.Signals(-status).name}" if status < 0 else ""
+                ending = KILLED if status == -signal.SIGKILL else ending
                 cause = ending or cause or f"it ended with status {status}"
                 raise UserError(f"the stage {self.bar.name} failed: {cause} (see {log})")
 

@@ -1,11 +1,18 @@
 """The flags that depend on the machine, and leave the model that is trained the same."""
 
+import logging
 import os
 import shlex
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+
+from fairseq_mmi_nat.errors import UserError
+from fairseq_mmi_nat.plugin.patches import gpu_count
+from fairseq_mmi_nat.run.train.recipe import DECODING_STAGES, TRAINING_STAGES, Recipe
+
+logger = logging.getLogger(__name__)
 
 LOADERS_A_GPU = 2
 
@@ -26,6 +33,28 @@ class Machine:
     half: bool  # fp16 on a GPU, bfloat16 on a CPU
     launcher: str | None = None
 
+    def check(self, recipe: Recipe) -> None:
+        """Refuse GPUs that the recipe's stages would not find: fairseq would take the CPU."""
+        is_local = self.workers == 1 or not self.launcher
+        trains_here = is_local and any(map(recipe.wants, TRAINING_STAGES))
+        present, fault = gpu_count(), ""
+        if self.gpus > present and (trains_here or any(map(recipe.wants, DECODING_STAGES))):
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            cause = "" if visible is None else f" with CUDA_VISIBLE_DEVICES={shlex.quote(visible)}"
+            fault = (
+                f"--gpus {self.gpus} is more than the {present} that PyTorch can use here{cause}: "
+                f"give {f'at most {present}' if present else '--cpu'}, or leave the flag out"
+            )
+        elif trains_here and 0 < self.gpus < self.workers:
+            fault = (
+                f"--workers {self.workers} need a GPU each, and this node has {self.gpus}: "
+                "give fewer, or a --launcher that reaches other nodes"
+            )
+        if fault and not recipe.dry_run:
+            raise UserError(fault)
+        if fault:
+            logger.warning(f"the script is for another machine, since {fault.partition(': ')[0]}")
+
     def prefix(self) -> list[str]:
         """Return the words before fairseq-train that start its workers."""
         local = f"torchrun --standalone --nproc-per-node {self.workers} --no-python"
@@ -41,6 +70,7 @@ class Machine:
         flags: dict[str, Any] = {
             "max_tokens": tokens,
             "max_tokens_valid": max(longest, self.batch_tokens),
+            "max_batch_cost": max(longest, self.batch_tokens),
             "update_freq": batches,
             "distributed_world_size": self.workers,
         }

@@ -14,6 +14,8 @@ STAGES = (
     *("split", "prepare", "counts", "lm", "ar", "lexical", "distill", "dag", "nat", "nat-fast"),
     *("average", "critic", "tune", "decode", "report"),
 )
+TRAINING_STAGES = ("ar", "lexical", "dag", "nat", "nat-fast", "critic")
+DECODING_STAGES = ("distill", "tune", "decode", "report")
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ STAGES_OF_FLAG = {
 def train(recipe: Recipe, machine: Machine) -> None:
     if recipe.tensorboard_logdir:
         import_extra("tensorboard", "tensorboard")
+    machine.check(recipe)
     run, dry = Run(recipe.out), recipe.dry_run
     # A run that does not exist yet is made, and locked, only once the plan stands.
     with lock_run(run.folder) if run.folder.exists() and not dry else nullcontext(()) as held:
@@ -128,6 +129,7 @@ def _summary(choices: Choices) -> str:
     machine, teacher = choices.machine, choices.teacher
     device = "GPU" if machine.gpus else "CPU"
     precision = "fp32" if not machine.half else "fp16" if machine.gpus else "bf16"
+    precision = "fp16" if "--fp16" in choices.recipe.flags else precision
     workers = f"{machine.workers} {device} workers" if machine.workers > 1 else f"the {device}"
     guess = "" if choices.recipe.kind or choices.recipe.recipe else " (if not, give --kind)"
     if guess and choices.kind != DIALOGUE:
