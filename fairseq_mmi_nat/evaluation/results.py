@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE, Estimate
+from fairseq_mmi_nat.evaluation.left_out import LeftOut
 from fairseq_mmi_nat.evaluation.robustness_table import Robustness
 from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
 
@@ -108,6 +109,13 @@ class Evaluation:
     """The references after the first. The first is the one run of HUMAN."""
     verdict: Verdict | None = None
     robustness: Robustness | None = None
+    left_out: Mapping[str, Sequence[LeftOut]] = field(default_factory=dict)
+    """By system: the training pairs that were too long for each of its models."""
+
+    @property
+    def left_out_by_model(self) -> list[LeftOut]:
+        """Each model's counts once, though systems share models."""
+        return list(dict.fromkeys(model for models in self.left_out.values() for model in models))
 
     @property
     def measures(self) -> list[Measure]:
@@ -157,6 +165,8 @@ class Evaluation:
         if self.robustness:
             for name in self.robustness.systems:
                 entries[name]["robustness"] = self.robustness.entry(name)
+        for name, models in self.left_out.items():
+            entries[name]["left_out"] = list(map(asdict, models))
         return entries
 
     def to_json(self) -> str:
@@ -170,6 +180,7 @@ class Evaluation:
         parts = [align(rows), "", *self._legend()]
         parts += [f"{name}: {text}" for name, text in self.signatures.items()]
         parts += ["", self.robustness.table()] if self.robustness else []
+        parts += ["", *(x.sentence for x in self.left_out_by_model)] if self.left_out else []
         return "\n".join(parts + (["", self.verdict.sentence] if self.verdict else []))
 
     def _entry(self, system: SystemResult) -> dict[str, Any]:

@@ -35,6 +35,7 @@ from fairseq_mmi_nat.evaluation.robustness_table import Robustness
 from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import DECODED_WITH, Run
 from fairseq_mmi_nat.run.loading import chosen_systems, open_run
+from fairseq_mmi_nat.run.steps.report_left_out import left_out
 from fairseq_mmi_nat.run.steps.report_robustness import StoredTranslator, usual_lines
 from fairseq_mmi_nat.run.steps.tune import Trials
 from fairseq_mmi_nat.run.systems import as_arguments, find_system
@@ -222,6 +223,7 @@ def report(
     if robust_lines:
         verbatim = bool(settings.flags.get("verbatim"))
         evaluation = replace(evaluation, robustness=Robustness(robust, robust_lines, verbatim))
+    evaluation = replace(evaluation, left_out=left_out(runs, names))
     _write(runs, settings, evaluation, sweep, explanations)
     return evaluation
 

@@ -5,15 +5,19 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from fairseq_mmi_nat.common.progress import StageBar
+from fairseq_mmi_nat.evaluation.left_out import LeftOut
 from fairseq_mmi_nat.models.checkpoints import read_checkpoint
+from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.folder import Run
 from fairseq_mmi_nat.run.loading import open_run
+from fairseq_mmi_nat.run.steps.report_left_out import left_out
 
 import desk
 from commands import SMALL, mmi_nat, refusal
@@ -41,6 +45,10 @@ def test_the_terminal_gets_bars_and_the_report_and_the_logs_the_rest(
     assert ("dag-mmi", "lines", 15, 15) in shown
     assert capfd.readouterr().err == "" and "too long for their graphs" in caplog.text
     assert "saw only" not in caplog.text
+    counted = json.loads((run / "results.json").read_text())["dag-mmi"]["left_out"][0]
+    assert f"{counted['too_long_for_graph']} of {counted['pairs']} training targets" in caplog.text
+    for report in (train.output, (run / "report.html").read_text()):
+        assert f"dag had {counted['too_long_for_graph']} left out as too long" in report
     assert "train_inner" in (run / "dag/train.log").read_text()
     assert train.output.startswith("System") and "mmi-nat decode 'the " in train.output
     assert list(json.loads((run / "results.json").read_text())) == ["dag-mmi", "human"]
@@ -126,6 +134,28 @@ def test_init_keeps_the_vocabulary_and_starts_from_the_weights(
     # Two updates could not have taught this.
     assert mmi_nat("decode", new, stdin="cat dog owl\n") == "cup drum oar\n"
     assert "--size tiny" in refusal("train", *flags, "--size", "base")
+
+
+@pytest.mark.parametrize("resizes", [True, False])
+def test_init_grows_the_graph_for_longer_targets_unless_the_run_began_without_that(
+    train, in_process, frozen_graph, tmp_path, monkeypatch, resizes
+):
+    defaults = replace(DEFAULTS, init_resizes_graph=resizes)
+    monkeypatch.setattr("fairseq_mmi_nat.run.train.train.DEFAULTS", defaults)
+    rows = [(source, f"{target} " * 4) for source, target in pairs(30, 7)]
+    write_corpus(tmp_path / "text", {"train": [*rows, *pairs(9, 9)], "valid": pairs(9, 8)})
+    train(*HERE, "--init", frozen_graph, "--updates", 1, "--stage", "prepare,dag")
+    (counts,) = left_out([Run(tmp_path / "run")], ["dag-mmi"])["dag-mmi"]
+    assert ("none left out" in counts.sentence) == resizes
+
+
+def test_the_report_counts_what_each_model_missed(train, in_process, tmp_path):
+    rows = [*pairs(30, 7), ("ant", "bell " * 25), ("bee", "cup " * 35), ("cat " * 60, "cup " * 60)]
+    write_corpus(tmp_path / "text", {"train": rows, "valid": pairs(9, 8)})
+    flags = ["--max-positions", 50, "--max-tokens", 30, "--updates", 1, "--no-augment"]
+    train(*HERE, *QUICK, *flags, "--systems", "nat", "--stage", "prepare,nat")
+    (counts,) = left_out([Run(tmp_path / "run")], ["nat"])["nat"]
+    assert counts == LeftOut("nat", 33, too_long_for_batch=2, length_out_of_reach=2, cut=1)
 
 
 def test_init_trains_an_ar_pair_further(train, in_process, run, tmp_path):
