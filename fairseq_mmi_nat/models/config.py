@@ -106,13 +106,13 @@ class NatConfig(PairConfig):
 class DagConfig(NatConfig):
     vertices_per_token: int = flag(
         FROM_DATA,
-        "vertices for each source token; with 0, as for dialogue, none is fed a copy of it "
-        "(default: 2, or more if the training targets need it and --extra-vertices is not given)",
+        "vertices for each source token; with 0, as for dialogue, none is fed a copy of it; -1 is "
+        "2, or more if the training targets need it and --extra-vertices is -1",
     )
     extra_vertices: int = flag(
         FROM_DATA,
-        "vertices beside those; a target needs its length + 2 in all "
-        "(default: 4, or 48 with --vertices-per-token 0, or more if the training targets need it)",
+        "vertices beside those; a target needs its length + 2 in all; -1 is 4, or 48 with "
+        "--vertices-per-token 0, or more if the training targets need it",
     )
     vocab_attention_layers: str = flag(
         "none", "decoder layers followed by Eq. 9: all, none, or numbers from 1 such as 2,4"

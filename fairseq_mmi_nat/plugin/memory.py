@@ -115,6 +115,8 @@ class Budget:
                 return step(part)
 
         results = self.retrying(lambda: list(map(passed, self.parts(sample))))
+        if len(results) == 1:  # another criterion's log may hold more than numbers
+            return results[0]
         losses, sizes, logs = zip(*results, strict=True)
         return sum(losses), sum(sizes), {key: sum(log[key] for log in logs) for key in logs[0]}
 

@@ -66,7 +66,7 @@ class MmiTaskConfig(TranslationConfig, GenerationFlags):
     max_batch_cost: int = flag(
         0,
         "train on a batch in parts that take the memory of at most this many tokens, counting a "
-        "graph's vertices too (default: --max-tokens)",
+        "graph's vertices too; 0 is --max-tokens",
     )
     encoder_cache: Optional[str] = flag(
         None, "folder for the states of a frozen pretrained encoder (default: --save-dir)"
