@@ -64,6 +64,8 @@ class Defaults:
     """By size: a factor on the updates, so that the added pairs displace none of the corpus's."""
     init_resizes_graph: bool = False
     """Whether the graph of --init grows if the new targets need it."""
+    translation_graphs: dict[str, Flags] = field(default_factory=dict)
+    """By size: their layers. A graph's decoder has twice as many rows as its encoder to work on."""
 
 
 _LONG = [100_000, 200_000, 200_000, 100_000]
@@ -127,4 +129,10 @@ DEFAULTS = Defaults(
     real_text=True,
     augmented_updates={"tiny": 1.2},  # the larger sizes go over their data often enough
     init_resizes_graph=True,
+    translation_graphs={
+        "tiny": {"encoder_layers": 3, "decoder_layers": 1},
+        "small": {"encoder_layers": 5, "decoder_layers": 1},
+        "base": {"encoder_layers": 10, "decoder_layers": 2},
+        "paper": {"encoder_layers": 10, "decoder_layers": 2},
+    },
 )

@@ -3,17 +3,17 @@
 import math
 
 import pytest
-import scarcity
 import torch
 from fairseq.optim import FairseqOptimizer
-from scarcity import memory_for
 
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.models.checkpoints import read_checkpoint
 from fairseq_mmi_nat.models.config import DagConfig
 from fairseq_mmi_nat.plugin.memory import Budget
 
+import scarcity
 from commands import SMALL, train
+from scarcity import memory_for
 from synthetic import ANIMALS, THINGS, pairs, prepare
 
 # Without random draws, so that the parts of a batch give its gradient.

@@ -15,11 +15,11 @@ from unittest import mock
 
 import torch
 from fairseq.trainer import Trainer
-from scarcity import memory_for
 
 from fairseq_mmi_nat.errors import report_briefly
 
 from commands import fairseq
+from scarcity import memory_for
 
 
 def main():

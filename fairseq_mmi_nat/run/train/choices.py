@@ -11,7 +11,7 @@ from fairseq_mmi_nat.models.checkpoints import abilities, newest_whole, trained_
 from fairseq_mmi_nat.plugin.registration import PACKAGE_FOLDER
 from fairseq_mmi_nat.run.defaults import DIALOGUE, Defaults, Size
 from fairseq_mmi_nat.run.folder import STUDENTS, Run
-from fairseq_mmi_nat.run.systems import System, find_system
+from fairseq_mmi_nat.run.systems import System, find_system, flag_values
 from fairseq_mmi_nat.run.train.data import Survey
 from fairseq_mmi_nat.run.train.machine import Machine
 from fairseq_mmi_nat.run.train.recipe import Recipe
@@ -22,6 +22,13 @@ logger = logging.getLogger(__name__)
 MODELS = ("ar", "lexical", *STUDENTS)
 UPDATES_COLUMN = {"ar": 0, "ar-backward": 0, "nat": 1, "nat-fast": 2, "lexical": 2, "dag": 3}
 NOT_SHAPE = ("dropout", "scheduled_sampling", "glancing_updates", "frozen_forward")
+DEPTH_FLAGS = {
+    "arch",
+    "encoder_layers",
+    "decoder_layers",
+    "vocab_attention_layers",
+    "frozen_forward",
+}
 
 
 def choose_size(recipe: Recipe, defaults: Defaults) -> str:
@@ -126,9 +133,16 @@ class Choices:
             flags = {"arch": f"mmi_nat{self.size.arch}", "backward_models": backward}
         return flags
 
-    def _graph_flags(self) -> Flags:
+    def _graph_layers(self) -> Flags:
+        """A recipe compares models of one shape, and a flag on depth starts from the --arch's."""
         recipe = self.recipe
-        flags: Flags = {}
+        is_given = flag_values([*recipe.flags, *recipe.dag_flags]).keys() & DEPTH_FLAGS
+        if self.kind == DIALOGUE or recipe.recipe or is_given:
+            return {}
+        return self.defaults.translation_graphs.get(self.size_name, {})
+
+    def _graph_flags(self) -> Flags:
+        recipe, flags = self.recipe, self._graph_layers()
         if recipe.encoder:
             flags = self.defaults.encoder_flags | {"pretrained_encoder": recipe.encoder}
             flags["fine_tune_encoder"] = recipe.fine_tune_encoder

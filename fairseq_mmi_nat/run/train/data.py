@@ -13,6 +13,7 @@ from fairseq_mmi_nat.common.records import from_record
 from fairseq_mmi_nat.common.writing import lacks_spaces
 from fairseq_mmi_nat.corpora import CONVERSATIONS
 from fairseq_mmi_nat.corpora.datasets.parallel import conversations_beside
+from fairseq_mmi_nat.corpora.formats import format_of
 from fairseq_mmi_nat.decoding.options import Flags
 from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.run.defaults import DIALOGUE
@@ -43,9 +44,6 @@ SPLIT_NAMES = {"train": "train", "test": "test"} | dict.fromkeys(
     ("valid", "validation", "val", "dev"), "valid"
 )
 USUAL_LANGS = (("src", "tgt"), ("src", "trg"), ("source", "target"))
-RAW_FORMATS = {".jsonl": "jsonl", ".json": "jsonl", ".tsv": "tsv", ".csv": "csv"} | dict.fromkeys(
-    (".srt", ".vtt", ".ass"), "subtitles"
-)
 BYTES_A_TOKEN = 4
 MOST_HELD_OUT = 1000
 FEWEST_PAIRS = 20
@@ -138,9 +136,9 @@ def _languages(
         ]
         if len(set(pair) & set(suffixes)) == 2:
             return suffixes[pair[0]], suffixes[pair[1]]
-    if raw := next((f".{lang}" for lang in suffixes if f".{lang}" in RAW_FORMATS), None):
+    if raw := next(filter(None, (format_of(Path(f"corpus.{lang}")) for lang in suffixes)), None):
         raise UserError(
-            f"{data} is not in pairs yet: run `mmi-nat extract --format {RAW_FORMATS[raw]} {data} "
+            f"{data} is not in pairs yet: run `mmi-nat extract --format {raw} {data} "
             "--out pairs`, and give --data pairs"
         )
     if len(suffixes) < 2:

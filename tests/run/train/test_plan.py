@@ -50,6 +50,20 @@ def test_augmented_pairs_get_updates_of_their_own_which_a_resumed_run_keeps(trai
     assert "done al" in train(*HERE)["dag"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "is_shallow"),
+    [
+        ([], True),
+        (["--kind", "dialogue", "--min-conversations", 1], False),
+        (["--recipe", "translation"], False),
+        (["--dag-flags=--decoder-layers 2"], False),
+    ],
+)
+def test_a_graph_for_translation_has_a_shallow_decoder(work, calls, flags, is_shallow):
+    work(*flags)
+    assert ("--encoder-layers 3 --decoder-layers 1" in trainings(calls)["run/dag"]) == is_shallow
+
+
 @pytest.mark.parametrize("system", [*SYSTEMS, "nat-counts"])
 def test_every_system_can_be_planned(work, calls, system):
     assert work("--systems", system)[-3:] == LATER[1:]
