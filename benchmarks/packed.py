@@ -1,4 +1,4 @@
-"""Where a packed graph's time goes, what threads give, how it grows, and how it starts.
+"""A tuned translation pack: where its time goes, what threads give, how it grows and starts.
 
 python benchmarks/packed.py RUN FILE.mmi
 """

@@ -53,7 +53,7 @@ class BackwardScores(NamedTuple):
 
 
 class Backend(ABC):
-    """A set of loaded models. It holds nothing of any one call: that is in a `Batch`."""
+    """A set of loaded models. It holds no text of any one call: that is in a `Batch`."""
 
     parallel_batches = 1
     """How many batches the decoder may work on at once, each in a thread."""
@@ -90,7 +90,7 @@ class Backend(ABC):
         return self._read(Model1Table, table) if isinstance(table, str) else table
 
     def searcher(self, *settings: Any) -> BestTexts:
-        """This thread's, for the arguments of `_new_searcher`. Making one takes too long."""
+        """`_new_searcher`'s result, kept for this thread, since allocating is slow."""
         return self._searchers(get_ident(), *settings)
 
     def _new_searcher(

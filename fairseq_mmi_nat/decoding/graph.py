@@ -43,6 +43,7 @@ from fairseq_mmi_nat.search.model1.sentence import SentenceGain, sentence_gains
 from fairseq_mmi_nat.search.model1.table import Model1Gains
 
 Spell = Callable[[Tokens], str]
+MOST_TOP_TOKENS = 64  # in one call, whose arrays are made for the worst case
 
 
 class Hypotheses(NamedTuple):
@@ -71,17 +72,34 @@ class Texts(NamedTuple):
 
 def propose(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
     """Each source's candidates, best first: the `nbest`, or all if a later step will choose."""
-    backend = batch.backend
-    keeps_all = backend.capabilities.ar_forward or options.varied
-    if options.search_threshold and (keeps_all or not _seeks_the_best(options, setups)):
-        options = replace(options, search_threshold=0.0)
-    if setups[0].texts_only and options.search_threshold and _suits_one_call(batch, options):
-        return _in_one_call(batch, options, setups)
-    models = _sentence_models(batch, options)
+    if not options.search_threshold:
+        return _step_by_step(batch, options, setups)
+    if _keeps_all(batch, options) or not _seeks_the_best(options, setups):
+        return _unpruned(batch, options, setups)
+    if setups[0].texts_only and _suits_one_call(batch, options):
+        nbest = _in_one_call(batch, options)
+    else:
+        nbest = _step_by_step(batch, options, setups)
+    return [  # pruning may have left a line no text
+        group or _unpruned(batch.backend.batch([source]), options, [setup])[0]
+        for group, source, setup in zip(nbest, batch.sources, setups, strict=True)
+    ]
+
+
+def _unpruned(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
+    return _step_by_step(batch, replace(options, search_threshold=0.0), setups)
+
+
+def _keeps_all(batch: Batch, options: DecodingOptions) -> bool:
+    return batch.backend.capabilities.ar_forward or options.varied
+
+
+def _step_by_step(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
+    keeps_all, models = _keeps_all(batch, options), _sentence_models(batch, options)
     searched = batch.cached_search(setups, options, lambda: _search(batch, options, setups, models))
     # Eq. 7's terms depend on a reply's length, so they may change the order that the search found.
     is_final = not keeps_all and bool(models or not options.eq7_lambda)
-    spell = backend.vocabulary.text
+    spell = batch.backend.vocabulary.text
     if is_final and setups[0].texts_only:
         return [best_texts(found, options, options.nbest, spell) for found in searched]
     count = options.nbest if is_final else finalist_count(options)
@@ -98,15 +116,17 @@ def _seeks_the_best(options: DecodingOptions, setups: Sequence[SearchSetup]) -> 
 def _suits_one_call(batch: Batch, options: DecodingOptions) -> bool:
     """Not if the batch will be searched again, which is quicker with its lattices kept."""
     backend = batch.backend
-    has_plain_gain = (
-        not options.eq7_lambda or options.scores_sentences and not options.echo_discount
+    return (
+        batch.memo is None
+        and (not options.eq7_lambda or options.scores_sentences and not options.echo_discount)
+        and 0 < options.top_tokens <= MOST_TOP_TOKENS
+        and backend.hands_over_scores
+        and backend.language_model(options) is not None
     )
-    is_simple = has_plain_gain and options.top_tokens > 0 and bool(backend.language_model(options))
-    return is_simple and batch.memo is None and backend.hands_over_scores
 
 
-def _in_one_call(batch: Batch, options: DecodingOptions, setups: Sequence[SearchSetup]) -> NBest:
-    """The best texts, as `best_texts` would find them. A line that gets none is searched again."""
+def _in_one_call(batch: Batch, options: DecodingOptions) -> NBest:
+    """The best texts, as `best_texts` would find them."""
     backend, found = batch.backend, []
     lm = backend.language_model(options)
     for sources, scores in batch.graph_scores(options):
@@ -120,12 +140,7 @@ def _in_one_call(batch: Batch, options: DecodingOptions, setups: Sequence[Search
             options.counts_path,
         )
         found += searcher(scores, sources)
-    return [
-        [Candidate(*text)]
-        if text
-        else propose(backend.batch([source]), options, [setup._replace(texts_only=False)])[0]
-        for text, source, setup in zip(found, batch.sources, setups, strict=True)
-    ]
+    return [[Candidate(*text)] if text else [] for text in found]
 
 
 def _search(
@@ -240,9 +255,6 @@ def search_lattice(
     if sentence_model:  # an unfinished text is expected to reach the likeliest length
         gains = SentenceGain.of(sentence_model, lattice.tokens, likeliest(probs, shortest, longest))
     tree = setup.run(search, lattice, lm, (shortest, longest), options.nbest, gains)
-    if options.search_threshold and not graph.has_text(tree):
-        unpruned = replace(options, search_threshold=0.0)
-        return search_lattice(lattice, unpruned, lm, limit, setup, sentence_model)
     return Hypotheses(tree, lattice.tokens, probs, lm is not None, setup)
 
 

@@ -299,7 +299,7 @@ class DecodingOptions(GenerationFlags, FairseqGenerationFlags, LoadingFlags):
 
     @property
     def threshold(self) -> float:
-        return self.search_threshold or math.inf
+        return float(self.search_threshold or math.inf)
 
     @property
     def pays_once(self) -> bool:

@@ -7,7 +7,7 @@ from fairseq_mmi_nat.decoding.backend import Backend
 from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints, lack_of_room
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.search.graph.lattice import length_probs
+from fairseq_mmi_nat.search.graph.lengths import length_probs
 
 NONE_FOUND = (
     "the search found none with the words that are asked for, in a length that the model can "

@@ -77,7 +77,7 @@ def test_a_vertex_has_as_much_of_the_threshold_as_paths_visit_it():
 @pytest.mark.parametrize(
     "flags",
     [{}, {"mmi_lambda": 0.0}, {"mmi_lambda": 0.6, "search_threshold": 9, "top_tokens": 2}]
-    + [{"search_threshold": 0.01}, {"max_len_b": 3, "lenpen": 0.5}],
+    + [{"search_threshold": 0.01, "top_tokens": 64}, {"max_len_b": 3, "lenpen": 0.5}],
     ids=str,
 )
 def test_it_finds_what_the_same_steps_find_from_python(flags, monkeypatch):
@@ -92,7 +92,7 @@ def test_it_finds_what_the_same_steps_find_from_python(flags, monkeypatch):
         return zip(*((best.tokens, best.score) for (best,) in nbest), strict=True)
 
     texts, scores = decode()
-    assert 0 < len(calls) < len(sources) / 4
+    assert all(texts) and 0 < len(calls) < len(sources) / 4
     monkeypatch.setattr(Backend, "hands_over_scores", False)
     expected_texts, expected_scores = decode()
     assert texts == expected_texts and scores == pytest.approx(expected_scores, abs=1e-5)

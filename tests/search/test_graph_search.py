@@ -81,14 +81,6 @@ def test_unlikely_vertices_are_passed_over_and_scores_hardly_change(lm):
     assert 0 < (exact - pruned).max() < 1e-3
 
 
-def test_a_search_that_pruning_leaves_empty_is_made_again_without():
-    lattice = random_graph(0)
-    lattice.emissions[:] = 1e-4  # so that only the empty text is likely
-    options = DecodingOptions(search_threshold=2.0)
-    found = decoding_graph.search_lattice(lattice, options, None, 5, SearchSetup())
-    assert decoding_graph.best_texts(found, options, 1, str)[0].tokens
-
-
 def test_single_precision_loses_no_token_however_unlikely():
     log_links = np.where(np.eye(9, k=1), 0, -np.inf).astype(np.float32)
     log_probs = np.full((9, 2), -500, np.float32)

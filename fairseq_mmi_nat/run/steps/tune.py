@@ -131,7 +131,7 @@ def ascend(start: Flags, measure: Callable[[Flags], float], grids: Grids = GRIDS
 
 
 def narrowed(weights: Flags, score: float, measure: Callable[[Flags], float], beam: int) -> Trial:
-    """The narrowest threshold, and then the narrowest beam, that keep a full search's `score`."""
+    """The narrowest threshold, and then the narrowest beam, that keep the `weights`' `score`."""
     best = (score, weights)
     for name, values in NARROWER.items():
         for value in (x for x in values if name != "search_beam" or x < beam):
@@ -181,8 +181,11 @@ def tune_weights(
 
         if narrows and fixed.keys().isdisjoint(NARROWER):
             # Weights that were fitted to a full search would lose by chance under any threshold.
-            _, weights = ascend(start, lambda x: measure(x | USUAL_PRUNING), grids)
-            score, weights = narrowed(weights, measure(weights), measure, options.search_beam)
+            measure(start)  # the untuned score
+            pruned, weights = ascend(start, lambda x: measure(x | USUAL_PRUNING), grids)
+            full = measure(weights)
+            best = (pruned, weights | USUAL_PRUNING) if pruned >= full else (full, weights)
+            score, weights = narrowed(best[1], best[0], measure, options.search_beam)
         else:
             score, weights = ascend(start, measure, grids)
     return Tuned({**fixed, **weights}, metric, trials.size, history[0], score)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 OPSET, IR_VERSION = 17, 8
 RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
-FUSED = ("DynamicQuantizeMatMul", "FusedMatMul", "Gelu", "MultiHeadAttention")
+FUSED = ("DynamicQuantizeMatMul", "FusedMatMul", "Gelu")
 SMALLEST_QUANTIZED = 1024  # weights
 LARGEST_CODE = 63  # weights have 7 bits: with 8, CPUs without VNNI overflow
 
@@ -56,7 +56,7 @@ class Nodes:
         return self.several(1, operator, *inputs, **attributes)[0]
 
     def product(self, rows: Value, weight: Tensor, bias: Tensor | None = None) -> Value:
-        """As torch's `linear`. In int8, the `rows` are scaled by the range that they span."""
+        """As torch's `linear`. In int8 the `rows` are scaled by their range, or see `scales.py`."""
         if self.int8 and weight.numel() >= SMALLEST_QUANTIZED:
             codes, scales = quantized_rows(weight)
             added = () if bias is None else ("", bias)
