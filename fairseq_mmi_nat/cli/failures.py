@@ -33,9 +33,20 @@ class _Forgiving:
         return getattr(self.stream, name)
 
 
-def forgiving_stderr() -> redirect_stderr[TextIO]:
+def discard_output(stream: TextIO) -> None:
+    """Python flushes a standard stream again at exit, and fails if it cannot."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+@contextmanager
+def forgiving_stderr() -> Iterator[None]:
     """The answers go on when notes and progress bars go to a full disk or a closed pipe."""
-    return redirect_stderr(cast(TextIO, _Forgiving(sys.stderr)))
+    with redirect_stderr(cast(TextIO, _Forgiving(sys.stderr))):
+        yield
+    try:
+        sys.stderr.flush()
+    except OSError:
+        discard_output(sys.stderr)
 
 
 @contextmanager

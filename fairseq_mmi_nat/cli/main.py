@@ -16,7 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from fairseq_mmi_nat import __version__
-from fairseq_mmi_nat.cli.failures import forgiving_stderr, naming_shortages
+from fairseq_mmi_nat.cli.failures import discard_output, forgiving_stderr, naming_shortages
 from fairseq_mmi_nat.common.progress import WATCHED
 from fairseq_mmi_nat.decoding.command_line import WITH_VALUES
 from fairseq_mmi_nat.errors import UserError, needing_full_install
@@ -130,8 +130,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with forgiving_stderr(), naming_shortages(), needing_full_install():
             dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:
-        # The reader has all it wants. Python flushes stdout again at exit, so point it elsewhere.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard_output(sys.stdout)  # the reader has all it wants
         return 0
     except KeyboardInterrupt:
         print("mmi-nat: interrupted", file=sys.stderr)

@@ -38,6 +38,7 @@ def upgrade(monkeypatch):
             sizes={"tiny": size, "small": size},
             systems=["dag-best"],
             untaught_sizes=[],
+            translation_graphs={},
             metrics=dict.fromkeys(DEFAULTS.metrics, "chrf"),
             dropout_after_them=0.4,
             training_flags=DEFAULTS.training_flags | {"optimizer": "adam", "patience": 3},
@@ -49,7 +50,7 @@ def upgrade(monkeypatch):
         monkeypatch.setattr(data, "BYTES_A_TOKEN", 0.01)
         monkeypatch.setattr(DagConfig.__dataclass_fields__["extra_vertices"], "default", 9)
         row = ARCHITECTURES["mmi_dag_tiny"]
-        for name, value in {"encoder_layers": 3, "decoder_layers": 1, "max_positions": 99}.items():
+        for name, value in {"encoder_layers": 4, "decoder_layers": 3, "max_positions": 99}.items():
             monkeypatch.setitem(row, name, value)
         monkeypatch.setitem(row, "scheduled_sampling_updates", 5)
         monkeypatch.delitem(row, "backward_layers")
@@ -93,7 +94,7 @@ def test_an_unfinished_run_goes_on_with_its_own_defaults(redone, upgrade, calls)
     upgrade()
     assert redone() == ["counts", "lm", "dag", "average", "tune", "decode", "report"]
     expected = {"order": "4", "rounds": "4", "lr": "0.004", "optimizer": "muon", "metric": "bleu"}
-    expected |= {"encoder-layers": "2", "decoder-layers": "2", "backward-layers": "1"}
+    expected |= {"encoder-layers": "3", "decoder-layers": "1", "backward-layers": "1"}
     expected |= {"extra-vertices": "-1", "scheduled-sampling-updates": "10000", "max-update": "100"}
     assert flags_of(calls, *expected, "patience") == [*([x] for x in expected.values()), []]
     assert "dag" in redone("--decoder-layers", 1)
