@@ -83,7 +83,7 @@ def test_what_the_model_is_asked(page, texts):
         "<ul><li translate=no>a<ul><li>b<li>c</ul>d<li>@<li translate=no>e</ul>@",
         "<table><tr><td translate=no>a<table><tr><td>b</table>c<td>@",
         "<table><thead translate=no><tr><th>a<tbody><tr translate=no><td>b<tr><td>@",
-        "<dl><dt translate=no>a<dd>@</dl><select><option translate=no>a<option>@</select>",
+        "<dl><dt translate=no>a<dd>@</dl><select><option translate=no>a<option value=a>@</select>",
         "<b><p translate=no>a</b>b</p>@<h1 translate=no>a</h2>@",
         "<p>@ <code>never ended<p>@",
         "<![if !IE]>@<![endif]><![odd]><p>@</>",
@@ -111,6 +111,38 @@ def test_only_the_text_for_readers_changes(page):
 )
 def test_markup_follows_its_words(page, expected):
     assert through(page, mirrored) == expected
+
+
+@pytest.mark.parametrize(
+    ("page", "expected"),
+    [
+        ("<option>red<option value>red", '<option value="red">RED<option value>RED'),
+        (
+            '<option> a\n "b" &amp;&nbsp;',
+            '<option value="a &quot;b&quot; &amp;\xa0"> A "B" &amp;&nbsp;',
+        ),
+        (
+            "<option>a <b>b</b><!--c--></option>d",
+            '<option value="a b">A <b>B</b><!--c--></option>D',
+        ),
+        ("<option>a <code>b</code></select>", '<option value="a b">A <code>b</code></select>'),
+        ("<option>a<script>b</script>", '<option value="a">A<script>b</script>'),
+        ("<datalist><option>a</datalist>b", '<datalist><option value="a">A</datalist>B'),
+        ("<option>42</option>a", "<option>42</option>A"),
+        ("<option>size {{ n }}</option>a", "<option>size {{ n }}</option>A"),
+        ("<option>size <?= $n ?></option>a", "<option>size <?= $n ?></option>A"),
+        ("<input type=submit name=do value=save>a", "<input type=submit name=do value=save>A"),
+        ("<input type=reset name=do value=undo>", '<input type=reset name=do value="UNDO">'),
+        ("<meta charset=cp1252><form>a", '<meta charset=utf-8><form accept-charset="cp1252">A'),
+        (
+            "<meta charset=gbk><form accept-charset=big5>a",
+            "<meta charset=utf-8><form accept-charset=big5>A",
+        ),
+        ("<meta charset=UTF-8><form>a", "<meta charset=UTF-8><form>A"),
+    ],
+)
+def test_a_form_submits_what_it_did(page, expected):
+    assert through(page) == expected
 
 
 def test_an_unpaired_tag_is_not_put_inside_a_pair():
