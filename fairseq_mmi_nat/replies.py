@@ -104,11 +104,9 @@ class Model:
     @cached_property
     def translates(self) -> bool:
         """Whether it is a model of translation, and not of dialogue."""
-        facts = self.vocabulary.facts
-        if facts.dialogue is not None:
-            return not facts.dialogue
-        if self.vocabulary.context_turns or self.decoder.options.calibration:
-            return False
+        signs = self.vocabulary.context_turns, self.decoder.options.calibration
+        if (dialogue := self.vocabulary.facts.known_dialogue(*signs)) is not None:
+            return not dialogue
         return self.lexicon() is not None  # which an older run learns only for translation
 
     @cached_property

@@ -12,10 +12,7 @@ from fairseq_mmi_nat.placeholders.filling import grounded
 def blanks_facts(vocabulary: Vocabulary, options: DecodingOptions) -> bool:
     if options.invented_facts:
         return options.invented_facts == "blank"
-    if (dialogue := vocabulary.facts.dialogue) is not None:
-        return dialogue
-    # An older model does not record its kind, but only one of dialogue has either of these.
-    return bool(vocabulary.context_turns or options.calibration)
+    return bool(vocabulary.facts.known_dialogue(vocabulary.context_turns, options.calibration))
 
 
 def grounded_nbest(

@@ -86,6 +86,16 @@ class CorpusFacts:
         path = data_bin / CORPUS_FACTS
         return from_record(cls, read_record(path, FACTS_FORMAT), path)
 
+    def known_dialogue(self, context_turns: int, calibration: str | None) -> bool | None:
+        """Whether the model is of dialogue, or None if nothing tells.
+
+        `context_turns` is the vocabulary's, which sees them in a stock data-bin too.
+        """
+        # An older model does not record its kind, but only one of dialogue has either of these.
+        if self.dialogue is None and (context_turns or calibration):
+            return True
+        return self.dialogue
+
     def save(self, data_bin: Path) -> None:
         write_record(data_bin / CORPUS_FACTS, asdict(self), FACTS_FORMAT)
 

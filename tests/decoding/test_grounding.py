@@ -8,7 +8,7 @@ from fairseq_mmi_nat.decoding.examples import Examples
 from fairseq_mmi_nat.decoding.grounding import blanks_facts
 from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.search import NgramModel, estimate_arpa
-from fairseq_mmi_nat.text.codec import TextCodec
+from fairseq_mmi_nat.text.codec import CorpusFacts, TextCodec
 
 import toys
 
@@ -45,6 +45,12 @@ def test_an_older_model_of_dialogue_is_known_by_its_confidence_and_takes_templat
     turns = ["Is Friday good?", "Yes.", "Great, see you then!"]
     (template,) = shipped.respond(turns, replies=listed)
     assert (template.text, template.placeholders) == ("See you on Friday at [TIME]!", ("[TIME]",))
+
+
+def test_earlier_turns_or_a_calibration_tell_the_kind_only_where_it_is_not_recorded():
+    assert CorpusFacts().known_dialogue(0, None) is None
+    assert CorpusFacts().known_dialogue(2, None) and CorpusFacts().known_dialogue(0, "fitted")
+    assert CorpusFacts(dialogue=False).known_dialogue(2, "fitted") is False
 
 
 def test_a_placeholder_that_was_not_learned_is_scored_as_its_likeliest_value(tmp_path):

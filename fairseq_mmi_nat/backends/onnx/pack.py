@@ -183,15 +183,16 @@ class Pack:
                 from_record(Lexicon, json.loads(lexicon), path) if lexicon else None,
             )
             pack._check()
-        if about.facts.dialogue is None and pack._seems_to_translate():
+        dialogue = about.facts.known_dialogue(
+            about.facts.context_turns, about.flags.get("calibration")
+        )
+        if dialogue is None and pack._seems_to_translate():
             return replace(pack, about=replace(about, facts=replace(about.facts, dialogue=False)))
         return pack
 
     def _seems_to_translate(self) -> bool:
         """For a pack that does not say: by its languages' codes, or by the words of its sides."""
         facts = self.about.facts
-        if facts.context_turns or self.about.flags.get("calibration"):
-            return False
         if {len(language_code(x)) for x in (facts.source_lang, facts.target_lang)} == {2}:
             return True
         table = self.counts
