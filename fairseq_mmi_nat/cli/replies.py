@@ -21,8 +21,8 @@ def add_replies(parser: ArgumentParser) -> None:
         type=positive,
         default=MIN_COUNT,
         metavar="N",
-        help="fewest conversations that have the reply; uses that stand close together, or "
-        "that answer the same source, count once",
+        help="fewest conversations that have the reply; if the run records none, uses count once "
+        "that answer the same source, or stand close together in a corpus not sorted by reply",
     )
     add("--most", type=positive, metavar="N", help="keep only the N commonest (default: all)")
     add("--overwrite", action="store_true", help="replace the file")

@@ -95,6 +95,8 @@ def mine_replies(run: Run, min_count: int = MIN_COUNT, most: int | None = None) 
 
     counted = np.arange(targets.count)
     if conversations.ids is None:  # then copies of a pair may well be of one conversation
+        if _is_sorted_by_reply(keys):  # then neighbours are no likelier to share one
+            conversations = Conversations(targets.count, counted)
         counted = np.sort(np.unique(pairs, return_index=True)[1])
     found, tally = [], Tally[int](conversations, min_count)
     for rows in _uses(keys, counted, min_count):
@@ -108,6 +110,16 @@ def mine_replies(run: Run, min_count: int = MIN_COUNT, most: int | None = None) 
     ends = np.cumsum(np.append(0, side.sizes[:]))
     chosen = (side.tokens[ends[row] : ends[row + 1] - 1] for *_, row in sorted(found)[:most])
     return [targets.template(tuple(tokens.tolist())) for tokens in chosen]
+
+
+def _is_sorted_by_reply(keys: np.ndarray) -> bool:
+    """Whether most of the replies that recur do so mostly in the very next pair.
+
+    One alone shows nothing, since a conversation may be stuck on it.
+    """
+    uses = _uses(keys, np.arange(len(keys)), 2)
+    in_runs = [np.mean(np.diff(rows) == 1) > 0.5 for rows in uses]
+    return sum(in_runs) > max(1, len(in_runs) / 2)
 
 
 def _uses(keys: np.ndarray, rows: np.ndarray, fewest: int) -> Iterator[list[int]]:

@@ -73,6 +73,20 @@ def test_the_order_and_spellings_are_those_of_a_plain_count(tmp_path, monkeypatc
     ]
 
 
+def test_a_corpus_that_is_sorted_by_reply_is_counted_in_full(tmp_path):
+    counts = {"Goodbye.": 9, "Hello.": 3, "No.": 2, "Yes.": 5}
+    replies = [reply for reply, count in counts.items() for _ in range(count)]
+    replies += [f"reply {word(row)}" for row in range(100)]
+    pairs = [(f"turn {row}", reply) for row, reply in enumerate(replies)]
+    pairs += [("the same turn", "A copy")] * 4
+    assert mine_replies(Run.open(prepared(tmp_path, pairs))) == ["Goodbye.", "Yes.", "Hello."]
+
+
+def test_a_conversation_that_is_stuck_on_one_reply_does_not_pass_for_sorting(tmp_path):
+    pairs = [(f"turn {row}", "Pardon?" if row < 8 else f"reply {word(row)}") for row in range(100)]
+    assert mine_replies(Run.open(prepared(tmp_path, pairs))) == []
+
+
 def test_an_edited_list_is_kept(desk, tmp_path):
     out = tmp_path / "replies.txt"
     out.write_text("mine\n")
