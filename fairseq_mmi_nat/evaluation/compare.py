@@ -59,13 +59,20 @@ def evaluate(
 
     Where a system is named "retrieval", the result has a verdict on the best of the others.
     """
-    human, *other_references = sets = reference_sets(references)
-    _check_texts(systems, human, sources)
+    sets = reference_sets(references)
+    _check_texts(systems, sets[0], sources)
+    # Text in one form is left as it is, so that its scores are sacrebleu's own.
+    if is_mixed := _forms_differ(sets[0], [*sets[1:], *chain(*systems.values()), sources or []]):
+        sets = list(map(_in_nfc, sets))
+        systems = {name: list(map(_in_nfc, runs)) for name, runs in systems.items()}
+        sources = sources and _in_nfc(sources)
+        adversarial = adversarial and _adversarial_in_nfc(adversarial)
+    human, *other_references = sets
     hit_lines = _suggested_lines(systems, suggestions, len(human)) if suggestions else 0
     texts = {**systems, HUMAN: [human]}
     check_baseline(baseline, list(texts))
     scorer = Scorer(sets, options, sources)
-    warnings = list(_warnings(systems, sets, sources, scorer))
+    warnings = list(_warnings(systems, sets, scorer))
     for warning in warnings:
         logger.warning("warning: %s", warning)
     adversary = None
@@ -97,8 +104,8 @@ def evaluate(
     signatures = scorer.signatures() | {"bootstrap": f"resamples:{resamples}|seed:{seed}"}
     if baseline is not None and any(len(runs) > 1 for runs in systems.values()):
         signatures["bootstrap"] += "|runs:behrens-fisher"
-    if hit_lines:
-        signatures["hits"] = f"lines:{hit_lines}"
+    signatures |= {"unicode": "NFC"} if is_mixed else {}
+    signatures |= {"hits": f"lines:{hit_lines}"} if hit_lines else {}
     verdict = judge(resampled, hit_lines)
     return Evaluation(results, sources, baseline, signatures, warnings, other_references, verdict)
 
@@ -141,9 +148,7 @@ def _check_texts(
             )
 
 
-def _warnings(
-    systems: Mapping[str, Runs], sets: Runs, sources: Sequence[str] | None, scorer: Scorer
-) -> Iterator[str]:
+def _warnings(systems: Mapping[str, Runs], sets: Runs, scorer: Scorer) -> Iterator[str]:
     """Yield a sentence for everything in the texts that would make the figures mislead."""
     references, *others = sets
     compared = {f"reference {number}": lines for number, lines in enumerate(others, 2)}
@@ -160,7 +165,6 @@ def _warnings(
         yield first
     if scorer.options.tokenized_bleu and lacks_spaces(references):
         yield f"--tokenized-bleu finds words by spaces, and {_REFERENCES} has none: leave it out"
-    yield from _unicode_warnings({**compared, "the source text": sources or []}, references)
     for name, runs in systems.items():
         copies = [tuple(run) for run in runs]
         if copy := next((i for i, run in enumerate(copies) if run in copies[:i]), None):
@@ -181,23 +185,25 @@ def count_subword_lines(lines: Sequence[str]) -> int:
     return sum(_SUBWORD_MARK.search(line) is not None for line in lines)
 
 
-def _unicode_warnings(
-    texts: Mapping[str, Sequence[str]], references: Sequence[str]
-) -> Iterator[str]:
-    """Warn of each text whose Unicode normal form clearly differs from the references'."""
-    reference_share = _share_not_nfc(references)
-    for name, lines in texts.items():
-        if reference_share is None or (share := _share_not_nfc(lines)) is None:
-            continue
-        sides = [(share, name, lines), (reference_share, _REFERENCES, references)]
-        (low, nfc_name, _), (high, odd_name, odd_lines) = sorted(sides)
-        if high > 2 * low + 0.01:
-            is_nfd = all(unicodedata.is_normalized("NFD", line) for line in odd_lines)
-            form = "in Unicode form NFD" if is_nfd else "not all in one Unicode form"
-            yield (
-                f"{odd_name} is {form} and {nfc_name} in NFC, so letters that look the same do "
-                "not match: save both in NFC"
-            )
+def _forms_differ(references: Sequence[str], texts: Runs) -> bool:
+    """Whether a text's Unicode normal form clearly differs from the references'."""
+    if (ours := _share_not_nfc(references)) is None:
+        return False
+    shares = (share for share in map(_share_not_nfc, texts) if share is not None)
+    return any(max(ours, share) > 2 * min(ours, share) + 0.01 for share in shares)
+
+
+def _in_nfc(lines: Sequence[str]) -> list[str]:
+    return [unicodedata.normalize("NFC", line) for line in lines]
+
+
+def _adversarial_in_nfc(data: AdversarialData) -> AdversarialData:
+    return AdversarialData(
+        _in_nfc(data.contexts),
+        _in_nfc(data.human_replies),
+        {name: _in_nfc(lines) for name, lines in data.replies.items()},
+        [(context, reply) for context, reply in map(_in_nfc, data.extra_pairs)],
+    )
 
 
 def _share_not_nfc(lines: Sequence[str]) -> float | None:

@@ -18,7 +18,7 @@ from fairseq_mmi_nat.common.writing import sample_text
 from fairseq_mmi_nat.errors import UserError, import_extra
 from fairseq_mmi_nat.evaluation.bootstrap import Statistic, mean, ratio
 from fairseq_mmi_nat.evaluation.options import References, Runs, ScoringOptions, reference_sets
-from fairseq_mmi_nat.evaluation.stopwords import StopWords, Tokens, choose_stopwords
+from fairseq_mmi_nat.evaluation.stopwords import NO_LIST, StopWords, Tokens, choose_stopwords
 
 
 def distinct(
@@ -157,8 +157,9 @@ class Scorer:
             replies = list(map(self.tokens, run))
             statistics = {name: by_run[index] for name, by_run in overlaps.items()}
             statistics |= self._token_statistics(replies)
-            stops = [sum(self.stopwords.mark(reply)) for reply in replies]
-            statistics["stopword_rate"] = ratio(stops, list(map(len, replies)))
+            if self.stopwords.name != NO_LIST:
+                stops = [sum(self.stopwords.mark(reply)) for reply in replies]
+                statistics["stopword_rate"] = ratio(stops, list(map(len, replies)))
             [(commonest, _)] = Counter(replies).most_common(1)
             statistics["commonest_rate"] = mean([reply == commonest for reply in replies])
             yield statistics

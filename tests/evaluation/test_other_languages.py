@@ -82,6 +82,7 @@ GERMAN = ["Das Tor ist seit acht Uhr zu, und der Pförtner hat den Schlüssel in
 def test_the_english_stop_words_serve_english_alone(texts):
     result = evaluated(texts)
     assert "Stop %" not in result.table() and "stopwords:none" in result.table()
+    assert "stopword_rate" not in result.to_json()
     assert "give --stopwords FILE" in result.warnings[-1]
     english = evaluated([lines * 10 for lines in ENGLISH])
     assert "Stop %" in english.table() and not english.warnings
@@ -92,19 +93,14 @@ def test_a_stop_word_may_be_several_characters():
     assert result.to_dict()["a"]["stopword_rate"] == pytest.approx(3 / 15) and not result.warnings
 
 
-@pytest.mark.parametrize(
-    ("forms", "advice"),
-    [
-        (("NFC", "NFD"), "a is in Unicode form NFD and the reference text in NFC"),
-        (("NFD", "NFC"), "the reference text is in Unicode form NFD and a in NFC"),
-        (("NFD", "NFD"), None),
-        (("NFC", "NFC"), None),
-    ],
-)
-def test_files_in_different_normal_forms_are_named(forms, advice):
+@pytest.mark.parametrize("forms", [("NFC", "NFD"), ("NFD", "NFC"), ("NFD", "NFD"), ("NFC", "NFC")])
+def test_letters_match_in_any_normal_form(forms):
     lines = ["The café is shut.", "It is late."]
-    result = evaluated([[unicodedata.normalize(form, line) for line in lines] for form in forms])
-    assert [warning.split(", so")[0] for warning in result.warnings] == [advice] * bool(advice)
+    ours, theirs = ([unicodedata.normalize(form, line) for line in lines] for form in forms)
+    result = evaluate({"a": [ours]}, theirs, theirs)
+    entry = result.to_dict()["a"]
+    assert [entry["bleu"], entry["chrf"], entry["echo_rate"]] == pytest.approx([100, 100, 1])
+    assert ("unicode" in result.signatures) == (ours != theirs) and not result.warnings
 
 
 def test_tune_and_report_take_the_tokeniser_from_the_run(tmp_path, caplog):
