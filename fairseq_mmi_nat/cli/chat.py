@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from fairseq_mmi_nat.cli.arguments import add_model, add_system
+from fairseq_mmi_nat.cli.streams import Faults
 from fairseq_mmi_nat.common.files import decode_lines
 from fairseq_mmi_nat.common.tables import align
 from fairseq_mmi_nat.decoding.command_line import parse_flags
@@ -38,7 +39,8 @@ def _typed_lines() -> Iterator[str]:
 def run_chat(args: Namespace) -> None:
     flags = {"threads": args.threads} | parse_flags(args.flags)
     conversation = Conversation(args.run, args.system, flags)
-    piped = decode_lines(sys.stdin.buffer, "standard input", args.encoding)
+    faults = Faults("standard input")
+    piped = decode_lines(sys.stdin.buffer, faults.name, args.encoding, on_bad=faults.add)
     try:
         if args.run is None:
             print("This model suggests replies to everyday texts, and can err.", file=sys.stderr)
@@ -52,6 +54,7 @@ def run_chat(args: Namespace) -> None:
                 print(f"mmi-nat: {error}", file=sys.stderr)
     except (EOFError, KeyboardInterrupt):
         print(file=sys.stderr)
+    faults.check()
 
 
 RIVALS = 5
@@ -76,7 +79,8 @@ class Conversation:
         self.path = path
         self.flags = flags
         self.turns: list[str] = []
-        self.last: list[Reply] = []  # the replies to the last turn, with their rivals
+        self.last: list[Reply] = []  # the replies to the last turn
+        self.rivals: Callable[[], list[Reply]] = list  # searches that turn again, for more
         self.shown: list[Reply] = []
         self.constraints: dict[str, str] = {}
         self._open(system)
@@ -109,8 +113,11 @@ class Conversation:
         options = self.model.options()
         earlier = self.turns if self.model.vocabulary.context_turns else []
         asked = {"messages": [*earlier, line], **self.constraints}
-        self.last = self.model.generate(asked, nbest=self._with_rivals(options), **self.weights)
-        self.shown = self.last[: options.nbest]
+        generate = partial(self.model.respond, asked, **self.weights)
+        self.last = self.shown = generate()
+        # A longer list may begin with another reply than `decode` gives, so only /why asks for it.
+        count = self._with_rivals(options)
+        self.rivals = partial(generate, nbest=count) if count > options.nbest else list
         self.turns += [line, *(reply.text for reply in self.shown[:1])]
         if isinstance(self.last, NoReplies):
             return "(no reply)"
@@ -119,9 +126,8 @@ class Conversation:
         return "\n".join(f"{number}. {reply.text}" for number, reply in enumerate(self.shown, 1))
 
     def _with_rivals(self, options: DecodingOptions) -> int:
-        """More replies for /why, as long as the first stay those that `decode` gives."""
-        filters = options.min_specificity is not None or options.min_confidence
-        if options.sampling or options.varied or filters or options.search_threshold:
+        """How many replies /why shows. Samples and varied replies beat no others by their score."""
+        if options.sampling or options.varied:
             return options.nbest
         most = {
             "graph": min(options.search_beam, finalist_count(options)),
@@ -171,11 +177,12 @@ class Conversation:
     def explain(self, _: str) -> str:
         if not self.last:
             return "there is no reply to explain yet"
-        best = self.last[0]
+        best, said = self.last[0], {reply.text for reply in self.last}
+        others = [reply for reply in self.rivals() if reply.text not in said]
         rivals = [["reply", "score", *best.parts, "specificity"]]
         rivals += [
             [r.text, *_shown(r.score, *map(r.parts.get, best.parts), r.specificity)]
-            for r in self.last
+            for r in (*self.last, *others)
         ]
         tokens = [["token", "forward", "backward gain", "lm"]]
         tokens += [[t.piece, *_shown(t.forward, t.backward_gain, t.lm)] for t in best.tokens]

@@ -74,14 +74,14 @@ def _decode_lines(args: Namespace) -> None:
     model = open_model(args.run, args.system, flags)
     faults = streams.Faults(streams.input_name(args))
 
-    def answer(block: list[str], first: int) -> None:
+    def answer(block: streams.Block, first: int) -> None:
         shard = slice((args.shard_id + 1 - first) % args.num_shards, None, args.num_shards)
         # Other shards' lines stay as blanks, so that numbers hold.
         requests = [Request("")] * len(block)
         unread = set()
         for place in range(len(block))[shard]:
             try:
-                requests[place] = read(block[place])
+                requests[place] = read(streams.text_of(block[place]))
             except UserError as error:
                 faults.add(first + place, error)
                 unread.add(place)

@@ -90,15 +90,18 @@ class FairseqOutput:
                 f"{self.name} has two different lines S-{source_id}: give one test set at a time"
             )
 
-    def records(self) -> Iterator[dict[str, Any]]:
-        """By id. A D- line is its H- line with the tokenising undone."""
+    def records(self, is_whole: bool) -> Iterator[dict[str, Any]]:
+        """By id. A D- line is its H- line with the tokenising undone.
+
+        Unless the input `is_whole`, a missing source is among the lines that could not be read.
+        """
         texts = self.texts["H"] | self.texts["D"]
         if not texts:
             raise UserError(
                 f"{self.name} has no JSON record on its first line, and none of "
                 "fairseq-generate's D- or H- lines: give one or the other"
             )
-        if missing := texts.keys() - self.sources.keys():
+        if is_whole and (missing := texts.keys() - self.sources.keys()):
             raise UserError(
                 f"{self.name} lacks the source line S-{min(missing)}: "
                 "give fairseq-generate's whole output"
@@ -133,38 +136,42 @@ def run_rerank(args: Namespace) -> None:
     is_json = None
     printed = FairseqOutput(faults.name, join=bool(model.vocabulary.codec.sentencepiece))
 
-    def take(block: list[str], first: int) -> None:
+    def take(block: streams.Block, first: int) -> None:
         nonlocal is_json
-        if is_json is None and (start := "".join(block).lstrip()):
+        if is_json is None and (start := "".join(x for x in block if isinstance(x, str)).lstrip()):
             is_json = start.startswith(("{", '["', "[{"))
-        if is_json:
+        if is_json is not False:
             streams.write_rows(_answer_json(model, block, first, args.nbest, faults))
-        else:
-            for line in block:
+            return
+        for number, line in enumerate(block, first):
+            if isinstance(line, UserError):
+                faults.add(number, line)
+            else:
                 printed.read(line)
 
     streams.feed(args, "reading", take)
-    faults.check()
     if is_json is False:
-        lists = list(map(CandidateList.of, printed.records()))
+        lists = list(map(CandidateList.of, printed.records(is_whole=not faults.count)))
         most = args.batch_size * streams.BATCHES_READ_AHEAD
         for start in range(0, len(lists), most):
             streams.write_rows(_ranked(model, lists[start : start + most], start + 1, args.nbest))
+    faults.check()
 
 
 def _answer_json(
-    model: Model, block: list[str], first: int, nbest: int | None, faults: streams.Faults
+    model: Model, block: streams.Block, first: int, nbest: int | None, faults: streams.Faults
 ) -> list[str]:
     lists, errors = [_NOTHING] * len(block), {}
-    for place, line in enumerate(block):
+    for place, given in enumerate(block):
+        line = ""
         try:
-            if line.strip():
+            if (line := streams.text_of(given)).strip():
                 lists[place] = CandidateList.of(streams.from_json(line))
         except UserError as error:
             faults.add(first + place, error)
             errors[place] = streams.as_json({"error": str(error), "line": line, "candidates": []})
     rows = _ranked(model, lists, first, nbest)
-    return [errors.get(place, row) for place, row in enumerate(rows) if block[place].strip()]
+    return [errors.get(place, row) for place, row in enumerate(rows) if str(block[place]).strip()]
 
 
 def _ranked(model: Model, lists: list[CandidateList], first: int, nbest: int | None) -> list[str]:

@@ -4,7 +4,7 @@ import json
 import logging
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,9 @@ from fairseq_mmi_nat.errors import UserError
 
 logger = logging.getLogger(__name__)
 BATCHES_READ_AHEAD = 16
+
+Block = Sequence[str | UserError]
+"""Lines of input. One that could not be read is there as the cause."""
 
 
 def add_input(parser: ArgumentParser) -> None:
@@ -29,13 +32,15 @@ def input_name(args: Namespace) -> str:
     return str(args.input or "standard input")
 
 
-def feed(args: Namespace, doing: str, take: Callable[[list[str], int], None]) -> int:
+def feed(args: Namespace, doing: str, take: Callable[[Block, int], None]) -> int:
     """Pass `take` each block of input and its first line's number. Return the count of lines."""
-    done, faults = 0, Faults(input_name(args))
+    done = 0
+    unread: dict[int, UserError] = {}
 
     def counted(block: list[str]) -> None:
         nonlocal done
-        take(block, done + 1)
+        numbered = enumerate(block, done + 1)
+        take([unread.pop(n, line) for n, line in numbered] if unread else block, done + 1)
         done += len(block)
         if len(block) > 1:  # single lines are a conversation, which a bar would interrupt
             bar.update(done - bar.n)
@@ -43,9 +48,14 @@ def feed(args: Namespace, doing: str, take: Callable[[list[str], int], None]) ->
     most = 1 if args.batch_size == 1 else args.batch_size * BATCHES_READ_AHEAD
     opened = open_bytes(args.input) if args.input else nullcontext(sys.stdin.buffer)
     with opened as stream, progress(None, doing, "lines") as bar:
-        feed_blocks(stream, input_name(args), args.encoding, most, counted, faults.add)
-    faults.check()
+        feed_blocks(stream, input_name(args), args.encoding, most, counted, unread.__setitem__)
     return done
+
+
+def text_of(line: str | UserError) -> str:
+    if isinstance(line, UserError):
+        raise line
+    return line
 
 
 def write_rows(rows: Iterable[str]) -> None:

@@ -1,5 +1,6 @@
 """Reading lines of text, and writing files that are either whole or absent."""
 
+import codecs
 import glob
 import gzip
 import io
@@ -27,8 +28,12 @@ _MOST_WAITING = 2**20  # bytes
 GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 _NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a NUL, of which UTF-16 is full, or an undecoded byte
 
-OnLong = Callable[[int, UserError], None]
-"""Takes the number of a line that is too long, and why it is."""
+# surrogateescape would raise on a bad byte under 128, as UTF-16 has them.
+_MARK_BAD_BYTES = "fairseq_mmi_nat.mark"
+codecs.register_error(_MARK_BAD_BYTES, lambda bad: ("\udcff", cast(UnicodeDecodeError, bad).end))
+
+OnBad = Callable[[int, UserError], None]
+"""Takes the number of a line that cannot be read, and the cause."""
 
 
 def _split_lines(text: TextIO, name: str, size: int) -> Iterator[str]:
@@ -58,42 +63,42 @@ def decode_lines(
     name: str,
     encoding: str = "utf-8",
     limit: int | None = LONGEST_LINE,
-    on_long: OnLong | None = None,
+    on_bad: OnBad | None = None,
 ) -> Iterator[str]:
     """Yield lines without their ends or byte-order marks. All commands read text through this.
 
     A line is yielded as soon as its line feed arrives. `name` names the stream in messages.
-    With `on_long`, a line past the limit is reported to it, and yielded blank.
+    With `on_bad`, a line with a bad byte or past the limit is reported to it, and yielded blank.
     """
-    try:  # Bad bytes are escaped, and not raised a buffer ahead, so that their line can be named.
-        text = io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="\n")
+    try:  # Bad bytes are marked, and not raised a buffer ahead, so that their line can be named.
+        text = io.TextIOWrapper(stream, encoding, errors=_MARK_BAD_BYTES, newline="\n")
     except LookupError as error:
         raise UserError(f"{encoding} is not an encoding: try utf-8, cp1252 or utf-16") from error
     size = -1 if limit is None else limit + len("\ufeff\r\n") + 1
+    not_text = f"is not {encoding}: save it as UTF-8 or name its encoding with --encoding"
     number = 1
     try:
         for raw in (parts := _split_lines(text, name, size)):
-            if _NOT_TEXT.search(raw):
-                raise UnicodeError
             line = raw.lstrip("\ufeff").rstrip("\r\n")  # files that cat has joined have several
-            if limit is not None and (len(line) > limit or len(raw) >= size):
+            cause = ""
+            if _NOT_TEXT.search(raw):
+                cause = not_text
+            elif limit is not None and (len(line) > limit or len(raw) >= size):
                 cause = (
                     f"has more than {limit:,} characters: "
                     "give one sentence a line, each ended by a line feed"
                 )
-                if on_long is None:
+            if cause:
+                if on_bad is None:
                     raise UserError(f"{name}, line {number}, {cause}")
-                on_long(number, UserError(f"it {cause}"))
+                on_bad(number, UserError(f"it {cause}"))
                 line = ""
-                while len(raw) >= size and not raw.endswith(("\n", "\r")):
+                while 0 < size <= len(raw) and not raw.endswith(("\n", "\r")):
                     raw = next(parts, "")
             yield line
             number += 1
-    except UnicodeError as error:
-        raise UserError(
-            f"{name}, line {number}, is not {encoding}: "
-            "save it as UTF-8 or name its encoding with --encoding"
-        ) from error
+    except UnicodeError as error:  # such as UTF-16 without a byte-order mark
+        raise UserError(f"{name}, line {number}, {not_text}") from error
 
 
 class _Pausing(io.BufferedIOBase):
@@ -121,22 +126,27 @@ def feed_blocks(
     encoding: str,
     most: int,
     take: Callable[[list[str]], None],
-    on_long: OnLong | None = None,
+    on_bad: OnBad | None = None,
 ) -> None:
     """Pass `take` blocks of `most` lines, or fewer if a pipe's writer may await an answer."""
     block: list[str] = []
 
     def flush() -> None:
         if block:
-            take(block.copy())
+            lines = block.copy()
             block.clear()
+            take(lines)
 
     if not stream.seekable() or stream.isatty():
         stream = cast(IO[bytes], _Pausing(stream, flush))
-    for line in decode_lines(stream, name, encoding, on_long=on_long):
-        block.append(line)
-        if len(block) == most:
-            flush()
+    try:
+        for line in decode_lines(stream, name, encoding, on_bad=on_bad):
+            block.append(line)
+            if len(block) == most:
+                flush()
+    except GZIP_ERRORS:
+        flush()  # the lines before the damage are whole
+        raise
     flush()
 
 

@@ -48,6 +48,16 @@ def test_chat_commands(frozen, capsys):
     assert "from 0 to 1" in errors and "no system 'x'" in errors
 
 
+@pytest.mark.parametrize("flag", ["--search-threshold=0.5", "--min-specificity=-99"])
+def test_why_shows_rivals_after_the_reply_that_decode_gives(flag):
+    pack = Path(__file__).parents[1] / "frozen/packs/graph.mmi"
+    shown = mmi_nat("chat", pack, flag, stdin="cat dog\n/why\n").split("\n\n")[0]
+    reply, _, *rows = shown.splitlines()
+    texts = [row.split("  ")[0] for row in rows]
+    assert texts[0] == reply == mmi_nat("decode", pack, flag, stdin="cat dog\n").strip()
+    assert len(texts) == len(set(texts)) > 1
+
+
 @pytest.mark.parametrize(("turns", "second"), [(0, "owl ant"), (1, "cup drum ¦ owl ant")])
 def test_chat_gives_as_many_earlier_turns_as_training_had(run, monkeypatch, turns, second):
     replace(CorpusFacts.of(run / "data-bin"), context_turns=turns).save(run / "data-bin")
