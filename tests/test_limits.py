@@ -8,7 +8,7 @@ from nltk.tree import tree
 from fairseq_mmi_nat.backends.onnx import archive
 from fairseq_mmi_nat.common.files import LONGEST_LINE
 from fairseq_mmi_nat.corpora.chats.content import DEEPEST_CONTENT
-from fairseq_mmi_nat.corpora.chats.tables import MOST_LINES_IN_A_CELL
+from fairseq_mmi_nat.corpora.chats.rows import MOST_LINES_IN_A_CELL
 from fairseq_mmi_nat.decoding.constraints import MOST_REQUIRED_TOKENS
 from fairseq_mmi_nat.decoding.options import SPECS, WIDEST_SEARCH
 from fairseq_mmi_nat.decoding.phrase_lists import MOST_CHARACTERS
