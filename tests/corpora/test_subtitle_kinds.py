@@ -112,6 +112,11 @@ def test_a_line_that_grows(pairs):
     assert pairs(srt(*cues)) == chain("Well, the polls have shut.", "No.", "Nobody left.")
 
 
+def test_a_live_correction_is_read_once(pairs):
+    cues = ["The polls", "The polls have", "The polls have now shot", "The polls have now shut."]
+    assert pairs(srt(*cues, "Who won?")) == chain("The polls have now shut.", "Who won?")
+
+
 def test_a_live_stretch_among_ordinary_cues(pairs):
     film = [f"Take number {n}." for n in range(20)] + ["No.", "No."]
     assert pairs(srt(*film, *LIVE)) == chain(*film, "Well, the polls have shut.")

@@ -119,7 +119,7 @@ Fruit: pears
 [06.05.24, 21:06:00] Ann: Thanks
 """
 LOST = ["<Media omitted>", "<Medien ausgeschlossen>", "IMG-01.jpg (file attached)\nA caption"]
-LOST += ["This message was deleted", "null"]
+LOST += ["This message was deleted", "null", "Verpasster Sprachanruf"]
 
 
 @pytest.mark.parametrize("text", [IOS, *(ANDROID.format(lost=lost) for lost in LOST)])

@@ -44,7 +44,11 @@ _APP_MARK = "\u200e"
 _LOST_MESSAGE = re.compile(
     r"<[^\W\d][^<>]*>|null|POLL:|location: https:\S+|\S+\.\w{3,4} \([^\W\d][^()]*\)"
     r"|(?:image|video|audio|sticker|GIF|document|Contact card) omitted"
-    r"|Missed (?:voice|video) call\.?"
+    r"|(?:Missed (?:voice|video) call|Verpasster (?:Sprach|Video)anruf|Appel (?:vocal|vidéo) manqué"
+    r"|(?:Llamada(?: de voz)?|Videollamada|Chamada de (?:voz|vídeo)) perdida"
+    r"|(?:Chiamata vocale|Videochiamata) persa|Cevapsız (?:sesli|görüntülü) arama"
+    r"|Пропущенный (?:аудио|видео)звонок|Gemiste (?:spraak|video)-?oproep"
+    r"|Panggilan (?:suara|video) tak terjawab)\.?"
 )
 _EDITED = re.compile(r"<This message was edited>$")
 _TOOL_NOTICE = re.compile(

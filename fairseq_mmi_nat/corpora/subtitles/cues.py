@@ -158,8 +158,8 @@ def _grows_into(old: Line, new: Line) -> bool:
         return False
     if new.text.startswith(old.text):
         return True
-    # Live captions correct capitals and commas while the sentence lasts.
-    start = _letters(old.text)
+    # Live captions correct capitals, commas and the last of several words while a sentence lasts.
+    start = _letters(old.text.rpartition(" ")[0] if old.text.count(" ") > 2 else old.text)
     return bool(start) and not ends_sentence(old.text) and _letters(new.text).startswith(start)
 
 
