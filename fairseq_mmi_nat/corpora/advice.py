@@ -129,7 +129,8 @@ class Adviser:
             fields = frozenset(options.get("columns") or map(str, options.values()))
             if fields in found or not self._trials_left:  # The same two, the other way round.
                 continue
-            if not set(options) <= {"format", *_SHORT_FLAGS, *self._options_of(options)}:
+            allowed = FORMATS[options.get("format", self._format)].options
+            if not set(options) <= {"format", *_SHORT_FLAGS, *allowed}:
                 continue
             self._trials_left -= 1
             try:
@@ -142,9 +143,6 @@ class Adviser:
                 if pairs and _are_sound(pairs):
                     found.add(fields)
                     yield _Advice(options, pairs[0])
-
-    def _options_of(self, options: Options) -> set[str]:
-        return FORMATS[options.get("format", self._format)].options
 
     def _for_fields(self, error: UnknownFields, given: Options) -> list[_Advice]:
         """Return one piece of advice, or two if the fields can be read in several ways."""
@@ -188,6 +186,8 @@ class Adviser:
         parent, id_ = reading.links.get("parent_field"), reading.links.get("id_field")
         if parent and any(skipped[reason] for reason in (ORPHANED, ALONE, CYCLIC)):
             yield f"parents were read from {parent!r}, and ids from {id_!r}"
+            if ASKERS.intersection(reading.roles):  # The parent may be the ticket.
+                yield from map(str, self._sound([{"conversation_field": parent}]))
         elif reading.roles and (not dropped or BARRED_BY_ROLE.intersection(dropped)):
             roles = [role for role in reading.roles if role not in ASKERS][:MOST_FIELDS]
             guesses = [{"reply_role": role} for role in (*roles, ANY_ROLE)]

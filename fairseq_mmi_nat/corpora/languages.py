@@ -1,7 +1,6 @@
 """Telling the language of a column, a field or a translation unit from its name."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -63,7 +62,3 @@ def name_for(language: str, names: tuple[str, ...]) -> str | None:
     exact = (name for name in same if _parsed(name) == wanted)
     near = (name for name in same if not (wanted.variety and _parsed(name).variety))
     return next(exact, None) or next(near, None)
-
-
-def are_languages(names: Iterable[str]) -> bool:
-    return all(map(language_of, names))

@@ -126,10 +126,6 @@ class Reading:
             self._told.add(message)
             logger.log(level, message)
 
-    def note(self, record: Mapping[Any, Any], **links: str | None) -> None:
-        self.example = self.example or record
-        self.links |= {option: key for option, key in links.items() if key}
-
     def records(self, records: Iterator[Any]) -> Iterator[Any]:
         """Pass a file's records on, or in a trial only the first ones, which are read once."""
         if self.sample is None:

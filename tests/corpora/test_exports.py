@@ -176,3 +176,30 @@ def test_content_that_is_nested_too_deeply_is_refused_by_its_line(extract):
     for deep in (record(600), record(100_000)):
         refusal = extract.error("jsonl", extract.write("a.jsonl", f'["A", "B"]\n{deep}\n'))
         assert "a.jsonl, line 2" in refusal and "nested" in refusal
+
+
+def test_a_person_may_answer_na(table):
+    rows = f"chat_id,role,text,score\n1,user,NA,3\n1,agent,{A},3\n2,user,{Q},3\n2,agent,NA,3\n"
+    assert table(rows) == [("NA", A)]
+    assert table(f"{rows}3,user,{Q2},NA\n3,agent,{A2},3\n") == [(Q2, A2)]
+
+
+def test_any_third_number_makes_a_label_a_class(extract, table):
+    assert len(table("q,a,label\n" + "".join(f"{Q},{A},{n}\n" for n in range(3)))) == 3
+    late = "q,a,label\n" + "".join(f"{Q},{A},{n // 150}\n" for n in range(301))
+    assert "--ignore-field label" in extract.error("csv", extract.write("a.csv", late))
+
+
+def test_totals_and_units_are_no_pairs(table, caplog):
+    rows = f"q,a,n\n(text),(text),count\n{Q},{A},3\nTotal,Gesamt,4\nTotal:,2 rows,7\n"
+    assert table(rows) == [(Q, A), ("Total", "Gesamt")]
+    assert "rows of totals: 1" in caplog.text and "rows of units below the header: 1" in caplog.text
+
+
+def test_notices_are_told_from_talk_about_them(read):
+    said = [("ann", Q), ("cy", "Cy left the group."), ("bo", "Cy left the group with the key")]
+    log = [{"sender_name": name, "timestamp_ms": 0, "content": text} for name, text in said]
+    assert read({"messages": log}) == [(Q, said[2][1])]
+    said = [("ann", Q, None), ("AutoModerator", "Read the rules.", "t1_0"), ("bo", A, "t1_0")]
+    log = [{"id": n, "author": x, "body": y, "parent_id": up} for n, (x, y, up) in enumerate(said)]
+    assert read(*log) == [(Q, A)]

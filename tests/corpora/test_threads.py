@@ -300,3 +300,59 @@ def test_only_the_conversations_may_be_newest_first(read):
     rows = [(2, "user", Q2), (2, "agent", A2), (1, "user", Q), (1, "agent", A)]
     rows = [(*row, f"2025-03-0{row[0]}") for row in rows]
     assert read(posts(("chat_id", "role", "text", "date"), rows)) == [(Q, A), (Q2, A2)]
+
+
+@pytest.mark.parametrize("names", [("customer", "agent"), ("ann", "bo")])
+def test_a_tickets_parent_may_have_a_messages_number(read, names):
+    rows = [(1, 1, None, names[0], Q), (1, 2, None, names[1], A)]
+    rows += [(2, 3, 1, names[0], Q2), (2, 4, 1, names[1], A2)]
+    keys = ("ticket_id", "id", "parent_id", "role", "text")
+    assert read(posts(keys, rows)) == [(Q, A), (Q2, A2)]
+    assert read(posts(keys[:1] + keys[2:], [x[:1] + x[2:] for x in rows])) == [(Q, A), (Q2, A2)]
+
+
+def test_a_parent_may_be_the_ticket_itself(read):
+    rows = [(1, 50, "customer", Q), (2, 50, "agent", A), (3, 60, "customer", Q2)]
+    records = posts(rows=[*rows, (4, 60, "agent", A2)])
+    assert "try --conversation-field parent_id" in read(records, refused=True)
+    assert read(records, "--conversation-field", "parent_id") == [(Q, A), (Q2, A2)]
+
+
+def test_a_parent_may_be_an_addressee(read):
+    rows = [(7, 1, "Bo", "Ann", Q), (7, 2, "Ann", "Bo", A)]
+    assert read(posts(("conversation_id", "id", "reply_to", "from", "text"), rows)) == [(Q, A)]
+
+
+def test_one_reply_does_not_make_a_group_chat_a_forum(extract, read):
+    rows = [(n, 2 if n == 6 else None, "abc"[n % 3], f"M{n}") for n in range(1, 8)]
+    log = posts(("id", "reply_to", "from", "text"), rows)
+    expected = sorted((f"M{up or n - 1}", text) for n, up, _, text in rows[1:])
+    for key in ("chat_id", "conversation_id"):
+        assert read([{key: 1} | message for message in log]) == expected
+    assert read(log, "--conversation-field", "none") == expected
+    assert sorted(extract.pairs("jsonl", saved(extract, [{"messages": log}]))) == expected
+
+
+def test_history_lasts_where_only_the_assistant_names_a_parent(read):
+    rows = [(1, None, "user", Q), (2, 1, "bot", A), (3, None, "user", Q2), (4, 3, "bot", A2)]
+    for key in ("chat_id", "conversation_id"):
+        pairs = read([{key: 1} | x for x in posts(rows=rows)], "--context", 1)
+        assert pairs == [(Q, A), (f"{A} ¦ {Q2}", A2)]
+
+
+def test_merged_cells_of_threads_name_no_messages(extract):
+    rows = [(1, 1, "user", Q), (2, None, "bot", A), (3, 2, "user", Q2), (4, None, "bot", A2)]
+    path = saved(extract, posts(("id", "thread_id", "role", "text"), rows), "csv")
+    assert extract.pairs("csv", path) == [(Q, A), (Q2, A2)]
+
+
+def test_an_empty_list_of_comments_makes_no_tree(extract):
+    log = [{"chat_id": 1, "role": x, "text": y, "comments": []} for x, y in (("a", Q), ("b", A))]
+    assert extract.pairs("jsonl", saved(extract, log)) == [(Q, A)]
+
+
+def test_reddits_page_has_a_list_for_the_post_and_one_for_the_comments(extract):
+    post = {"id": "p", "author": "ann", "title": Q, "selftext": ""}
+    comment = {"id": "c", "author": "bo", "body": A, "parent_id": "t3_p", "link_id": "t3_p"}
+    path = saved(extract, [[listing([post]), listing([comment])]])
+    assert extract.pairs("jsonl", path) == [(Q, A)]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from fairseq_mmi_nat.common.writing import join_text
+from fairseq_mmi_nat.corpora.chats.entries import Entry
 from fairseq_mmi_nat.corpora.chats.marks import (
     FILTERED,
     LOST,
@@ -24,6 +25,8 @@ _ASKED = Expected("the user's own turns, which are only sources")
 _NOT_NAMED = Expected("turns of other roles than --reply-role, which are only sources")
 _TAKES_OVER = Expected("turns of an agent who takes over, which answer nothing")
 _GOES_ON = Expected("replies to oneself, which are only sources")
+_TOOLS = Expected("tool calls and their results")
+_TEXTLESS = Expected("pictures and other messages without text")
 _UNKNOWN_ROLE = "turns of other roles than the user and the assistant (see --reply-role)"
 BARRED_BY_ROLE = {_ASKED, _NOT_NAMED, _TAKES_OVER, _GOES_ON, _UNKNOWN_ROLE}
 
@@ -72,11 +75,7 @@ def _with_text(run: Sequence[Message], reading: Reading) -> list[Message]:
         if message.text:
             kept.append(message)
         elif not message.had_thoughts:
-            tools, others = (
-                "tool calls and their results",
-                "pictures and other messages without text",
-            )
-            reading.skipped[Expected(tools if message.role == TOOL else others)] += 1
+            reading.skipped[_TOOLS if message.role == TOOL else _TEXTLESS] += 1
     return kept
 
 
@@ -147,8 +146,8 @@ class Speakers:
             branch.speaker = role
 
 
-def chat_turns(
-    messages: Sequence[Message], group: str, conversation: str, reading: Reading
-) -> Iterator[Turn]:
+def chat_turns(entries: Sequence[Entry], reading: Reading) -> Iterator[Turn]:
     """Yield the turns of messages that answer each other in order."""
-    return Speakers(messages, reading).turns(range(len(messages)), Branch(group, conversation))
+    named, scope = entries[0].conversation, entries[0].scope
+    speakers = Speakers([entry.message for entry in entries], reading)
+    return speakers.turns(range(len(entries)), Branch(named or scope.group, named or scope.name))

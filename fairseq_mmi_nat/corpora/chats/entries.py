@@ -2,13 +2,21 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.common.flags import flag_name
 from fairseq_mmi_nat.corpora.chats.content import plain_text
 from fairseq_mmi_nat.corpora.chats.exports import export_of
-from fairseq_mmi_nat.corpora.chats.fields import NO_FIELD, FieldFinder, Fields, listed, plain
+from fairseq_mmi_nat.corpora.chats.fields import (
+    NO_FIELD,
+    THREAD,
+    FieldFinder,
+    Fields,
+    listed,
+    plain,
+)
 from fairseq_mmi_nat.corpora.chats.marks import DELETED_TEXT, Mark
 from fairseq_mmi_nat.corpora.chats.messages import Message, make_message, when
 from fairseq_mmi_nat.corpora.inputs import plain_name
@@ -47,10 +55,12 @@ class Entry(NamedTuple):
 
 def id_of(value: Any) -> str | None:
     """Spell an id in one way, wherever it stands."""
+    if value is None:
+        return None
     if isinstance(value, dict):
         keys = ("messageId", "message_id", "reply_to_msg_id", "id")
         value = next((value[key] for key in keys if value.get(key) is not None), None)
-    if value is None or isinstance(value, (list, dict, bool)):
+    if isinstance(value, list | dict | bool):
         return None
     text = plain_text(value).strip()
     if match := _RESPELT_ID.fullmatch(text):
@@ -71,17 +81,23 @@ def parent_of(record: Mapping[Any, Any], fields: Fields) -> str | None:
 
 
 def finder_for(first: Sequence[Mapping[Any, Any]], reading: Reading) -> FieldFinder:
-    """The first records show if a thread's id is that of a message which itself lacks one."""
+    """The first records show where a usual name has an unusual meaning."""
     finder = FieldFinder(reading)
-    roots, threads = set(), {}
-    for record in first:
-        fields = finder.among(tuple(record))
-        if not (thread := id_of(record.get(fields.conversation))):
-            roots.add(id_of(record.get(fields.id)))
-        elif not fields.parent and "thread" in plain(fields.conversation or ""):
-            threads[thread] = fields.conversation
-    key = next((key for thread, key in threads.items() if thread in roots), None)
-    return FieldFinder(reading, key) if key and not reading.parent_field else finder
+    fields = finder.among(tuple(dict.fromkeys(chain(*first))))
+    if reading.parent_field or not fields.conversation:
+        return finder
+    keys = (fields.conversation, fields.id, fields.parent)
+    rows = [[id_of(record.get(key)) for key in keys] for record in first]
+    threads = {thread for thread, _, _ in rows if thread}
+    # A thread may be named after its first message, which itself lacks the name.
+    have_roots = {thread for thread, id_, _ in rows if id_ in threads} == {None}
+    if have_roots and not fields.parent and "thread" in plain(fields.conversation):
+        return FieldFinder(reading, {plain(fields.conversation): THREAD})
+    # One parent for all of a ticket's messages is the ticket's own.
+    parents = {(thread, parent) for thread, _, parent in rows}
+    if fields.parent and not fields.id and len(parents) == len(threads) < len(rows):
+        return FieldFinder(reading, {})
+    return finder
 
 
 def make_entry(
@@ -89,19 +105,21 @@ def make_entry(
 ) -> Entry:
     """`role` and `mark` are what the record's fields say."""
     export, id_, parent = export_of(record), id_of(record.get(fields.id)), parent_of(record, fields)
-    reading.note(record, id_field=fields.id, parent_field=fields.parent)
+    reading.example = reading.example or record
+    for option, key in (("id_field", fields.id), ("parent_field", fields.parent)):
+        if key:
+            reading.links[option] = key
     if export.is_notice(record):
         role = "system"
     elif fields.link and id_ and (not (name := plain_text(role)) or DELETED_TEXT.fullmatch(name)):
         role = f"author of {id_}"  # Two unknown speakers are not one.
-    elif isinstance(role, str):
+    elif isinstance(role, str) and not role.isascii():  # A name is garbled like the text.
         role = export.text(role)
-    content = record.get(fields.text)
-    if isinstance(content, str):
-        content = export.text(content) or record.get("parts")
+    if (content := record.get(fields.text)) == "":
+        content = record.get("parts")
     sent = when(record.get(fields.time), record.get(fields.place))
     conversation = group_of(record.get(fields.conversation))
-    message = make_message(role, content, sent, mark)
+    message = make_message(role, content, sent, mark, export.text)
     return Entry(message, scope, conversation, id_, parent, fields.link)
 
 
@@ -136,10 +154,8 @@ def no_conversations(lack: str, record: Mapping[Any, Any], reading: Reading) -> 
 def unused_flag(reading: Reading) -> str | None:
     """What to tell the user, if no record so far had the field for an id or a parent."""
     for option in ("parent_field", "id_field"):
-        if (name := getattr(reading, option)) not in (
-            None,
-            NO_FIELD,
-        ) and option not in reading.links:
+        name = getattr(reading, option)
+        if name not in (None, NO_FIELD) and option not in reading.links:
             return (
                 f"no message has a field {name!r}, only {listed(reading.example)}: "
                 f"give {flag_name(option)} one of these"

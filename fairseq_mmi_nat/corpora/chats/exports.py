@@ -5,49 +5,26 @@ An export is known by the fields of a record, so that its escapes are applied to
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
-from xml.sax.saxutils import unescape
 
+from fairseq_mmi_nat.corpora.chats import markup
 from fairseq_mmi_nat.corpora.chats.content import plain_text
+from fairseq_mmi_nat.corpora.chats.fields import plain
 
 Record = Mapping[Any, Any]
 
 
 class Export(NamedTuple):
     signs: tuple[str, ...]
-    """Its records have one of these fields."""
+    """Its records have one of these fields, spelt as by `plain`."""
+    text: Callable[[str], str]
+    """Removes the markup from a message."""
     fits: Callable[[Record], bool] = lambda record: True
-    text: Callable[[str], str] = str
-    """Gives a message back as it was typed."""
     is_notice: Callable[[Record], bool] = lambda record: False
     """Whether the service wrote the message, in a member's name."""
     usual_fields: Callable[[Record], dict[str, Any]] = lambda record: {}
     """What the record says in its own way, under the names that other exports use."""
-
-
-_MENTION = r"<@[!&]?\w+(?:\|[^<>]*)?>|<!subteam\^[^<>]*>"
-_ADDRESSEES = re.compile(rf"\A(?:\s*(?:{_MENTION})[:,]?)+")
-_REFERENCES = {
-    re.compile(_MENTION): "@someone",
-    re.compile(r"<#\w+\|([^<>]+)>"): r"#\1",
-    re.compile(r"<#\w+\|?>"): "#channel",
-    re.compile(r"<!(here|channel|everyone)(?:\|[^<>]*)?>"): r"@\1",
-    re.compile(r"<(?:https?:|mailto:|tel:|!date\^)[^<>|]*\|([^<>]*)>"): r"\1",
-    re.compile(r"<(?:mailto:|(?=https?:))([^<>\s]*)>"): r"\1",
-    re.compile(r"<a?(:\w+:)\d+>"): r"\1",
-    re.compile(r"<t:\d+(?::\w)?>"): "",
-}
-
-
-def _without_references(text: str) -> str:
-    """Slack and Discord write mentions, channels and links between angle brackets."""
-    if "<" in text:
-        text = _ADDRESSEES.sub("", text)
-        for reference, shown in _REFERENCES.items():
-            text = reference.sub(shown, text)
-    return text
 
 
 _SLACK_TIME = re.compile(r"\d{10}\.\d{6}")
@@ -55,14 +32,11 @@ _SLACK_SPEECH = ("", "thread_broadcast", "reply_broadcast", "me_message", "bot_m
 
 
 def _is_slack(record: Record) -> bool:
-    if "text" not in record:
+    if "text" not in record or "ts" not in record:
         return False
     has_slack_time = isinstance(record["ts"], str) and _SLACK_TIME.fullmatch(record["ts"])
-    return bool(has_slack_time) or "thread_ts" in record or record.get("type") == "message"
-
-
-def _slack_text(text: str) -> str:
-    return unescape(_without_references(text))
+    is_typed = record.get("type") == "message" and "role" not in record
+    return bool(has_slack_time) or "thread_ts" in record or is_typed
 
 
 def _is_slack_notice(record: Record) -> bool:
@@ -107,22 +81,13 @@ def _discord_fields(record: Record) -> dict[str, Any]:
 
 _MESSENGER_NOTICE = re.compile(
     r"Liked a message|.{0,60}[Rr]eacted \S{1,30} to your message ?"
-    r"|You are now connected on Messenger\.?|.{1,60} (?:left|named) the group\b.*"
+    r"|You are now connected on Messenger\.?|.{1,60} (?:left the group|named the group .*)\."
 )
-_MESSENGER_ATTACHMENT = re.compile(r".{1,60} sent (?:an attachment|a (?:photo|link|video))\.")
-
-
-def _messenger_text(text: str) -> str:
-    """Messenger and Instagram write each byte of UTF-8 as a character."""
-    with suppress(UnicodeError):  # Somebody has repaired the file already.
-        text = text.encode("latin-1").decode()
-    return "" if _MESSENGER_ATTACHMENT.fullmatch(text) else text
 
 
 def _is_messenger_notice(record: Record) -> bool:
-    if record.get("call_duration") not in (None, ""):
-        return True
     is_event = record.get("type") in ("Call", "Subscribe", "Unsubscribe")
+    is_event |= record.get("call_duration") not in (None, "")
     return is_event or bool(_MESSENGER_NOTICE.fullmatch(plain_text(record.get("content"))))
 
 
@@ -141,42 +106,37 @@ def _reddit_fields(record: Record) -> dict[str, Any]:
     return {"text": text, "link_id": record.get("id"), "parent_id": None}
 
 
-def _reddit_text(text: str) -> str:
-    return unescape(text).replace("&#x200B;", "").replace("&nbsp;", " ")
-
-
-_EXPORTS = {
-    "Slack": Export(("ts",), _is_slack, _slack_text, _is_slack_notice, _slack_fields),
-    "Discord": Export(
-        ("author", "AuthorID"),
+_EXPORTS = (
+    Export(("ts",), markup.from_slack, _is_slack, _is_slack_notice, _slack_fields),
+    Export(
+        ("author", "authorid"),
+        markup.from_discord,
         _is_discord,
-        _without_references,
         _is_discord_notice,
         _discord_fields,
     ),
-    "Messenger": Export(
-        ("timestamp_ms",),
-        lambda record: "sender_name" in record,
-        _messenger_text,
-        _is_messenger_notice,
+    Export(
+        ("timestampms",), markup.from_messenger, lambda x: "sender_name" in x, _is_messenger_notice
     ),
-    "Reddit": Export(
-        ("subreddit", "selftext", "parent_id", "meta"),
+    Export(
+        ("subreddit", "selftext", "parentid", "meta"),
+        markup.from_reddit,
         _is_reddit,
-        _reddit_text,
-        usual_fields=_reddit_fields,
+        lambda record: "AutoModerator" in map(record.get, ("author", "speaker", "user")),
+        _reddit_fields,
     ),
-    "Twitter": Export(("tweet_id", "in_reply_to_status_id", "retweet_count"), text=unescape),
-    "EmpatheticDialogues": Export(
-        ("utterance_idx",), text=lambda text: text.replace("_comma_", ",")
-    ),
-}
-_OTHER = Export(())
+    Export(("tweetid", "inreplytostatusid", "inreplytouserid", "retweetcount"), markup.from_tweet),
+    Export(("recipient",), markup.from_chatgpt, lambda x: isinstance(x.get("author"), dict)),
+    Export(("utteranceidx",), lambda text: text.replace("_comma_", ",")),  # EmpatheticDialogues
+    # Help desks and forums. In a chat with a model, HTML is what was asked for.
+    Export(("ticketid", "ticket", "ticketnumber", "caseid", "body", "htmlbody"), markup.from_html),
+)
+_OTHER = Export((), str)
 
 
 @lru_cache(maxsize=1024)
 def _candidates(keys: tuple[str, ...]) -> list[Export]:
-    return [export for export in _EXPORTS.values() if set(export.signs).intersection(keys)]
+    return [export for export in _EXPORTS if set(export.signs).intersection(map(plain, keys))]
 
 
 def export_of(record: Record) -> Export:

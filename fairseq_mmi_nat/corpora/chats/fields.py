@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -57,6 +57,7 @@ In a forum, a message without a PARENT answers nothing. In a chat, one without a
 one before it. The messages of a THREAD all point to its first, and answer each other in order.
 """
 _LINK_OF = {name: link for link, names in LINKS.items() for name in names}
+_CHAT = re.compile("chat|ticket|session|room|case")  # In these, a PARENT is only a QUOTE.
 _TIMES = (
     *("timestamp", "timestampms", "createdat", "createtime", "sentat", "datetime", "time"),
     *("date", "ts", "createdutc", "createddate"),
@@ -129,9 +130,9 @@ class Fields:
 class FieldFinder:
     """Finds the `Fields` among a record's keys: by the name that a flag gives, or a usual name."""
 
-    def __init__(self, reading: Reading, thread_field: str | None = None) -> None:
-        """`thread_field` is known to point to the first message of a thread."""
-        self.reading, self.thread_field = reading, thread_field
+    def __init__(self, reading: Reading, links: Mapping[str, str] = _LINK_OF) -> None:
+        """`links` tells the names that may point to another message, and what each means."""
+        self.reading, self._links = reading, {} if reading.parent_field == NO_FIELD else links
         named = {flag: getattr(reading, flag) for flag in (*USUAL_NAMES, "parent_field")}
         self.given = {flag: name for flag, name in named.items() if name != getattr(Reading, flag)}
         self.is_one_conversation = reading.conversation_field == NO_FIELD
@@ -157,20 +158,21 @@ class FieldFinder:
             for flag, names in USUAL_NAMES.items()
         }
         messages, role, text, conversation, id_ = key_of.values()
-        parent, link = self._parent(first)
+        parent = first(
+            [self.given["parent_field"]] if "parent_field" in self.given else self._links
+        )
+        link = self._links.get(plain(parent), PARENT) if parent else ""
+        if link == PARENT and parent == conversation and "parent_field" not in self.given:
+            parent, link = None, ""
+        elif link == PARENT and (
+            self.is_one_conversation or _CHAT.match(plain(conversation or ""))
+        ):
+            link = QUOTE
         pair = self._pair(keys, first, role, text)
         if self.is_one_conversation or conversation in (text, parent, *(pair or ())):
             conversation = None
         time, place = first(_TIMES), first(_PLACES)
         return Fields(messages, role, text, conversation, id_, parent, link, time, place, pair)
-
-    def _parent(self, first: Finder) -> tuple[str | None, str]:
-        if self.reading.parent_field == NO_FIELD:
-            return None, ""
-        if self.thread_field:
-            return first([self.thread_field]), THREAD
-        key = first([self.given["parent_field"]] if "parent_field" in self.given else _LINK_OF)
-        return key, _LINK_OF.get(plain(key), PARENT) if key else ""
 
     def _translation(self, keys: tuple[str, ...]) -> tuple[str | None, ...]:
         """The keys in the languages of -s and -t. Of just two keys, one tells the other."""

@@ -31,6 +31,8 @@ _COLUMNS = """
     conversation, id, parent, link
 """
 _NEAR = "other.conversation IS log.conversation AND other.scope = log.scope"
+# Where a ticket names another as its parent, some message there may have the same number.
+_NOT_BOTH_NAMED = "(other.conversation GLOB 'id *' AND log.conversation GLOB 'id *') IS NOT 1"
 _FIND_PARENTS = """
     UPDATE log SET up = (
         SELECT {choice}(other.rowid) FROM log AS other WHERE other.id = log.parent AND {where}
@@ -63,10 +65,10 @@ _THREADED = f"""
 """
 
 
-def _steps(entries: Iterable[Entry]) -> Counter[bool]:
-    """Count how often time runs forwards (True) and backwards from one message to the next."""
+def _steps(entries: Iterable[Entry]) -> list[bool]:
+    """Whether time runs forwards, for each message whose time differs from that before it."""
     times = pairwise(entry.message.when for entry in entries)
-    return Counter(a < b for a, b in times if a.scale == b.scale != "" and a != b)
+    return [a < b for a, b in times if a.scale == b.scale != "" and a != b]
 
 
 def _reads_forwards(entries: Sequence[Entry]) -> bool:
@@ -81,23 +83,23 @@ class _Directions:
         self._within: dict[str, Counter[bool]] = defaultdict(Counter)
         self._between: dict[str, Counter[bool]] = defaultdict(Counter)
 
-    def note(self, entries: Sequence[Entry]) -> None:
-        """Take neighbours in a file: a conversation's messages, or any two."""
-        first, last = entries[0], entries[-1]
-        if first.scope != last.scope:
+    def note(self, before: Entry, entry: Entry) -> None:
+        """Take two neighbours in a file."""
+        (scale, time), (next_scale, next_time) = before.message.when, entry.message.when
+        if scale != next_scale or time == next_time or before.scope != entry.scope:
             return
-        if first.conversation == last.conversation:
-            self._within[first.scope.origin].update(_steps(entries))
-        elif first.message.when.scale != "place":  # Each conversation counts from the start.
-            self._between[first.scope.origin].update(_steps(entries))
+        if before.conversation == entry.conversation:
+            self._within[entry.scope.origin][time < next_time] += 1
+        elif scale != "place":  # Each conversation counts from the start.
+            self._between[entry.scope.origin][time < next_time] += 1
 
     def is_newest_first(self, entries: Sequence[Entry]) -> bool:
         """A conversation's own times decide, and where they cannot, those of its file."""
-        steps, origin = _steps(entries), entries[0].scope.origin
-        if len(steps) != 1:
-            steps = self._within[origin]
+        if len(own := set(_steps(entries))) == 1:
+            return False in own
+        steps = self._within[entries[0].scope.origin]
         if not steps and not _reads_forwards(entries):
-            steps = self._between[origin]
+            steps = self._between[entries[0].scope.origin]
         return steps[False] > 2 * steps[True]
 
 
@@ -111,8 +113,8 @@ class _Log:
         self._size = 0
 
     def add(self, entry: Entry) -> None:
-        if self._last and entry.message.when.scale:
-            self._directions.note((self._last, entry))
+        if self._last:
+            self._directions.note(self._last, entry)
         self._last = entry
         self._has_parents |= bool(entry.parent)
         self._has_links |= bool(entry.link)
@@ -126,29 +128,28 @@ class _Log:
         """Yield a list's turns at once, unless its parents or its order depend on what follows."""
         first, steps = entries[0], _steps(entries)
         is_tied = len(entries) > 1 and not steps and all(e.message.when.scale for e in entries)
-        if any(entry.parent for entry in entries) or (is_tied and not _reads_forwards(entries)):
+        may_link = any(entry.parent for entry in entries) or (first.link and len(entries) == 1)
+        if may_link or (is_tied and not _reads_forwards(entries)):
             for entry in entries:
                 self.add(entry)
             return
-        if steps:
-            self._directions.note(entries)
-        messages = [entry.message for entry in entries][:: -1 if set(steps) == {False} else 1]
-        names = (first.conversation or first.scope.group, first.conversation or first.scope.name)
-        yield from chat_turns(messages, *names, self._reading)
+        for neighbours in pairwise(entries) if steps else ():
+            self._directions.note(*neighbours)
+        yield from chat_turns(entries[:: -1 if set(steps) == {False} else 1], self._reading)
 
     def _find_parents(self) -> None:
         """Look near a message first, since ids may start again in each file or conversation."""
-        self._store.execute("CREATE INDEX by_id ON log (id, conversation, scope)")
+        execute = self._store.execute
+        execute("CREATE INDEX by_id ON log (id, conversation, scope)")
         # Short ids that recur are mere numbers, and mean nothing in another file.
-        do_clash = self._store.execute(_HAS_CLASHING_IDS).fetchone()
-        searches = (
+        shortest = SHORTEST_GLOBAL_ID if execute(_HAS_CLASHING_IDS).fetchone() else 0
+        for choice, where in (
             ("max", f"{_NEAR} AND other.rowid < log.rowid"),
             ("min", _NEAR),
             ("min", "other.conversation = log.conversation"),
-            ("min", f"length(log.parent) >= {SHORTEST_GLOBAL_ID if do_clash else 0}"),
-        )
-        for choice, where in searches:
-            self._store.execute(_FIND_PARENTS.format(choice=choice, where=where))
+            ("min", f"length(log.parent) >= {shortest} AND {_NOT_BOTH_NAMED}"),
+        ):
+            execute(_FIND_PARENTS.format(choice=choice, where=where))
 
     def _in_order(self, stored: list[Stored]) -> list[Stored]:
         if self._directions.is_newest_first([each.entry for each in stored]):
@@ -161,10 +162,8 @@ class _Log:
         """Conversations come in the order of their first lines."""
         if self._has_parents:
             self._find_parents()
-        else:  # Within a conversation, a field that is always empty says nothing.
-            self._store.execute(
-                "UPDATE log SET link = '' WHERE link <> '' AND conversation NOTNULL"
-            )
+        elif self._has_links:  # Within a conversation, a field that is always empty says nothing.
+            self._store.execute("UPDATE log SET link = '' WHERE conversation NOTNULL")
         self._store.execute("CREATE INDEX by_parent ON log (up) WHERE up NOTNULL")
         unreached = self._size
         rows = self._store.execute(_THREADED if self._has_links else _PLAIN)

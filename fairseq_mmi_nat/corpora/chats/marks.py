@@ -24,6 +24,9 @@ class Mark(NamedTuple):
     field: str = ""
     """The field that says so, if it is not the role."""
 
+    def __bool__(self) -> bool:
+        return bool(self.kind)
+
     def __str__(self) -> str:
         return f"{self.kind} (by the field {self.field!r})" if self.field else self.kind
 
@@ -147,7 +150,7 @@ def is_mark_field(key: str) -> bool:
 
 def _marks(record: Mapping[Any, Any], depth: int) -> Iterator[Mark]:
     for key, value in record.items():
-        if not isinstance(value, dict | list):
+        if not isinstance(value, (dict, list)):
             if _rule(name := str(key)) and (kind := _kind(name, str(value)[:_LONGEST])):
                 yield Mark(kind, name)
         elif key == "visibility" and isinstance(value, dict) and value.get("value"):
@@ -166,9 +169,11 @@ def mark_of(
     record: Mapping[Any, Any], ignored: Collection[str | None] = (), is_pair: bool = False
 ) -> Mark:
     """Return a message's or a pair's gravest mark, by any field whose name is not `ignored`."""
+    if not (found := list(_marks(record, depth=2))):
+        return UNMARKED
     marks = [
         mark
-        for mark in _marks(record, depth=2)
+        for mark in found
         if _inner_name(mark.field) not in map(_inner_name, filter(None, ignored))
         # The type of a pair, such as "reasoning", is that of its task.
         and not (is_pair and mark.kind == THOUGHT and _rule(mark.field) is _ROLES)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
@@ -107,14 +107,20 @@ def role_of(record: Mapping[Any, Any], role: Any, by_type: bool) -> Any:
     return role
 
 
-def make_message(role: Any, content: Any, sent: When = UNDATED, mark: Mark = UNMARKED) -> Message:
+def make_message(
+    role: Any,
+    content: Any,
+    sent: When = UNDATED,
+    mark: Mark = UNMARKED,
+    without_markup: Callable[[str], str] = str,
+) -> Message:
     """`content` is a string, a part or a list of parts, and `mark` is what other fields say."""
     name = plain_text(role).strip().casefold()
     if role_mark(name).kind and mark.kind not in UNSEEN:
         mark = role_mark(name)
     if mark.kind == THOUGHT:  # A thought without a speaker is the answerer's, as a tool's call is.
         return Message(name if name and not role_mark(name).kind else TOOL, "", sent, mark, True)
-    whole = "" if is_tool(name) else text_of(content)
+    whole = "" if is_tool(name) else without_markup(text_of(content))
     is_model = name not in ASKERS  # Users write about tags, too.
     said = without_thoughts(whole, is_model) if is_model or starts_with_thought(whole) else whole
     text = spoken_text(said) if name else ""

@@ -21,10 +21,16 @@ from fairseq_mmi_nat.corpora.chats.exports import export_of, turns_in, with_usua
 from fairseq_mmi_nat.corpora.chats.fields import NO_FIELD, Fields, listed, plain
 from fairseq_mmi_nat.corpora.chats.log import Item
 from fairseq_mmi_nat.corpora.chats.marks import THOUGHT, UNSEEN
-from fairseq_mmi_nat.corpora.chats.messages import NOTICES, TOOL, is_tool, make_message, role_of
+from fairseq_mmi_nat.corpora.chats.messages import (
+    NOTICES,
+    TOOL,
+    is_tool,
+    make_message,
+    role_of,
+)
 from fairseq_mmi_nat.corpora.chats.selection import Selection
 from fairseq_mmi_nat.corpora.chats.shapes import Record
-from fairseq_mmi_nat.corpora.chats.single_pairs import check_sides, pair_turns, tell_fields
+from fairseq_mmi_nat.corpora.chats.single_pairs import announce_sides, pair_turns
 from fairseq_mmi_nat.corpora.chats.threads import linked_by_nesting
 from fairseq_mmi_nat.corpora.inputs import plain_name
 from fairseq_mmi_nat.corpora.turns import (
@@ -72,6 +78,7 @@ class _Reader:
         self.follows_replies = reading.parent_field != NO_FIELD
         self.place = ""
         self.numbers = count()
+        self.announced: tuple[str, ...] = ()
         # A picture may have no field for text, and a thread's first message none for a parent.
         # So these are raised only if no later message has one.
         self.textless: UserError | None = None
@@ -141,9 +148,9 @@ class _Reader:
     ) -> Entry:
         role = self.role(record, fields)
         mark = self.selection.mark([record, *within.records], [fields.text])
-        needs_fields = mark.kind not in (*UNSEEN, THOUGHT) and not export_of(record).is_notice(
-            record
-        )
+        is_complete = fields.role and fields.text
+        is_unseen = mark.kind in (*UNSEEN, THOUGHT)
+        needs_fields = not (is_complete or is_unseen or export_of(record).is_notice(record))
         if not fields.text and any(map(is_tool, record)):
             role = TOOL
         elif role is None and (in_tree or fields.link):
@@ -166,8 +173,9 @@ class _Reader:
         for key in keys:
             if isinstance(record[key], list | dict):
                 raise NoText(f"{self.here} has no plain text in {key!r}", record)
-        check_sides(self.path, keys, self.reading)
-        tell_fields(keys, len(record) - ("translation" in record), self.reading)
+        if keys != self.announced:
+            self.announced = keys
+            announce_sides(self.path, keys, len(record) - ("translation" in record), self.reading)
         mark = self.selection.mark([record, *within.records], keys, is_pair=True)
         for turn in pair_turns(self.path, record, keys, within.named, mark, self.reading):
             turn.conversation = within.named or within.listed
@@ -219,7 +227,9 @@ class _Reader:
         named = entries[0].conversation or within.named
         if any(entry.parent for entry in entries):  # Its trees stay together, too.
             named = named or scope.name
-        return [entry._replace(scope=scope, conversation=named) for entry in entries]
+        return [
+            Entry(each.message, scope, named, each.id, each.parent, each.link) for each in entries
+        ]
 
     def tree(self, roots: list[Opened], within: _Within) -> list[Entry]:
         """Read messages with the replies that are nested in them, to any depth."""
@@ -238,14 +248,17 @@ class _Reader:
 
     def conversation(self, items: list[Any], within: _Within, is_file: bool) -> Iterator[Item]:
         opened = [self.opened(item) for item in items if isinstance(item, dict)]
+        # A file's only list holds many threads, unless it is a chat in which few name a parent.
+        parents = sum(bool(record.get(fields.parent)) for record, fields in opened)
+        is_chat = any("messages" in outer for outer in within.records) and 2 * parents < len(items)
         if any(shapes.replies_of(record) for record, _ in opened):
-            for roots in ([root] for root in opened) if is_file else [opened]:
+            for roots in ([root] for root in opened) if is_file and not is_chat else [opened]:
                 yield self.tree(roots, within)
             return
         ids = [record.get(fields.conversation) for record, fields in opened]
         has_ids = None not in ids and (is_file or len(set(map(str, ids))) > 1)
         has_links = is_file and not within.named and any(fields.link for _, fields in opened)
-        if len(opened) == len(items) and (has_ids or has_links):
+        if len(opened) == len(items) and (has_ids or (has_links and not is_chat)):
             yield from (self.single_message(*each, within) for each in opened)
             return
         # Bare strings name no roles, so all are replies unless the flag tells the two apart.
@@ -280,7 +293,7 @@ class _Reader:
             yield from self.read(items, within, numbered)
         elif not self.is_message(value):
             raise self.unknown_record(record)
-        elif replies or (replies is not None and not fields.link):
+        elif replies or (replies is not None and not (fields.link or fields.conversation)):
             yield self.tree([(record, fields)], within)
         else:
             yield self.single_message(record, fields, within)

@@ -6,6 +6,7 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
+from statistics import mode
 
 import regex
 
@@ -51,13 +52,21 @@ class _CsvRows:
         self._width = 0  # the usual number of cells
         self._quotes = False  # whether a cell so far has needed its quotes
         self._has_warned = False
+        self._reader = self._new_reader()
 
-    def _take(self) -> Iterator[str]:
-        while line := self._again.popleft() if self._again else next(self._lines, None):
-            self._taken.append(line)
-            yield f"{line[1]}\n"
-            if self._again:  # It is a row by itself. Reading on again would take quadratic time.
-                return
+    def _new_reader(self) -> Iterator[list[str]]:
+        lines = iter(self._take, "")
+        return csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+
+    def _take(self) -> str:
+        """Give `csv` its next line. Nothing ends the file, or a cell that goes on too far."""
+        # A swallowed line is a row by itself. Reading on again would take quadratic time.
+        if self._taken and self._again:
+            return ""
+        if not (line := self._again.popleft() if self._again else next(self._lines, None)):
+            return ""
+        self._taken.append(line)
+        return f"{line[1]}\n"
 
     def _is_row(self, line: str) -> bool:
         """Whether a line has a row's cells without any quoting. A wide row may have one more."""
@@ -67,7 +76,7 @@ class _CsvRows:
     def _swallows_rows(self) -> bool:
         """Whether all the lines of a row look like rows themselves, and not like prose."""
         lines = [line for _, line in self._taken if line]
-        if len(lines) < 2 or not all(map(self._is_row, lines)):
+        if not all(map(self._is_row, lines)):
             return False
         delimiter = self._delimiter
         is_prose = any(
@@ -85,15 +94,14 @@ class _CsvRows:
     def _unquoted(self) -> list[str]:
         (_, line), *rest = self._taken
         self._again.extendleft(reversed(rest))
+        self._reader = self._new_reader()
         self._warn("has a quotation mark that encloses no cell: such marks are read as text")
         return line.split(self._delimiter)
 
     def _next_cells(self) -> list[str] | None:
         self._taken.clear()
-        lines = self._take()
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
         try:
-            cells = next(reader, None)
+            cells = next(self._reader, None)
         except csv.Error as error:
             number, line = self._taken[0]
             if self._is_row(line):
@@ -102,7 +110,7 @@ class _CsvRows:
                 f"{self._path}, line {number}, has a quotation mark that does not enclose a cell "
                 f'({error}): put such a cell in quotes, and write those inside it twice ("")'
             ) from error
-        if cells and self._swallows_rows():
+        if cells and len(self._taken) > 1 and self._swallows_rows():
             # A valid row stands if the file quotes elsewhere, or a line needs just one delimiter.
             if len(cells) != self._width or (self._width > 2 and not self._quotes):
                 return self._unquoted()
@@ -111,15 +119,15 @@ class _CsvRows:
                 'quotes, and write its quotation mark twice ("")'
             )
         elif cells and not self._quotes:
-            self._quotes = any(self._delimiter in cell for cell in cells)
+            self._quotes = self._delimiter in "".join(cells)
         return cells
 
     def __iter__(self) -> Iterator[Row]:
-        widths: Counter[int] = Counter()
+        widths: list[int] = []
         while (cells := self._next_cells()) is not None:
-            if len(cells) > 1 and widths.total() < JUDGED_LINES:
-                widths[len(cells)] += 1
-                self._width = widths.most_common(1)[0][0]
+            if len(cells) > 1 and len(widths) < JUDGED_LINES:
+                widths.append(len(cells))
+                self._width = mode(widths)
             yield self._taken[0][0], cells
 
 

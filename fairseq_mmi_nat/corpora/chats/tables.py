@@ -1,6 +1,7 @@
 """CSV and TSV: a table of pairs or of messages, under an optional title and header."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice, repeat
@@ -21,7 +22,14 @@ from fairseq_mmi_nat.corpora.chats.entries import (
     no_conversations,
 )
 from fairseq_mmi_nat.corpora.chats.exports import with_usual_fields
-from fairseq_mmi_nat.corpora.chats.fields import KNOWN_NAMES, FieldFinder, Fields, listed, plain
+from fairseq_mmi_nat.corpora.chats.fields import (
+    KNOWN_NAMES,
+    QUOTE,
+    FieldFinder,
+    Fields,
+    listed,
+    plain,
+)
 from fairseq_mmi_nat.corpora.chats.log import Item
 from fairseq_mmi_nat.corpora.chats.marks import MISSING, Mark
 from fairseq_mmi_nat.corpora.chats.messages import ANSWERERS, ASKERS
@@ -29,8 +37,8 @@ from fairseq_mmi_nat.corpora.chats.records import read_records
 from fairseq_mmi_nat.corpora.chats.rows import Row, read_rows
 from fairseq_mmi_nat.corpora.chats.selection import Selection
 from fairseq_mmi_nat.corpora.chats.shapes import messages_in
-from fairseq_mmi_nat.corpora.chats.single_pairs import check_sides, pair_turns, tell_fields
-from fairseq_mmi_nat.corpora.languages import are_languages
+from fairseq_mmi_nat.corpora.chats.single_pairs import announce_sides, pair_turns
+from fairseq_mmi_nat.corpora.languages import language_of
 from fairseq_mmi_nat.corpora.speakers import SMALL_TALK
 from fairseq_mmi_nat.corpora.summary import Expected
 from fairseq_mmi_nat.corpora.turns import FIRST_RECORDS, NoText, Reading, Turn, UnknownFields
@@ -47,6 +55,19 @@ _MISSING_VALUES = {
     *("#N/A", "#NAME?", "#VALUE!", "#REF!", "#ERROR!"),
 }
 """As programs write them. People also answer "None", "null" and "N/A", so those are text."""
+_TOTAL = re.compile(r"(?i)(?:(?:grand |sub)?totals?|summe|gesamt|totale|итого|合计|合計):?")
+_AMOUNT = re.compile(r"[\W\d]*|\d+ (?:rows|records|items|pairs)")
+_TYPE = re.compile(r"(?i)[(\[<]?(?:(?:free )?text|string|str|varchar\S*|words|chars)[)\]>]?")
+
+
+def _without_totals(rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
+    """Leave out the rows that say "Total" and then hold only numbers."""
+    for row in rows:
+        first, *others = filter(None, map(str.strip, row[1]))
+        if others and _TOTAL.fullmatch(first) and all(map(_AMOUNT.fullmatch, others)):
+            reading.skipped["rows of totals"] += 1
+        else:
+            yield row
 
 
 def _width(cells: list[str]) -> int:
@@ -81,7 +102,7 @@ def _looks_like_header(cells: list[str], below: list[Row]) -> bool:
         return True
     if not _are_names(cells) or any(SMALL_TALK.fullmatch(cell.strip()) for cell in cells):
         return False
-    if are_languages(filter(str.strip, cells)):
+    if all(map(language_of, filter(str.strip, cells))):
         return True
     numbered = any(
         cell.strip()[:1].isalpha() and all("".join(row[n : n + 1]).isdecimal() for _, row in below)
@@ -92,7 +113,9 @@ def _looks_like_header(cells: list[str], below: list[Row]) -> bool:
 
 def _record(names: Sequence[str], cells: Sequence[str]) -> Record:
     """A row may end early. Of two columns with one name, the first counts."""
-    record: Record = {}
+    if len(record := dict(zip(names, cells, strict=False))) == len(names):
+        return record
+    record = {}
     for name, cell in zip(names, chain(cells, repeat("")), strict=False):
         record.setdefault(name, cell)
     return record
@@ -188,7 +211,7 @@ class _Table:
                 f"save the file with {self.between} between the columns and one row a line"
             )
         # EmpatheticDialogues adds candidates to some rows, in a column without a name.
-        if most and _width(cells) > most + ("selfeval" in layout.names):
+        if most and len(cells) > most and _width(cells) > most + ("selfeval" in layout.names):
             fault = f"{self.path}, line {number}, has {_width(cells)} columns, not {most}"
             remedy = f"put a cell that holds {self.between} in quotes"
             if layout.header or not self.is_regular:
@@ -224,33 +247,34 @@ class _Body:
         self.path, self.reading = table.path, table.reading
         self.layout, self.fields = layout, layout.fields
         self.finder = finder_for(first, self.reading)
-        if self.finder.thread_field:
-            self.fields = self.finder.among(tuple(layout.names))
+        if first and self.fields.conversation and not self.fields.pair:
+            self.fields = self.finder.among(tuple(with_usual_fields(first[0])))
         self.example = first[0] if first else dict.fromkeys(layout.names, "")
         self.selection = Selection(self.reading, first)
         self.keys = self.fields.pair or (self.fields.text or "",)
+        self.has_gaps_as_na = any(x[k] == "NA" for x in first for k in x if k not in self.keys)
         header = dict(zip(layout.names, layout.header or layout.names, strict=False))
         self.text_names = [header.get(key, key).strip(' "') for key in self.keys]
 
     def mark(self, record: Record) -> Mark:
         mark = self.selection.mark([record], self.text_names, bool(self.fields.pair))
-        is_missing = any(
-            record.get(key, "").strip() in _MISSING_VALUES for key in (self.keys[0], self.keys[-1])
-        )
-        return Mark(MISSING) if is_missing and not mark.kind else mark
+        cells = {record.get(self.keys[0], "").strip(), record.get(self.keys[-1], "").strip()}
+        if mark or cells.isdisjoint(_MISSING_VALUES):
+            return mark
+        # A person may answer "NA". R, which writes it for a gap, leaves it in other cells too.
+        speaker = record.get(self.fields.role, "").casefold()
+        is_typed = cells == {"NA"} and not self.fields.pair and speaker not in ANSWERERS
+        return mark if is_typed and not self.has_gaps_as_na else Mark(MISSING)
 
     def check_conversations(self) -> None:
         """Refuse a table in which a column of no known purpose may tell conversations apart."""
         fields = self.fields
         known = (fields.role, fields.text, fields.time, fields.place)
         others = [name for name in self.layout.names if name and name not in known]
-        may_have_several = not (fields.pair or fields.link or self.finder.is_one_conversation)
-        may_have_several &= bool(self.layout.header) and not all(
-            map(self.selection.explains, others)
-        )
-        if not fields.conversation and (
-            "conversation_field" in self.finder.given or may_have_several
-        ):
+        is_unclear = self.layout.header and not all(map(self.selection.explains, others))
+        is_told = fields.pair or fields.link or self.finder.is_one_conversation
+        is_given = "conversation_field" in self.finder.given
+        if not fields.conversation and (is_given or (is_unclear and not is_told)):
             raise no_conversations(f"{self.path} has no column", self.example, self.reading)
 
     def messages(self, records: Iterable[tuple[int, Record]]) -> Iterator[Entry]:
@@ -261,13 +285,12 @@ class _Body:
             check_id(f"{self.path}, line {number},", record, fields)
             role = record.get(fields.role)
             entry = make_entry(record, fields, role, self.mark(record), scope, self.reading)
-            if not fields.link:  # Merged cells hold it once.
+            if fields.link in ("", QUOTE):  # Merged cells hold it once.
                 conversation = entry.conversation or conversation
-            yield entry._replace(conversation=entry.conversation or conversation)
+            yield entry if entry.conversation else entry._replace(conversation=conversation)
 
     def pairs(self, records: Iterable[tuple[int, Record]]) -> Iterator[Turn]:
-        check_sides(self.path, self.text_names, self.reading)
-        tell_fields(self.keys, _width(self.layout.names), self.reading)
+        announce_sides(self.path, self.text_names, _width(self.layout.names), self.reading)
         group = None
         for _, record in records:
             group = group_of(record.get(self.fields.conversation)) or group  # merged cells
@@ -278,7 +301,7 @@ class _Body:
 
 def read(path: Path, reading: Reading, delimiter: str | None = None) -> Iterator[Item]:
     rows, delimiter = read_rows(path, reading, delimiter or reading.delimiter)
-    rows = reading.records(rows)
+    rows = reading.records(_without_totals(rows, reading))
     top = list(islice(rows, JUDGED_ROWS))
     if not top:
         return
@@ -292,6 +315,10 @@ def read(path: Path, reading: Reading, delimiter: str | None = None) -> Iterator
         yield from read_records(path, ((f"line {n}", record) for n, record in records), reading)
         return
     first = list(islice(records, FIRST_RECORDS))
+    sides = [record.get(key, "") for _, record in first[:1] for key in fields.pair or ()]
+    if layout.header and sides and all(map(_TYPE.fullmatch, sides)):
+        reading.skipped["rows of units below the header"] += 1
+        del first[0]
     body = _Body(table, layout, [record for _, record in first])
     body.check_conversations()
     yield from (body.pairs if fields.pair else body.messages)(chain(first, records))

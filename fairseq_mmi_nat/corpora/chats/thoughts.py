@@ -32,6 +32,7 @@ _CHANNEL = re.compile(
     re.IGNORECASE,
 )
 _CHANNEL_TOKEN = re.compile(r"<\|start\|>\w{0,30}|<\|(?:message|end|return|call)\|>", re.IGNORECASE)
+_ANY_SIGN = re.compile(r"[<\[◁&`:]|assistantfinal")  # Most texts have none, and are done at once.
 _BARE_FINAL = "assistantfinal"  # what is left of harmony's header without its special tokens
 
 
@@ -77,6 +78,8 @@ def starts_with_thought(text: str) -> bool:
 
 def without_thoughts(text: str, by_model: bool = True) -> str:
     """Return `text` itself if it has none. A tag without its partner counts only `by_model`."""
+    if not _ANY_SIGN.search(text):
+        return text
     said = _final_channel(text, by_model)
     if by_model:
         said = _FENCED.sub(" ", _REACT.sub("", said))

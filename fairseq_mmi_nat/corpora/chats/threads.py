@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from fairseq_mmi_nat.corpora.chats.conversations import Branch, Speakers
+from fairseq_mmi_nat.corpora.chats.conversations import Branch, Speakers, chat_turns
 from fairseq_mmi_nat.corpora.chats.entries import Entry
-from fairseq_mmi_nat.corpora.chats.fields import PARENT, THREAD
+from fairseq_mmi_nat.corpora.chats.fields import PARENT, QUOTE, THREAD
 from fairseq_mmi_nat.corpora.chats.messages import ASKERS, KNOWN_ROLES, NOTICES, TOOL
 from fairseq_mmi_nat.corpora.turns import Reading, Turn
 
@@ -31,16 +31,18 @@ class Stored(NamedTuple):
         return None if is_found or not parent or _NOBODY.fullmatch(parent) else parent
 
 
-def _is_forum(entries: Sequence[Entry]) -> bool:
+def _is_forum(entries: Sequence[Entry], roles: set[str]) -> bool:
     """Whether a message without a parent answers nothing.
 
-    Not so where two people talk, and only now and then say which message they mean.
+    Not so where the same people go on talking, and only now and then say which message they mean.
     """
-    if not any(entry.link == PARENT for entry in entries):
+    openers = [each.message.role for each in entries if not each.parent or each.link == THREAD]
+    if 2 * len(openers) < len(entries):
+        return True
+    if roles <= KNOWN_ROLES or not any(entry.link == PARENT for entry in entries):
         return False
-    roles = {entry.message.role for entry in entries} - {TOOL, *NOTICES}
-    is_talk = len(roles) <= 2 and (len(entries) > 2 or roles <= KNOWN_ROLES)
-    return not is_talk or 2 * sum(bool(entry.parent) for entry in entries) >= len(entries)
+    is_dialogue = len(roles) <= 2 < len(entries)
+    return not is_dialogue and 4 * len(set(openers)) > 3 * len(openers)
 
 
 class _Links:
@@ -49,12 +51,16 @@ class _Links:
     def __init__(self, stored: Sequence[Stored]) -> None:
         self._stored = stored
         entries = [each.entry for each in stored]
-        self._is_forum = _is_forum(entries)
+        roles = {entry.message.role for entry in entries} - {TOOL, *NOTICES}
+        self._is_forum = _is_forum(entries, roles)
         self._threads = {each.parent for each in entries if each.parent and each.link == THREAD}
-        self._quoted = {each.up for each in stored}
+        # A user and an assistant keep to one line of talk, whatever they quote.
+        self._quoted = set() if roles <= KNOWN_ROLES else {each.up for each in stored}
 
     def _thread(self, entry: Entry) -> str | None:
-        return next((id_ for id_ in (entry.parent, entry.id) if id_ in self._threads), None)
+        if entry.parent in self._threads:
+            return entry.parent
+        return entry.id if entry.id in self._threads else None
 
     def _follows(self, before: Stored, message: Stored) -> bool:
         """In a chat, a message that is quoted amid other quotations has a topic of its own."""
@@ -94,18 +100,25 @@ class _Links:
         return Branch(name, name)
 
 
-def _without_common_parent(stored: Sequence[Stored]) -> Sequence[Stored]:
-    """A missing parent that a user and those who answer all share is the ticket's own."""
+def _names_no_messages(stored: Sequence[Stored]) -> bool:
+    """Whether the field for a parent holds addressees, or the parent of the whole ticket."""
     parents = {each.missing_parent for each in stored}
-    roles = {each.entry.message.role for each in stored}
-    if len(parents) == 1 and all(parents) and roles & ASKERS and roles - ASKERS:
-        return [each._replace(entry=each.entry._replace(parent=None, link="")) for each in stored]
-    return stored
+    if not any(parents) or any(each.up for each in stored):
+        return False
+    first, roles = stored[0].entry, {each.entry.message.role for each in stored}
+    if all(parent.casefold() in roles for parent in parents if parent):
+        return not first.message.role.isdecimal()  # A number may be a message's, too.
+    is_ticket = first.link == QUOTE or roles & ASKERS and roles - ASKERS
+    return bool(is_ticket) and len(parents) == 1 and first.conversation != f"id {first.parent}"
 
 
 def thread_turns(stored: Sequence[Stored], reading: Reading) -> Iterator[Turn]:
     """Yield the turns of a conversation's messages, which are given from the oldest."""
-    stored = _without_common_parent(stored)
+    if _names_no_messages(stored):
+        stored = [each._replace(entry=each.entry._replace(parent=None, link="")) for each in stored]
+    if len(stored) > 1 and not any(each.entry.link for each in stored):  # the same, but quicker
+        yield from chat_turns([each.entry for each in stored], reading)
+        return
     speakers, links = Speakers([each.entry.message for each in stored], reading), _Links(stored)
     replies: dict[int | None, list[int]] = defaultdict(list)
     for place, answered in enumerate(links.answered()):

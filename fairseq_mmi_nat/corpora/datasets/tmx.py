@@ -10,13 +10,7 @@ from fairseq_mmi_nat.common.files import open_bytes
 from fairseq_mmi_nat.common.writing import UNSPACED
 from fairseq_mmi_nat.corpora.chats.fields import listed
 from fairseq_mmi_nat.corpora.languages import name_for
-from fairseq_mmi_nat.corpora.turns import (
-    DamagedFile,
-    NoText,
-    Reading,
-    Turn,
-    lone_pair,
-)
+from fairseq_mmi_nat.corpora.turns import DamagedFile, NoText, Reading, Turn, lone_pair
 from fairseq_mmi_nat.errors import import_extra
 
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
