@@ -1,17 +1,10 @@
-"""What the machine may run out of, as one sentence. A full log is no reason to stop."""
+"""Standard streams that cannot be written. A full log is no reason to stop."""
 
 import os
-import sqlite3
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
-from pathlib import Path
 from typing import Any, TextIO, cast
-
-from fairseq_mmi_nat.errors import UserError
-
-_UNWRITTEN = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_CANTOPEN)
-_FOLDER_VARIABLES = ("TMP", "TEMP") if os.name == "nt" else ("SQLITE_TMPDIR", "TMPDIR")
 
 
 class _Forgiving:
@@ -47,25 +40,3 @@ def forgiving_stderr() -> Iterator[None]:
         sys.stderr.flush()
     except OSError:
         discard_output(sys.stderr)
-
-
-@contextmanager
-def naming_shortages() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError as error:
-        raise UserError("out of memory: ask for less at once, or allow more memory") from error
-    except sqlite3.OperationalError as error:  # a database with a name explains its own errors
-        if error.sqlite_errorcode not in _UNWRITTEN:
-            raise
-        raise UserError(
-            f"the temporary folder {_sqlite_folder()} is full or cannot be written: free some "
-            f"space, or name another with {_FOLDER_VARIABLES[0]}"
-        ) from error
-
-
-def _sqlite_folder() -> Path:
-    """Where SQLite keeps a database without a name. Unlike Python, it prefers /var/tmp."""
-    given = map(os.environ.get, _FOLDER_VARIABLES)
-    folders = map(Path, filter(None, (*given, "/var/tmp", "/usr/tmp", "/tmp")))
-    return next((x for x in folders if x.is_dir() and os.access(x, os.W_OK | os.X_OK)), Path.cwd())

@@ -16,7 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from fairseq_mmi_nat import __version__
-from fairseq_mmi_nat.cli.failures import discard_output, forgiving_stderr, naming_shortages
+from fairseq_mmi_nat.cli.failures import discard_output, forgiving_stderr
 from fairseq_mmi_nat.common.progress import WATCHED
 from fairseq_mmi_nat.decoding.command_line import WITH_VALUES
 from fairseq_mmi_nat.errors import UserError, needing_full_install
@@ -127,7 +127,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(stream=sys.stderr, format=f"{origin}%(message)s", level=logging.WARNING)
     logging.getLogger("fairseq_mmi_nat").setLevel(logging.INFO)
     try:
-        with forgiving_stderr(), naming_shortages(), needing_full_install():
+        with forgiving_stderr(), needing_full_install():
             dispatch(sys.argv[1:] if argv is None else argv)
     except BrokenPipeError:
         discard_output(sys.stdout)  # the reader has all it wants
@@ -137,6 +137,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except UserError as error:
         print(f"mmi-nat: {error}", file=sys.stderr)
+        return 1
+    except MemoryError:
+        print("mmi-nat: out of memory: ask for less at once, or allow more memory", file=sys.stderr)
         return 1
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""

@@ -10,7 +10,6 @@ from fairseq_mmi_nat.errors import UserError
 from fairseq_mmi_nat.evaluation.bootstrap import CONFIDENCE, Estimate
 from fairseq_mmi_nat.evaluation.left_out import LeftOut
 from fairseq_mmi_nat.evaluation.robustness_table import Robustness
-from fairseq_mmi_nat.evaluation.stopwords import NO_LIST
 
 HUMAN = "human"
 """The name of the references' row."""
@@ -121,8 +120,6 @@ class Evaluation:
     def measures(self) -> list[Measure]:
         """The columns to show: every measure that at least one system has."""
         keys = {key for system in self.systems.values() for key in system.estimates}
-        if self.signatures["tokens"].endswith(f"stopwords:{NO_LIST}"):
-            keys.discard("stopword_rate")
         return [measure for measure in MEASURES if measure.key in keys]
 
     @property
@@ -186,6 +183,7 @@ class Evaluation:
     def _entry(self, system: SystemResult) -> dict[str, Any]:
         estimates = system.estimates.items()
         entry: dict[str, Any] = {key: estimate.value for key, estimate in estimates}
+        entry.setdefault("stopword_rate", None)  # without a list for the language
         entry["runs"] = len(system.runs)
         entry["intervals"] = {key: [e.low, e.high] for key, e in estimates}
         if len(system.runs) > 1:

@@ -82,7 +82,7 @@ GERMAN = ["Das Tor ist seit acht Uhr zu, und der Pförtner hat den Schlüssel in
 def test_the_english_stop_words_serve_english_alone(texts):
     result = evaluated(texts)
     assert "Stop %" not in result.table() and "stopwords:none" in result.table()
-    assert "stopword_rate" not in result.to_json()
+    assert '"stopword_rate": null' in result.to_json()
     assert "give --stopwords FILE" in result.warnings[-1]
     english = evaluated([lines * 10 for lines in ENGLISH])
     assert "Stop %" in english.table() and not english.warnings

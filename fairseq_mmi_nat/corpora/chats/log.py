@@ -195,6 +195,6 @@ def gathered(items: Iterable[Item], reading: Reading) -> Iterator[Turn]:
             yield from log.turns()
         except sqlite3.OperationalError as error:
             raise UserError(
-                f"the messages cannot be sorted in the temporary folder ({error}): "
-                "set TMPDIR to one with room for them"
+                f"the temporary folder is full or cannot be written ({error}): "
+                "set TMPDIR to one with room for the messages"
             ) from error
