@@ -4,9 +4,11 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
+from fairseq_mmi_nat.search import NgramModel, estimate_arpa
 from fairseq_mmi_nat.search.graph.lattice import GraphLattice, lineage
 
 SIZE, WIDTH = 8, 3
+VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
 
 
 def random_graph(seed, size=SIZE, tokens=(4, 6, 7)):
@@ -17,6 +19,12 @@ def random_graph(seed, size=SIZE, tokens=(4, 6, 7)):
     gains = rng.normal(size=len(tokens))
     arrays = (x.astype(np.float32) for x in (links, probs[:, 1:], probs[:, 0]))
     return GraphLattice(*arrays, np.array(tokens), gains)
+
+
+def random_lm(folder):
+    corpus = np.append(np.random.default_rng(0).choice([2, 4, 4, 5, 5, 6, 7], 150), 2)
+    estimate_arpa(corpus, VOCABULARY, 3, folder / "lm.arpa")
+    return NgramModel.load(folder / "lm.arpa", VOCABULARY)
 
 
 def probability(lattice, choices, ended=True):

@@ -5,29 +5,24 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graphs import WIDTH, probability, random_graph, total
+from graphs import WIDTH, probability, random_graph, random_lm, total
 
 import fairseq_mmi_nat
 from fairseq_mmi_nat.common.symbols import EOS
 from fairseq_mmi_nat.decoding.backend import Backend
-from fairseq_mmi_nat.search import NgramModel, estimate_arpa
 from fairseq_mmi_nat.search.graph import best_texts, lattice
 from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
 from fairseq_mmi_nat.search.graph.best_texts import BestTexts, GraphScores, Shape
 from fairseq_mmi_nat.search.graph.lengths import LengthWeights
 
 PACK = Path(__file__).parent.parent / "frozen/packs/seventh-format.mmi"
-VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
 BANS = np.array([-np.inf] * 4 + [0] * 4, np.float32)
 SIZE, LONGEST = 7, 4
 
 
 @pytest.fixture(scope="module")
 def lm(tmp_path_factory):
-    path = tmp_path_factory.mktemp("lm") / "lm.arpa"
-    corpus = np.append(np.random.default_rng(0).choice([2, 4, 4, 5, 5, 6, 7], 150), 2)
-    estimate_arpa(corpus, VOCABULARY, 3, path)
-    return NgramModel.load(path, VOCABULARY)
+    return random_lm(tmp_path_factory.mktemp("lm"))
 
 
 def scores_of(graphs):

@@ -6,27 +6,21 @@ from itertools import product
 
 import numpy as np
 import pytest
-from graphs import WIDTH, probability, random_graph, texts, total
+from graphs import WIDTH, probability, random_graph, random_lm, texts, total
 
 from fairseq_mmi_nat.decoding import graph as decoding_graph
 from fairseq_mmi_nat.decoding.backend import BackwardScores
 from fairseq_mmi_nat.decoding.candidate import padded
 from fairseq_mmi_nat.decoding.options import DecodingOptions
 from fairseq_mmi_nat.decoding.search_setup import SearchSetup
-from fairseq_mmi_nat.search import NgramModel, estimate_arpa
 from fairseq_mmi_nat.search.graph import lattice as graph
 from fairseq_mmi_nat.search.graph.beam_search import GraphSearch
 from fairseq_mmi_nat.search.graph.lengths import length_probs, longest_likely
 
-VOCABULARY = ["<s>", "<pad>", "</s>", "<unk>", *"abcd"]
-
 
 @pytest.fixture(scope="module")
 def lm(tmp_path_factory):
-    path = tmp_path_factory.mktemp("lm") / "lm.arpa"
-    corpus = np.append(np.random.default_rng(0).choice([2, 4, 4, 5, 5, 6, 7], 150), 2)
-    estimate_arpa(corpus, VOCABULARY, 3, path)
-    return NgramModel.load(path, VOCABULARY)
+    return random_lm(tmp_path_factory.mktemp("lm"))
 
 
 @pytest.mark.parametrize(("once", "block"), list(product([False, True], repeat=2)))
