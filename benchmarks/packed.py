@@ -12,7 +12,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 from timing import medians, milliseconds
@@ -20,7 +19,6 @@ from timing import medians, milliseconds
 import fairseq_mmi_nat
 from fairseq_mmi_nat.backends.onnx.networks import Networks
 from fairseq_mmi_nat.common.files import read_lines
-from fairseq_mmi_nat.replies import Model
 from fairseq_mmi_nat.run.folder import TEXT_FOLDER, Run
 from fairseq_mmi_nat.search.graph import best_texts
 
@@ -70,25 +68,11 @@ def stages(path: Path, lines: list[str]) -> dict[str, float]:
     return dict(spent)
 
 
-def processes(model: Model, lines: list[str], count: int) -> None:
-    """Forked workers share nothing, so they show the most that this machine's cores can give."""
-    fork = multiprocessing.get_context("fork")
-    workers = [fork.Process(target=model.translate, args=[lines[n::count]]) for n in range(count)]
-    for step in (fork.Process.start, fork.Process.join):
-        list(map(step, workers))
-
-
-def gains_of_cores(path: Path, lines: list[str]) -> dict[str, float]:
+def gain_of_threads(path: Path, lines: list[str], threads: int) -> float:
     """How many times as fast as one thread, in bulk."""
-    count = os.cpu_count() or 1
-    one, many = (fairseq_mmi_nat.load(path, threads=threads) for threads in (1, count))
-    calls = {
-        "one": one.translate,
-        f"{count} threads": many.translate,
-        f"{count} processes": partial(processes, one, count=count),
-    }
+    calls = {str(n): fairseq_mmi_nat.load(path, threads=n).translate for n in (1, threads)}
     times = medians(calls, [lines] * ROUNDS)
-    return {name: times["one"] / own for name, own in times.items() if name != "one"}
+    return times["1"] / times[str(threads)]
 
 
 def cost(path: Path, lines: list[str], **flags: bool) -> tuple[float, float]:
@@ -132,7 +116,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as empty:
         seconds, _ = first_reply(args.pack, system, lines[0], NUMBA_CACHE_DIR=empty)
     print(f"first reply after an install: {seconds:.1f} s")
-    print(*(f"{x}: {gain:.2f} x" for x, gain in gains_of_cores(args.pack, lines).items()), sep="\n")
+    threads = os.cpu_count() or 1
+    print(f"{threads} threads, in bulk: {gain_of_threads(args.pack, lines, threads):.2f} x")
     print(*growth(args.pack, lines), sep="\n")
     spent = stages(args.pack, lines[:LINES])
     spent["the rest"] = spent["all"] - spent["network"] - spent["search"]
