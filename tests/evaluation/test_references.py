@@ -92,8 +92,9 @@ def test_the_first_is_the_human_row_and_the_page_shows_all(tmp_path):
 
 def test_a_later_reference_is_doubted_too():
     evaluation = evaluate({"nat": [["café"]]}, [["café"], ["ca@@ fe\u0301"]], resamples=5)
-    marks, form = evaluation.warnings
-    assert "reference 2 still holds sub-word marks" in marks and "reference 2 is in Unicode" in form
+    (marks,) = evaluation.warnings
+    assert "reference 2 still holds sub-word marks" in marks
+    assert evaluation.signatures["unicode"] == "NFC"
 
 
 @pytest.mark.parametrize(
