@@ -1,13 +1,10 @@
 """Why a line's constraints were not met. Only a line without a reply pays for finding that out."""
 
-import numpy as np
-
-from fairseq_mmi_nat.common.search_modes import TINY
 from fairseq_mmi_nat.decoding.backend import Backend
 from fairseq_mmi_nat.decoding.candidate import Tokens
 from fairseq_mmi_nat.decoding.constraints import UNCONSTRAINED, Constraints, lack_of_room
 from fairseq_mmi_nat.decoding.options import DecodingOptions
-from fairseq_mmi_nat.search.graph.lengths import length_probs
+from fairseq_mmi_nat.search.graph.lengths import length_probs, longest_possible
 
 NONE_FOUND = (
     "the search found none with the words that are asked for, in a length that the model can "
@@ -29,7 +26,6 @@ def _longest_reply(backend: Backend, source: Tokens, options: DecodingOptions) -
     if backend.capabilities.kind != "graph":
         return limit
     with backend.running():
-        ((lattice,),) = backend.batch([source]).graph_lattices_for(
-            [[UNCONSTRAINED.needed]], options
-        )
-    return min(limit, int(np.flatnonzero(length_probs(lattice) >= TINY).max(initial=1)))
+        batch = backend.batch([source])
+        ((lattice,),) = batch.graph_lattices_for([[UNCONSTRAINED.needed]], options)
+    return longest_possible(length_probs(lattice), limit)

@@ -8,9 +8,7 @@ from fairseq_mmi_nat.decoding.vocabulary import Vocabulary
 from fairseq_mmi_nat.service.refusals import Refusal
 from fairseq_mmi_nat.text.history import as_source
 
-LONGEST_WORD = (
-    64  # characters to look ahead, since a whole word may take fewer tokens than its start
-)
+LONGEST_WORD = 64  # characters to look ahead: a whole word may take fewer tokens than its start
 
 
 def check_fits(tokens: int, vocabulary: Vocabulary, param: str) -> None:

@@ -111,9 +111,8 @@ class _LazyMembers(Mapping[str, Any]):
 def _read_blob(archive: zipfile.ZipFile, name: str) -> bytes:
     """`ZipFile.read` would inflate all that is there, whatever size is declared."""
     with archive.open(name) as stream:
-        return stream.read(
-            archive.getinfo(name).file_size + 1
-        )  # to the end, where its sum is checked
+        # One byte more reaches the end, where the checksum is tested.
+        return stream.read(archive.getinfo(name).file_size + 1)
 
 
 def _lists_manifest(stream: IO[bytes]) -> bool:

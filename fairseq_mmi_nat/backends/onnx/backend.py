@@ -136,7 +136,7 @@ class OnnxBatch(Batch):
             lines = list(group)
             sources = np.array([self.source_arrays[row] for row in lines])
             if reader.tokenizer:
-                inputs = reader.encoded(self.sources[lines[0]])
+                inputs = reader.graph_inputs(self.sources[lines[0]])
             else:
                 inputs = {"source": sources if is_batched else sources[0]}
             lists = [networks.vocabulary(source, needed) for source in sources]

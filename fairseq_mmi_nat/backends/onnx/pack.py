@@ -64,9 +64,7 @@ class About:
     facts: CorpusFacts
     lm_order: int
     lexical_tension: float | None = None
-    reads_batches: bool = (
-        False  # whether a graph's network has an axis for lines, as since format 7
-    )
+    reads_batches: bool = False  # a graph's network has an axis for lines since format 7
 
     @property
     def capabilities(self) -> Capabilities:

@@ -34,7 +34,7 @@ class Reader:
         self._stored = dict(zip(pack.replies, stored, strict=False))
         self._encoded = lru_cache(RECENT_TEXTS)(self._encode)
 
-    def encoded(self, source: Tokens) -> dict[str, np.ndarray]:
+    def graph_inputs(self, source: Tokens) -> dict[str, np.ndarray]:
         """What a graph with a pretrained encoder reads in place of the source's tokens."""
         turns = self._turn_states(source)
         rows = {"states": np.concatenate(turns), "ages": ages_of_rows(turns)}

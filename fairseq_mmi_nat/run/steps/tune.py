@@ -184,8 +184,8 @@ def tune_weights(
             measure(start)  # the untuned score
             pruned, weights = ascend(start, lambda x: measure(x | USUAL_PRUNING), grids)
             full = measure(weights)
-            best = (pruned, weights | USUAL_PRUNING) if pruned >= full else (full, weights)
-            score, weights = narrowed(best[1], best[0], measure, options.search_beam)
+            weights = weights | USUAL_PRUNING if pruned >= full else weights
+            score, weights = narrowed(weights, max(pruned, full), measure, options.search_beam)
         else:
             score, weights = ascend(start, measure, grids)
     return Tuned({**fixed, **weights}, metric, trials.size, history[0], score)

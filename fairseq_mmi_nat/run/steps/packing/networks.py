@@ -92,7 +92,7 @@ class Exporter:
         }
 
     def _samples(self, longest: int) -> Iterator[Feed]:
-        """Sources of random tokens, whose states span the same ranges as those of real text."""
+        """Sources of random tokens, whose states span about the ranges of those of real text."""
         random, size = np.random.default_rng(0), len(self.model.embedding.weight)
         for length in SAMPLE_LENGTHS:
             feed = {"source": random.integers(UNK, size, (SAMPLE_LINES, min(length, longest)))}

@@ -56,7 +56,10 @@ class Nodes:
         return self.several(1, operator, *inputs, **attributes)[0]
 
     def product(self, rows: Value, weight: Tensor, bias: Tensor | None = None) -> Value:
-        """As torch's `linear`. In int8 the `rows` are scaled by their range, or see `scales.py`."""
+        """As torch's `linear`.
+
+        In int8 the `rows` are scaled by their range, unless `scales.py` later fixes that scale.
+        """
         if self.int8 and weight.numel() >= SMALLEST_QUANTIZED:
             codes, scales = quantized_rows(weight)
             added = () if bias is None else ("", bias)
