@@ -91,6 +91,31 @@ def test_a_key_and_only_the_keyboard_on_a_dark_phone(page, locked, model):
     expect(page.locator("body")).to_have_css("background-color", "rgb(18, 21, 26)")
 
 
+def open_with_the_clock_stopped(page, server):
+    """The page's timers then fire only when the test says so, on a machine of any speed."""
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
+    page.goto(server.url)
+
+
+def test_the_page_starts_without_a_timer_that_would_ask_again(page, server):
+    open_with_the_clock_stopped(page, server)
+    expect(page.locator("#note")).to_contain_text("Send a message")
+
+
+def test_the_keyboard_keeps_its_place_when_suggestions_are_redrawn(page, server, model):
+    open_with_the_clock_stopped(page, server)
+    send(page, FLIGHT)
+    shows(page, model, FLIGHT)
+    page.get_by_role("slider").press("Home")
+    for key in ("Tab", "Tab"):
+        page.keyboard.press(key)
+    page.clock.run_for(1000)
+    second = shows(page, model, FLIGHT, mmi_lambda=0)[1].text
+    page.keyboard.press("Enter")
+    expect(page.locator("#turns p")).to_have_text([FLIGHT, second])
+
+
 def test_a_reply_with_blanks_is_edited_before_it_is_sent(page, server, model, monkeypatch):
     text = "<i>At</i> [TIME], by [PLACE]?"
     reply = replace(model.respond([JOB])[0], text=text, placeholders=("[TIME]", "[PLACE]"))

@@ -72,7 +72,11 @@ function show(replies, note) {
   const low = Math.min(LOWEST, ...values);
   const high = Math.max(HIGHEST, ...values);
   const share = (value) => (100 * (value - low)) / (high - low);
-  $("suggestions").replaceChildren(...replies.map((reply) => card(reply, share)));
+  const cards = replies.map((reply) => card(reply, share));
+  const focused = [...$("suggestions").children].indexOf(document.activeElement);
+  $("suggestions").replaceChildren(...cards);
+  // A removed button loses the focus, and an answer may come after the keyboard has moved on.
+  if (focused >= 0) (cards[focused] ?? $("text")).focus();
   $("note").textContent = note;
 }
 
@@ -153,12 +157,17 @@ async function start() {
   $("weighing").hidden = !model.lambda;
   $("lambda").value = model.lambda?.value ?? 0;
   compose();
-  weigh();
+  showWeight();
+  suggest();
+}
+
+function showWeight() {
+  $("lambda-value").textContent = $("lambda").valueAsNumber.toFixed(2);
 }
 
 let pause;
 function weigh() {
-  $("lambda-value").textContent = $("lambda").valueAsNumber.toFixed(2);
+  showWeight();
   // A drag asks a few times a second, and not at every pixel.
   pause ??= setTimeout(() => {
     pause = undefined;
