@@ -31,7 +31,7 @@ def add_pack(parser: ArgumentParser) -> None:
         "--lm-size",
         type=megabytes,
         metavar="MB",
-        help="prune the LM to this much of the file (default: 3, or no limit in fp32)",
+        help="prune the LM to this much of the file (default: 6, or no limit in fp32)",
     )
     add(
         "--shortlist",

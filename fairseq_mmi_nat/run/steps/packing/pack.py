@@ -40,7 +40,7 @@ from fairseq_mmi_nat.text.codec import CorpusFacts
 logger = logging.getLogger(__name__)
 
 PACKABLE = ("dag-mmi", "nat-fast", "dag")
-DEFAULT_LM_MEGABYTES = 3.0
+DEFAULT_LM_MEGABYTES = 6.0
 SMALLEST_SHORTLIST = 250
 SHORTLIST_COVERAGE = 0.995
 FEWEST_EXAMPLES = 200  # fewer cannot show that coverage
