@@ -66,6 +66,8 @@ class Defaults:
     """Whether the graph of --init grows if the new targets need it."""
     translation_graphs: dict[str, Flags] = field(default_factory=dict)
     """By size: their layers. A graph's decoder has twice as many rows as its encoder to work on."""
+    translation_graph_updates: dict[str, float] = field(default_factory=dict)
+    """By size: a factor on their updates, which spends the training time that those layers save."""
 
 
 _LONG = [100_000, 200_000, 200_000, 100_000]
@@ -135,4 +137,5 @@ DEFAULTS = Defaults(
         "base": {"encoder_layers": 10, "decoder_layers": 2},
         "paper": {"encoder_layers": 10, "decoder_layers": 2},
     },
+    translation_graph_updates={"tiny": 1.2},
 )

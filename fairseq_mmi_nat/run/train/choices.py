@@ -137,7 +137,7 @@ class Choices:
         """A recipe compares models of one shape, and a flag on depth starts from the --arch's."""
         recipe = self.recipe
         is_given = flag_values([*recipe.flags, *recipe.dag_flags]).keys() & DEPTH_FLAGS
-        if self.kind == DIALOGUE or recipe.recipe or is_given:
+        if self.kind == DIALOGUE or recipe.recipe or recipe.encoder or is_given:
             return {}
         return self.defaults.translation_graphs.get(self.size_name, {})
 
@@ -166,6 +166,9 @@ class Choices:
         updates = self.size.updates[UPDATES_COLUMN[name]]
         if self.recipe.recipe:
             return updates
+        if name == "dag" and self._graph_layers():
+            factor = self.defaults.translation_graph_updates.get(self.size_name, 1)
+            updates = round(factor * updates)
         factors = self.defaults.augmented_updates if self.survey.augmented else {}
         return round(factors.get(self.size_name, 1) * min(updates, self._most_updates))
 

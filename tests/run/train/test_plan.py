@@ -3,10 +3,12 @@
 import gzip
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from fairseq_mmi_nat.run.defaults import DEFAULTS
 from fairseq_mmi_nat.run.systems import SYSTEMS
 
 from commands import mmi_nat, refusal
@@ -59,9 +61,14 @@ def test_augmented_pairs_get_updates_of_their_own_which_a_resumed_run_keeps(trai
         (["--dag-flags=--decoder-layers 2"], False),
     ],
 )
-def test_a_graph_for_translation_has_a_shallow_decoder(work, calls, flags, is_shallow):
-    work(*flags)
-    assert ("--encoder-layers 3 --decoder-layers 1" in trainings(calls)["run/dag"]) == is_shallow
+def test_a_graph_for_translation_has_a_shallow_decoder_and_more_updates(
+    work, calls, monkeypatch, flags, is_shallow
+):
+    monkeypatch.setitem(DEFAULTS.sizes, "tiny", replace(DEFAULTS.sizes["tiny"], passes=10**6))
+    work(*flags, "--no-augment")
+    command = trainings(calls)["run/dag"]
+    assert ("--encoder-layers 3 --decoder-layers 1" in command) == is_shallow
+    assert value(command, "max-update") == ("3600" if is_shallow else "3000")
 
 
 @pytest.mark.parametrize("system", [*SYSTEMS, "nat-counts"])
