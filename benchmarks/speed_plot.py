@@ -23,7 +23,7 @@ def draw(results: Sequence[Any], path: Path) -> None:
         _draw_panel(panel, shown, time)
         panel.set(title=title, xlabel="ms a sentence")
     panels[0].set_ylabel("BLEU")
-    panels[0].legend(loc="upper left")
+    panels[0].legend(loc="lower right")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "speed"}):
         figure.savefig(path, metadata={"Date": None})
 
