@@ -82,7 +82,7 @@ def when(time: Any, place: Any) -> When:
         return When("seconds", float(text)) if EARLIEST_TIME < float(text) < math.inf else UNDATED
     parse = parsedate_to_datetime if _MAIL_TIME.match(text) else datetime.fromisoformat
     with suppress(ValueError, OverflowError):
-        moment = parse(text.removesuffix(" UTC"))
+        moment = parse(text.removesuffix(" UTC").replace("Z", "+00:00"))  # for Python 3.10
         return When("seconds", moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp())
     if local := _LOCAL_TIME.fullmatch(text):  # 03/04 is ambiguous, so each day is a scale
         day, hour, minute, second, half = local.groups()
