@@ -4,15 +4,14 @@ An export is known by the fields of a record, so that its escapes are applied to
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fairseq_mmi_nat.corpora.chats import markup
 from fairseq_mmi_nat.corpora.chats.content import plain_text
 from fairseq_mmi_nat.corpora.chats.fields import plain
-
-Record = Mapping[Any, Any]
+from fairseq_mmi_nat.corpora.chats.where import Record
 
 
 class Export(NamedTuple):

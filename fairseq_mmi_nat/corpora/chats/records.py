@@ -134,7 +134,11 @@ class _Reader:
         if not isinstance(item, dict):
             return isinstance(item, str)
         record, fields = self.opened(item)
-        if self.reading.columns or self.inner_list(record, fields) is not None or fields.pair:
+        return self.has_speech(record, fields) and self.inner_list(record, fields) is None
+
+    def has_speech(self, record: Record, fields: Fields) -> bool:
+        """Whether it has a message's text or role, and is not to be read as a pair."""
+        if self.reading.columns or fields.pair:
             return False
         return bool(fields.text) or self.role(record, fields) is not None
 
@@ -291,7 +295,7 @@ class _Reader:
                 within = within._replace(listed=self.new_conversation())
             within = within._replace(records=(record, *within.records))
             yield from self.read(items, within, numbered)
-        elif not self.is_message(value):
+        elif not self.has_speech(record, fields):
             raise self.unknown_record(record)
         elif replies or (replies is not None and not (fields.link or fields.conversation)):
             yield self.tree([(record, fields)], within)

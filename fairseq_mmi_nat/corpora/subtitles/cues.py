@@ -26,9 +26,8 @@ _KNOWN_TAG = re.compile(
     r"|(?:font|span|lang|div|p|center)\b[^<>]*) ?/?>",
     re.IGNORECASE,
 )
-_LEFT_BY_CONVERTERS = re.compile(
-    r"\{(?:\\(?:\d?[a-z]+[\dA-Z(&]|r\b)[^{}]*|[Yy]:[bius,]+)\}"
-)  # as {\an8}
+# SubStation's codes, such as {\an8}, which converters leave in other formats.
+_LEFT_BY_CONVERTERS = re.compile(r"\{(?:\\(?:\d?[a-z]+[\dA-Z(&]|r\b)[^{}]*|[Yy]:[bius,]+)\}")
 _PATH = re.compile(r"\b[A-Za-z]:\\|\\\\")
 _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?(?:\s([^<>]*))?>|</v>", re.IGNORECASE)
 _VTT_TIME = r"(?:(\d{1,4}):)?(\d\d?):(\d\d?)[.,](\d{1,3})"
